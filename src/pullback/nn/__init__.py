@@ -1,110 +1,147 @@
-"""Layers, activations and losses, with PyTorch's names and formulas. Images are channels-last."""
+"""Layers, activations and losses, with PyTorch's names and formulas. Images are channels-last.
 
+Each name is imported when it is first used, so no file here may be named like a function.
+"""
+
+import importlib as _importlib
 import typing as _typing
 
 from pullback.core import hints as _hints
-from pullback.nn import init
-from pullback.nn.activations import elu, gelu, leaky_relu, relu, silu, softplus
-from pullback.nn.containers import ModuleList, Sequential
-from pullback.nn.convolution import (
-    Conv1d,
-    Conv2d,
-    Conv3d,
-    ConvTranspose1d,
-    ConvTranspose2d,
-    ConvTranspose3d,
-)
-from pullback.nn.dropout import Dropout, dropout
-from pullback.nn.linear import Embedding, Linear, linear
-from pullback.nn.losses import binary_cross_entropy_with_logits, huber_loss, l1_loss, mse_loss
-from pullback.nn.module import Module, Parameter
-from pullback.nn.multihead import MultiheadAttention
-from pullback.nn.normalization import BatchNorm, GroupNorm, LayerNorm, RMSNorm
-from pullback.nn.pooling import AvgPool1d, AvgPool2d, AvgPool3d, MaxPool1d, MaxPool2d, MaxPool3d
-from pullback.nn.recurrent import GRU, LSTM
-from pullback.nn.stateless import (
-    ELU,
-    GELU,
-    Flatten,
-    Identity,
-    LeakyReLU,
-    LogSoftmax,
-    ReLU,
-    Sigmoid,
-    SiLU,
-    Softmax,
-    Softplus,
-    Tanh,
-)
-from pullback.ops.attention import attention
-from pullback.ops.cross_entropy import cross_entropy
-from pullback.ops.normalization import layer_norm, rms_norm
-from pullback.ops.pooling import avg_pool, max_pool
-from pullback.ops.softmax import log_softmax, softmax
 
-__all__ = [
-    "ELU",
-    "GELU",
-    "GRU",
-    "LSTM",
-    "AvgPool1d",
-    "AvgPool2d",
-    "AvgPool3d",
-    "BatchNorm",
-    "Conv1d",
-    "Conv2d",
-    "Conv3d",
-    "ConvTranspose1d",
-    "ConvTranspose2d",
-    "ConvTranspose3d",
-    "Dropout",
-    "Embedding",
-    "Flatten",
-    "GroupNorm",
-    "Identity",
-    "LayerNorm",
-    "LeakyReLU",
-    "Linear",
-    "LogSoftmax",
-    "MaxPool1d",
-    "MaxPool2d",
-    "MaxPool3d",
-    "Module",
-    "ModuleList",
-    "MultiheadAttention",
-    "Parameter",
-    "RMSNorm",
-    "ReLU",
-    "Sequential",
-    "SiLU",
-    "Sigmoid",
-    "Softmax",
-    "Softplus",
-    "Tanh",
-    "attention",
-    "avg_pool",
-    "binary_cross_entropy_with_logits",
-    "cross_entropy",
-    "dropout",
-    "elu",
-    "gelu",
-    "huber_loss",
-    "init",
-    "l1_loss",
-    "layer_norm",
-    "leaky_relu",
-    "linear",
-    "log_softmax",
-    "max_pool",
-    "mse_loss",
-    "relu",
-    "rms_norm",
-    "silu",
-    "softmax",
-    "softplus",
-]
+_LAZY = {
+    "attention": "ops.attention",
+    "avg_pool": "ops.pooling",
+    "AvgPool1d": "nn.pooling",
+    "AvgPool2d": "nn.pooling",
+    "AvgPool3d": "nn.pooling",
+    "BatchNorm": "nn.normalization",
+    "binary_cross_entropy_with_logits": "nn.losses",
+    "Conv1d": "nn.convolution",
+    "Conv2d": "nn.convolution",
+    "Conv3d": "nn.convolution",
+    "ConvTranspose1d": "nn.convolution",
+    "ConvTranspose2d": "nn.convolution",
+    "ConvTranspose3d": "nn.convolution",
+    "cross_entropy": "ops.cross_entropy",
+    "Dropout": "nn.regularization",
+    "dropout": "nn.regularization",
+    "elu": "nn.activations",
+    "ELU": "nn.stateless",
+    "Embedding": "nn.dense",
+    "Flatten": "nn.stateless",
+    "gelu": "nn.activations",
+    "GELU": "nn.stateless",
+    "GroupNorm": "nn.normalization",
+    "GRU": "nn.recurrent",
+    "huber_loss": "nn.losses",
+    "Identity": "nn.stateless",
+    "init": "nn.init",
+    "l1_loss": "nn.losses",
+    "layer_norm": "ops.normalization",
+    "LayerNorm": "nn.normalization",
+    "leaky_relu": "nn.activations",
+    "LeakyReLU": "nn.stateless",
+    "Linear": "nn.dense",
+    "linear": "nn.dense",
+    "log_softmax": "ops.softmax",
+    "LogSoftmax": "nn.stateless",
+    "LSTM": "nn.recurrent",
+    "max_pool": "ops.pooling",
+    "MaxPool1d": "nn.pooling",
+    "MaxPool2d": "nn.pooling",
+    "MaxPool3d": "nn.pooling",
+    "Module": "nn.module",
+    "ModuleList": "nn.containers",
+    "mse_loss": "nn.losses",
+    "MultiheadAttention": "nn.multihead",
+    "Parameter": "nn.module",
+    "relu": "nn.activations",
+    "ReLU": "nn.stateless",
+    "rms_norm": "ops.normalization",
+    "RMSNorm": "nn.normalization",
+    "Sequential": "nn.containers",
+    "Sigmoid": "nn.stateless",
+    "silu": "nn.activations",
+    "SiLU": "nn.stateless",
+    "Softmax": "nn.stateless",
+    "softmax": "ops.softmax",
+    "softplus": "nn.activations",
+    "Softplus": "nn.stateless",
+    "Tanh": "nn.stateless",
+}
 
-if not _typing.TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
+    from pullback.nn import init as init
+    from pullback.nn.activations import elu as elu
+    from pullback.nn.activations import gelu as gelu
+    from pullback.nn.activations import leaky_relu as leaky_relu
+    from pullback.nn.activations import relu as relu
+    from pullback.nn.activations import silu as silu
+    from pullback.nn.activations import softplus as softplus
+    from pullback.nn.containers import ModuleList as ModuleList
+    from pullback.nn.containers import Sequential as Sequential
+    from pullback.nn.convolution import Conv1d as Conv1d
+    from pullback.nn.convolution import Conv2d as Conv2d
+    from pullback.nn.convolution import Conv3d as Conv3d
+    from pullback.nn.convolution import ConvTranspose1d as ConvTranspose1d
+    from pullback.nn.convolution import ConvTranspose2d as ConvTranspose2d
+    from pullback.nn.convolution import ConvTranspose3d as ConvTranspose3d
+    from pullback.nn.dense import Embedding as Embedding
+    from pullback.nn.dense import Linear as Linear
+    from pullback.nn.dense import linear as linear
+    from pullback.nn.losses import (
+        binary_cross_entropy_with_logits as binary_cross_entropy_with_logits,
+    )
+    from pullback.nn.losses import huber_loss as huber_loss
+    from pullback.nn.losses import l1_loss as l1_loss
+    from pullback.nn.losses import mse_loss as mse_loss
+    from pullback.nn.module import Module as Module
+    from pullback.nn.module import Parameter as Parameter
+    from pullback.nn.multihead import MultiheadAttention as MultiheadAttention
+    from pullback.nn.normalization import BatchNorm as BatchNorm
+    from pullback.nn.normalization import GroupNorm as GroupNorm
+    from pullback.nn.normalization import LayerNorm as LayerNorm
+    from pullback.nn.normalization import RMSNorm as RMSNorm
+    from pullback.nn.pooling import AvgPool1d as AvgPool1d
+    from pullback.nn.pooling import AvgPool2d as AvgPool2d
+    from pullback.nn.pooling import AvgPool3d as AvgPool3d
+    from pullback.nn.pooling import MaxPool1d as MaxPool1d
+    from pullback.nn.pooling import MaxPool2d as MaxPool2d
+    from pullback.nn.pooling import MaxPool3d as MaxPool3d
+    from pullback.nn.recurrent import GRU as GRU
+    from pullback.nn.recurrent import LSTM as LSTM
+    from pullback.nn.regularization import Dropout as Dropout
+    from pullback.nn.regularization import dropout as dropout
+    from pullback.nn.stateless import ELU as ELU
+    from pullback.nn.stateless import GELU as GELU
+    from pullback.nn.stateless import Flatten as Flatten
+    from pullback.nn.stateless import Identity as Identity
+    from pullback.nn.stateless import LeakyReLU as LeakyReLU
+    from pullback.nn.stateless import LogSoftmax as LogSoftmax
+    from pullback.nn.stateless import ReLU as ReLU
+    from pullback.nn.stateless import Sigmoid as Sigmoid
+    from pullback.nn.stateless import SiLU as SiLU
+    from pullback.nn.stateless import Softmax as Softmax
+    from pullback.nn.stateless import Softplus as Softplus
+    from pullback.nn.stateless import Tanh as Tanh
+    from pullback.ops.attention import attention as attention
+    from pullback.ops.cross_entropy import cross_entropy as cross_entropy
+    from pullback.ops.normalization import layer_norm as layer_norm
+    from pullback.ops.normalization import rms_norm as rms_norm
+    from pullback.ops.pooling import avg_pool as avg_pool
+    from pullback.ops.pooling import max_pool as max_pool
+    from pullback.ops.softmax import log_softmax as log_softmax
+    from pullback.ops.softmax import softmax as softmax
+else:
 
     def __getattr__(name):
-        raise _hints.missing("pullback.nn", name, _hints.FOR_NN, __all__)
+        if name not in _LAZY:
+            raise _hints.missing("pullback.nn", name, _hints.FOR_NN, __all__)
+        module = _importlib.import_module(f"pullback.{_LAZY[name]}")
+        globals()[name] = module if name == "init" else getattr(module, name)
+        return globals()[name]
+
+    def __dir__():
+        return sorted({*globals(), *_LAZY})
+
+    __all__ = sorted(_LAZY)

@@ -6,7 +6,7 @@ from typing import ClassVar
 from pullback.core.devices import DeviceLike
 from pullback.core.dtypes import DTypeLike
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.nn.linear import uniform_parameter
+from pullback.nn.dense import uniform_parameter
 from pullback.nn.module import Module
 from pullback.ops.convolution import convolution, convolution_transpose
 from pullback.ops.operands import as_tensor

@@ -7,10 +7,10 @@ from pullback.core.devices import DeviceLike
 from pullback.core.dtypes import DTypeLike
 from pullback.core.tensor import Tensor
 from pullback.kernels.dtypes import FLOAT, bool_
-from pullback.nn.dropout import dropout
+from pullback.nn.dense import Linear, linear
 from pullback.nn.init import xavier_uniform_, zeros_
-from pullback.nn.linear import Linear, linear
 from pullback.nn.module import Module, Parameter
+from pullback.nn.regularization import dropout
 from pullback.ops.attention import attention
 from pullback.ops.operands import as_tensor
 from pullback.ops.softmax import softmax

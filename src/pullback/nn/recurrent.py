@@ -7,9 +7,9 @@ import pullback as pb
 from pullback.core.devices import DeviceLike
 from pullback.core.dtypes import DTypeLike
 from pullback.core.tensor import Tensor
-from pullback.nn.dropout import dropout
-from pullback.nn.linear import linear, uniform_parameter
+from pullback.nn.dense import linear, uniform_parameter
 from pullback.nn.module import Module
+from pullback.nn.regularization import dropout
 from pullback.ops.operands import as_tensor
 
 
