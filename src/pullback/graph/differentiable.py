@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from pullback.autodiff.attach import ATTACH
 from pullback.autodiff.sweep import sweep
 from pullback.core.calls import Call
 from pullback.core.dispatch import link
@@ -34,6 +33,9 @@ def why_not_linkable(trace: Trace) -> str | None:
 
 
 def _has_users_rule(param: Any) -> bool:
+    # It brings all of vmap with it, which a step that calls backward itself never needs.
+    from pullback.autodiff.attach import ATTACH
+
     if isinstance(param, Graph):
         calls = {op.call for op in param.ops}
         return any(

@@ -12,7 +12,6 @@ memory, which is slow on AVX2 and absent from NEON, unless the row is shorter th
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from pullback.kernels.dtypes import DType, int32, working
@@ -89,12 +88,19 @@ def as_matrix(program: Program, view: View) -> tuple[View, int]:
     return view, view.strides[0]
 
 
-@dataclass(frozen=True, eq=False)
 class Columns(Span):
     """One vector of a row. Lanes outside `fresh` were visited before, or are past the row's end."""
 
-    fresh: Value | None = None
-    is_streamed: bool = False
+    def __init__(
+        self,
+        start: Value | int,
+        lanes: int,
+        mask: Value | None = None,
+        fresh: Value | None = None,
+        is_streamed: bool = False,
+    ) -> None:
+        super().__init__(start, lanes, mask)
+        self.fresh, self.is_streamed = fresh, is_streamed
 
     def update(self, old: Value, new: Value) -> Value:
         """`new` in the lanes that count, and `old` in the others."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, TypeAlias
 
@@ -14,13 +13,13 @@ Bounds: TypeAlias = tuple[tuple[int, int, int], ...]
 """For each axis: the first index, the number of elements, and the step between them."""
 
 
-@dataclass(eq=False)
 class Buffer:
     """A program's argument at `position`, a constant that holds `data`, or else scratch."""
 
-    nbytes: int
-    position: int | None = None
-    data: Any = None
+    __slots__ = ("data", "nbytes", "position")
+
+    def __init__(self, nbytes: int, position: int | None = None, data: Any = None) -> None:
+        self.nbytes, self.position, self.data = nbytes, position, data
 
     @property
     def is_scratch(self) -> bool:
@@ -35,15 +34,31 @@ def row_major(shape: Shape) -> Shape:
     return tuple(strides)
 
 
-@dataclass(frozen=True)
 class View:
-    """An array inside a buffer. The offset is in bytes, and the strides are in elements."""
+    """An array inside a buffer. The offset is in bytes, and the strides are in elements.
 
-    buffer: Buffer
-    dtype: DType
-    shape: Shape
-    strides: Shape
-    offset: int = 0
+    It is a value that never changes. A frozen dataclass would take five times as long to make.
+    """
+
+    __slots__ = ("buffer", "dtype", "offset", "shape", "strides")
+
+    def __init__(
+        self, buffer: Buffer, dtype: DType, shape: Shape, strides: Shape, offset: int = 0
+    ) -> None:
+        self.buffer, self.dtype, self.offset = buffer, dtype, offset
+        self.shape, self.strides = shape, strides
+
+    def _fields(self) -> tuple[Any, ...]:
+        return self.buffer, self.dtype, self.shape, self.strides, self.offset
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, View) and self._fields() == other._fields()
+
+    def __hash__(self) -> int:
+        return hash(self._fields())
+
+    def __repr__(self) -> str:
+        return f"View{self._fields()}"
 
     @property
     def size(self) -> int:
@@ -55,18 +70,24 @@ class View:
 
     @property
     def is_contiguous(self) -> bool:
-        steps = zip(self.shape, self.strides, row_major(self.shape), strict=True)
-        return self.size == 0 or all(size == 1 or got == wanted for size, got, wanted in steps)
+        compact = row_major(self.shape)
+        if self.strides == compact or self.size == 0:
+            return True
+        steps = zip(self.shape, self.strides, compact, strict=True)
+        return all(size == 1 or got == wanted for size, got, wanted in steps)
 
     def restride(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> View:
         """Another view that starts `skip` elements further on."""
         offset = self.offset + skip * self.dtype.itemsize
         return View(self.buffer, self.dtype, tuple(shape), tuple(strides), offset)
 
+    def reinterpret(self, dtype: DType) -> View:
+        """The same address, shape and strides, for elements of another dtype."""
+        return View(self.buffer, dtype, self.shape, self.strides, self.offset)
+
     def as_bits(self) -> View:
         """The same memory as unsigned integers, so that kernels which only move it are shared."""
-        dtype = UNSIGNED_OF_SIZE.get(self.dtype.itemsize, self.dtype)
-        return View(self.buffer, dtype, self.shape, self.strides, self.offset)
+        return self.reinterpret(UNSIGNED_OF_SIZE.get(self.dtype.itemsize, self.dtype))
 
     def transpose(self, order: Sequence[int]) -> View:
         return self.restride([self.shape[at] for at in order], [self.strides[at] for at in order])
@@ -93,7 +114,7 @@ class View:
     def reshape(self, shape: Shape) -> View | None:
         """The same elements in another shape, or None if that takes a copy."""
         if self.is_contiguous:
-            return replace(self, shape=shape, strides=row_major(shape))
+            return self.restride(shape, row_major(shape))
         runs, (steps,) = merge_axes(self.shape, [self.strides])
         strides, run, used = [], len(runs) - 1, 1
         for size in reversed(shape):

@@ -9,7 +9,6 @@ Chunks that lie below each other are numbered in a row. A thread that runs sever
 has their right block, so rows can be cut finely, which evens out the load, at no cost in packing.
 """
 
-from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
@@ -87,7 +86,7 @@ def _launch_chunks(
     # With one block of depth, each group is finished at once and the next can take its place.
     row_stride = 0 if finish and chunk.depth <= method.block_depth else stride
     step = program.launch(
-        _gemm, prod(grid), out, [replace(view, dtype=uint8) for view in (a, b)], in_bytes, batch,
+        _gemm, prod(grid), out, [view.reinterpret(uint8) for view in (a, b)], in_bytes, batch,
         whole, chunk, grid, method.group_rows, method.block_depth, int(finish is not None), stride,
         row_stride, method.fetch_left, method.fetch_right, method.multiply, finish or _FINISHED,
     )  # fmt: skip

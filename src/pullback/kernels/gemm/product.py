@@ -1,7 +1,6 @@
 """The launcher: brings any product to one of the forms that the driver computes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -96,7 +95,7 @@ def _as_pairs(view: View) -> View:
     """A complex view with contiguous rows, as real numbers: twice as many in each row."""
     strides = (*(2 * stride for stride in view.strides[:-1]), 1)
     shape = (*view.shape[:-1], 2 * view.shape[-1])
-    return replace(view, dtype=real_part(view.dtype), shape=shape, strides=strides)
+    return view.reinterpret(real_part(view.dtype)).restride(shape, strides)
 
 
 def _complex_matmul(program: Program, outlet: Outlet, a: View, b: View) -> None:

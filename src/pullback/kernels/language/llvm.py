@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from pullback.kernels import dtypes
 from pullback.kernels.dtypes import FLOAT, SIGNED, DType, bool_, float32, float64, int32, uint32
@@ -58,6 +59,12 @@ def _literal(number: float, dtype: DType) -> str:
     return str((int(number) + half) % (2 * half) - half)
 
 
+@lru_cache(256)
+def _shuffle_mask(picks: tuple[int, ...]) -> str:
+    lanes = f"<{', '.join(f'i32 {pick}' for pick in picks)}>" if any(picks) else "zeroinitializer"
+    return f"{type_of(int32, len(picks))} {lanes}"
+
+
 class Emitter(Arithmetic):
     """The instructions of one LLVM function, and what it declares."""
 
@@ -103,7 +110,7 @@ class Emitter(Arithmetic):
         """A constant with one number for each lane."""
         if len(numbers) == 1:
             return self.constant(numbers[0], dtype)
-        elements = ", ".join(typed(self.constant(number, dtype)) for number in numbers)
+        elements = ", ".join(f"{_ELEMENTS[dtype]} {_literal(each, dtype)}" for each in numbers)
         return Value(self, f"<{elements}>", dtype, len(numbers))
 
     def _instruction(self, operator: str, left: Value, right: Value) -> str:
@@ -209,7 +216,7 @@ class Emitter(Arithmetic):
             return self.from_lanes([(first, second)[pick] for pick in picks])
         if len(picks) == 1:
             return self.lane((first, second)[picks[0] // first.lanes], picks[0] % first.lanes)
-        operands = f"{typed(first)}, {typed(second)}, {typed(self.vector(picks, int32))}"
+        operands = f"{typed(first)}, {typed(second)}, {_shuffle_mask(tuple(picks))}"
         return self.emit(f"shufflevector {operands}", first.dtype, len(picks))
 
     def fold(self, vector: Value, combine: Callable[[Value, Value], Value]) -> Value:

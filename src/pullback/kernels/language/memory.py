@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from pullback.kernels import dtypes
@@ -11,19 +10,16 @@ from pullback.kernels.language.llvm import Emitter, overload_of, type_of, typed
 from pullback.kernels.language.values import Complex, Value
 
 
-@dataclass(frozen=True, eq=False)
 class Span:
     """The elements that one vector covers: `lanes` of them from `start`, where `mask` is set."""
 
-    start: Value | int
-    lanes: int
-    mask: Value | None = None
+    def __init__(self, start: Value | int, lanes: int, mask: Value | None = None) -> None:
+        self.start, self.lanes, self.mask = start, lanes, mask
 
     def __add__(self, offset: Value | int) -> Span:
         return Span(self.start + offset, self.lanes, self.mask)
 
 
-@dataclass(frozen=True, eq=False)
 class Pointer:
     """The address of elements of `dtype`, which need only be aligned to one element.
 
@@ -32,9 +28,8 @@ class Pointer:
     that are masked off read as zero and touch no memory.
     """
 
-    k: Emitter
-    text: str
-    dtype: DType
+    def __init__(self, k: Emitter, text: str, dtype: DType) -> None:
+        self.k, self.text, self.dtype = k, text, dtype
 
     def __add__(self, offset: Value | int) -> Pointer:
         return self if isinstance(offset, int) and not offset else self._at(offset)

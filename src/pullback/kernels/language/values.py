@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from pullback.kernels.dtypes import DType, complex_of, float32
@@ -37,7 +36,7 @@ class Value:
         return self if dtype == self.dtype else self.k.reinterpret(self, dtype)
 
     def _binary(self, operator: str, other: Operand, *, swap: bool = False) -> Value:
-        if not isinstance(other, Value | int | float):
+        if not isinstance(other, _OPERANDS):
             return NotImplemented
         left, right = self.k.unify(other, self) if swap else self.k.unify(self, other)
         return self.k.binary(operator, left, right)
@@ -118,12 +117,14 @@ class Value:
         raise TypeError("a kernel's value is not known while it is generated: use k.when")
 
 
-@dataclass(frozen=True, eq=False)
+_OPERANDS = (Value, int, float)
+
+
 class Complex:
     """A complex scalar or vector, as its two parts."""
 
-    real: Value
-    imag: Value
+    def __init__(self, real: Value, imag: Value) -> None:
+        self.real, self.imag = real, imag
 
     @property
     def dtype(self) -> DType:
@@ -194,10 +195,11 @@ class Arithmetic(ABC):
     def unify(self, *operands: Operand) -> list[Value]:
         """The operands as values of one dtype and one number of lanes."""
         values = [operand for operand in operands if isinstance(operand, Value)]
-        dtype = values[0].dtype
-        if any(value.dtype != dtype for value in values):
-            raise TypeError(f"operands differ in dtype: {[value.dtype for value in values]}")
-        lanes = max(value.lanes for value in values)
+        dtype, lanes = values[0].dtype, values[0].lanes
+        for value in values[1:]:
+            if value.dtype != dtype:
+                raise TypeError(f"operands differ in dtype: {[each.dtype for each in values]}")
+            lanes = max(lanes, value.lanes)
         return [
             self.splat(operand, lanes)
             if isinstance(operand, Value)
