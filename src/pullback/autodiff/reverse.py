@@ -24,7 +24,7 @@ def watched(x: Tensor) -> Tensor:
     x = resolve(x)
     node = x._node if x._node.data is not None else apply(IDENTITY, x)._node
     history = x._link if modes.grad_enabled else None
-    return wrap(node, Link(bind(IDENTITY, [node.spec], {}), [history], {}))
+    return wrap(node, Link(bind(IDENTITY, [node.spec], {}), [history], (history is not None,), {}))
 
 
 def between(

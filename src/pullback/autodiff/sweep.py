@@ -36,7 +36,7 @@ def sweep(
     arrived: dict[Link | Leaf, Tensor] = {}
 
     def send(history: History, g: Tensor) -> None:
-        if isinstance(history, Part):
+        if type(history) is Part:
             whole, index = history.whole, history.index
             if whole not in pending:
                 pending[whole] = [None] * len(whole.call.results)
@@ -61,13 +61,12 @@ def sweep(
             g = pending.pop(link)
             if link in targets:
                 arrived[link] = g
-            parents = link.parents
+            parents, needs = link.parents, link.needs
             if within is None:
-                needs = list(map(bool, parents))
-                if needs == [False]:  # The argument of a transform, where its tape begins.
+                if needs == (False,):  # The argument of a transform, where its tape begins.
                     arrived[link] = g
             else:
-                needs = [parent is not None and whole_of(parent) in within for parent in parents]
+                needs = _lead_into(within, parents)
                 if not any(needs):
                     continue
             call = link.call
@@ -90,6 +89,12 @@ def sweep(
 
 def whole_of(history: History) -> Link | Leaf:
     return history.whole if isinstance(history, Part) else history
+
+
+def _lead_into(
+    links: Collection[Link | Leaf], parents: Iterable[History | None]
+) -> tuple[bool, ...]:
+    return tuple([parent is not None and whole_of(parent) in links for parent in parents])
 
 
 def _values(link: Link, taped: bool, scope: object) -> list[Tensor | None]:

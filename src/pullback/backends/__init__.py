@@ -2,11 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
 from pullback.kernels.dtypes import DType
+
+
+class Compiled(Protocol):
+    """A finished program."""
+
+    def __call__(self, arrays: Sequence[Any], /) -> None:
+        """Runs it, with an array for each of its arguments."""
 
 
 class Backend(ABC):
@@ -22,6 +30,10 @@ class Backend(ABC):
     @abstractmethod
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Any:
         """An uninitialised contiguous array."""
+
+    def allocator(self, shape: tuple[int, ...], dtype: DType) -> Callable[[], Any]:
+        """`empty`, for a shape and a dtype that will be asked for many times."""
+        return partial(self.empty, shape, dtype)
 
     @abstractmethod
     def from_host(self, array: NDArray[Any]) -> Any:
@@ -44,7 +56,7 @@ class Backend(ABC):
         """The launcher that a primitive names. Raises `Unsupported` if this device has none."""
 
     @abstractmethod
-    def finish(self, program: Any) -> Callable[[Sequence[Any]], None]:
+    def finish(self, program: Any) -> Compiled:
         """Compiles a program into a function of its argument arrays."""
 
     @abstractmethod

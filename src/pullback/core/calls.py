@@ -6,11 +6,12 @@ import contextvars
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from pullback.backends import settings
+from pullback.backends import Compiled, settings
 from pullback.core.primitive import NATIVE_FROM, Primitive
 from pullback.core.spec import Spec
 from pullback.kernels import dtypes
@@ -19,10 +20,15 @@ from pullback.kernels.dtypes import INEXACT
 Runner: TypeAlias = Callable[[list[Any]], Any]
 """From the operands' arrays to the result's, or to a sequence of them."""
 
+Layout: TypeAlias = tuple[tuple[int, ...], ...]
+"""The strides of each operand, in bytes."""
+
 MOST_CALLS = 4096
 _MOST_LAYOUTS = 16
 
 known: dict[tuple[Any, ...], Call] = {}
+
+_strides_of = attrgetter("strides")
 
 _silent = contextvars.Context()
 _silent.run(np.seterr, all="ignore")
@@ -50,17 +56,17 @@ class Call:
         self.results = (inferred,) if isinstance(inferred, Spec) else tuple(inferred)
         self.backend = (*self.results, *operands)[0].device.backend
         self.is_differentiable = any(spec.dtype in INEXACT for spec in self.results)
+        self.tapes_its_parts = primitive.has_composition and not primitive.has_reverse
         self._reads: dict[tuple[bool, ...], tuple[int, ...]] = {}
-        self._programs: dict[tuple[Any, ...], Callable[[Sequence[Any]], None] | None] = {}
 
     def reads(self, needs: tuple[bool, ...]) -> tuple[int, ...]:
         """The positions of the operands and results to save for the reverse rule."""
-        if needs not in self._reads:
+        positions = self._reads.get(needs)
+        if positions is None:
             count, wanted = len(needs) + len(self.results), self.primitive.reads(needs)
-            self._reads[needs] = tuple(
-                range(count) if wanted is None else (at % count for at in wanted)
-            )
-        return self._reads[needs]
+            positions = tuple(range(count) if wanted is None else (at % count for at in wanted))
+            self._reads[needs] = positions
+        return positions
 
     @cached_property
     def run(self) -> Runner:
@@ -71,61 +77,69 @@ class Call:
             return self.twin
         work = self.primitive.work(self.operands, self.results, self.params)
         is_forced = settings.kernels == "native" or self.results[0].device.kind != "cpu"
-        return self._native if work >= NATIVE_FROM or is_forced else self.twin
+        return self._native() if work >= NATIVE_FROM or is_forced else self.twin
 
     @cached_property
     def twin(self) -> Runner:
-        """`rounded_twin`, with NumPy's warnings silenced."""
-        compute = self.rounded_twin
-        if self.primitive.is_view:
-            return self.backend.on_device(compute)
-        return self.backend.on_device(lambda arrays: _silent.copy().run(compute, arrays))
-
-    @cached_property
-    def rounded_twin(self) -> Runner:
-        """The twin, with narrow operands widened and its results rounded."""
-        primitive, asarray = self.primitive, self.backend.xp.asarray
-        function = primitive.bind_twin(self)
+        """`wide_twin`, with its results rounded and NumPy's warnings silenced."""
+        function, asarray = self.wide_twin, self.backend.xp.asarray
         if function is None:
             return lambda arrays: None
-        if primitive.is_view:
-            return lambda arrays: function(*arrays)
-        table = {} if primitive.moves_data else _WIDEST if primitive.is_precise else _WIDER
-        wide = [table.get(spec.dtype) for spec in self.operands]
-        narrow = [spec.dtype for spec in self.results]
-        is_single = self.is_single
+        if self.primitive.is_view:
+            return self.backend.on_device(lambda arrays: function(*arrays))
+        narrow, is_single = [spec.dtype for spec in self.results], self.is_single
 
         def rounded(arrays: list[Any]) -> Any:
+            silently = _silent.copy().run  # One context cannot be entered twice at a time.
             if is_single:
-                return asarray(function(*arrays), narrow[0])
-            return list(map(asarray, function(*arrays), narrow))
+                return silently(asarray, silently(function, *arrays), narrow[0])
+            return silently(list, map(asarray, silently(function, *arrays), narrow))
 
-        def widened(arrays: list[Any]) -> Any:
-            pairs = zip(arrays, wide, strict=True)
-            return rounded([array if to is None else array.astype(to) for array, to in pairs])
+        return self.backend.on_device(rounded)
 
-        return widened if any(dtype is not None for dtype in wide) else rounded
+    @cached_property
+    def wide_twin(self) -> Callable[..., Any] | None:
+        """The primitive's twin, if it has one, as a function of arrays that it first widens."""
+        primitive, function = self.primitive, self.primitive.bind_twin(self)
+        table = {} if primitive.moves_data else _WIDEST if primitive.is_precise else _WIDER
+        wide = [(at, table[x.dtype]) for at, x in enumerate(self.operands) if x.dtype in table]
+        if function is None or primitive.is_view or not wide:
+            return function
 
-    def _native(self, arrays: list[Any]) -> Any:
-        layout = tuple([array.strides for array in arrays])
-        try:
-            program = self._programs[layout]
-        except KeyError:
-            if len(self._programs) >= _MOST_LAYOUTS:
-                self._programs.clear()
-            program = self._programs[layout] = self._build(layout)
-        if program is None:
-            return self.twin(arrays)
-        empty = self.backend.empty
-        if self.is_single:
-            result = empty(self.results[0].shape, self.results[0].dtype)
-            program([*arrays, result])
-            return result
-        results = [empty(spec.shape, spec.dtype) for spec in self.results]
-        program(arrays + results)
-        return results
+        def widened(*arrays: Any) -> Any:
+            operands = list(arrays)
+            for at, dtype in wide:
+                operands[at] = operands[at].astype(dtype)
+            return function(*operands)
 
-    def _build(self, layout: tuple[Any, ...]) -> Callable[[Sequence[Any]], None] | None:
+        return widened
+
+    def _native(self) -> Runner:
+        """Runs the kernel, with a program for each layout of the operands that it meets."""
+        programs: dict[Layout, Compiled | None] = {}
+        allocators = [self.backend.allocator(spec.shape, spec.dtype) for spec in self.results]
+
+        def native(arrays: list[Any]) -> Any:
+            layout = tuple(map(_strides_of, arrays))
+            try:
+                program = programs[layout]
+            except KeyError:
+                if len(programs) >= _MOST_LAYOUTS:
+                    programs.clear()
+                program = programs[layout] = self._build(layout)
+            if program is None:
+                return self.twin(arrays)
+            if self.is_single:
+                result = allocators[0]()
+                program([*arrays, result])
+                return result
+            results = [allocate() for allocate in allocators]
+            program(arrays + results)
+            return results
+
+        return native
+
+    def _build(self, layout: Layout) -> Compiled | None:
         from pullback.kernels.program import Unsupported
 
         try:
@@ -138,7 +152,8 @@ class Call:
             ]
             results = [program.argument(spec.shape, spec.dtype) for spec in self.results]
             self.primitive.launch(self.backend, program, results, *operands, **self.params)
-            return self.backend.finish(program)
+            # A bound method is a cheaper call than a callable object.
+            return self.backend.finish(program).__call__
         except Unsupported:
             return None
 

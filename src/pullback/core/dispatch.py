@@ -42,11 +42,13 @@ def dispatch(primitive: Primitive, operands: Sequence[Tensor], params: Any) -> l
             is_symbolic = True
         if operand._link is not None:
             is_linked = True
-    call = known.get((*key, *params.items()) if params else (*key,))
+    if params:
+        key += params.items()
+    call = known.get(tuple(key))
     if call is None:
-        call = bind(primitive, key[1:], params)
+        call = bind(primitive, key[1 : 1 + len(arrays)], params)
     is_linked = is_linked and call.is_differentiable and modes.grad_enabled
-    if is_linked and primitive.has_composition and not primitive.has_reverse:
+    if is_linked and call.tapes_its_parts:
         return compose(call, operands)
 
     if is_symbolic:
@@ -57,9 +59,11 @@ def dispatch(primitive: Primitive, operands: Sequence[Tensor], params: Any) -> l
         unlinked = [wrap(operand._node) for operand in operands]
         results = [wrap(result._node) for result in compose(call, unlinked)]
     elif call.is_single:
-        # This is `wrap`, written out: calls are most of what a small operation costs.
+        # This is `wrap(Node(...))`, written out: calls are most of what a small operation costs.
         result = _new(Tensor)
-        result._node = Node(call.results[0], computed)
+        node = result._node = _new(Node)
+        node.spec, node.data = call.results[0], computed
+        node.op, node.index = None, 0
         result._link = result._grad = result._base = result._scope = None
         results = [result]
     else:
@@ -88,13 +92,16 @@ def compose(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
 
 def link(call: Call, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
     """Gives `results` their place on the tape."""
-    parents = [operand._link for operand in operands]
-    saved = {}
-    if positions := call.reads(tuple(map(bool, parents))):
-        values = (*operands, *results)
+    parents, linked = [], []
+    for operand in operands:
+        parents.append(operand._link)
+        linked.append(operand._link is not None)
+    needs, saved = tuple(linked), {}
+    if positions := call.reads(needs):
+        values = [*operands, *results]
         for position in positions:
             saved[position] = values[position]._node
-    whole = Link(call, parents, saved)
+    whole = Link(call, parents, needs, saved)
     if call.is_single:
         results[0]._link = whole
         return

@@ -32,16 +32,22 @@ class Link:
     """One operation. It keeps only the operands and results that its reverse rule reads.
 
     `saved` maps their positions, operands first, to their values. It is None once freed.
+    `needs` says which operands have a history among `parents`.
     """
 
-    __slots__ = ("call", "order", "parents", "saved", "site")
+    __slots__ = ("call", "needs", "order", "parents", "saved", "site")
     site: Site
     """The user's line. Only `debug_nans` sets it."""
 
     def __init__(
-        self, call: Call, parents: Sequence[History | None], saved: dict[int, Node]
+        self,
+        call: Call,
+        parents: Sequence[History | None],
+        needs: tuple[bool, ...],
+        saved: dict[int, Node],
     ) -> None:
-        self.call, self.parents, self.order = call, parents, next(clock)
+        self.call, self.order = call, next(clock)
+        self.parents, self.needs = parents, needs
         self.saved: dict[int, Node] | None = saved
 
 

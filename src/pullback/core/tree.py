@@ -1,10 +1,12 @@
-"""Nested lists, tuples, dicts and containers, taken apart into their leaves and put back."""
+"""Nested lists, tuples, dicts, dataclasses and containers: taken apart, and put back."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from types import MemberDescriptorType
 from typing import Any, TypeAlias
 
 from pullback.core.protocols import Container
+from pullback.core.tensor import Tensor
 
 MOST_DEPTH = 100
 
@@ -33,6 +35,9 @@ def _take_apart(tree: Any, leaves: list[Any], depth: int, opaque: bool) -> Struc
         children = ()
     elif Container in kind.__mro__ and not opaque:
         children, static = tree.flatten()
+    elif kind is not Tensor and is_record(tree):
+        fields = fields_of(tree)
+        static, children = tuple(fields), fields.values()
     else:
         leaves.append(tree)
         return None
@@ -40,6 +45,31 @@ def _take_apart(tree: Any, leaves: list[Any], depth: int, opaque: bool) -> Struc
         raise ValueError(f"containers may nest {MOST_DEPTH} deep. Does this one contain itself?")
     branches = [_take_apart(child, leaves, depth + 1, opaque) for child in children]
     return kind, static, tuple(branches)
+
+
+def is_record_type(kind: type) -> bool:
+    """Whether a branch of this type is a dataclass, with the names of its fields as static part."""
+    return hasattr(kind, "__dataclass_fields__") and not issubclass(kind, dict | Container)
+
+
+def is_record(value: Any) -> bool:
+    """Whether `value` is a dataclass of data. A model or a trainer is one object, and a leaf."""
+    if not is_record_type(type(value)) or callable(value):
+        return False
+    return not any(hasattr(type(field), "state_dict") for field in fields_of(value).values())
+
+
+def fields_of(record: Any) -> dict[str, Any]:
+    """All that a dataclass holds, with any attributes that `__post_init__` or others added."""
+    held: dict[str, Any] = getattr(record, "__dict__", {})
+    if not hasattr(record, "__slots__"):
+        return held
+    slots = [
+        name
+        for name in record.__dataclass_fields__
+        if isinstance(getattr(type(record), name, None), MemberDescriptorType)
+    ]
+    return {name: getattr(record, name) for name in slots if hasattr(record, name)} | held
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
@@ -57,13 +87,29 @@ def _put_together(structure: Structure, leaves: Iterator[Any]) -> Any:
     if issubclass(kind, dict):
         items = dict(zip(static, children, strict=True))
         return items if kind in (dict, defaultdict) else kind(items)
-    return kind.unflatten(static, children) if issubclass(kind, Container) else kind(*children)
+    if issubclass(kind, Container):
+        return kind.unflatten(static, children)
+    if not is_record_type(kind):
+        return kind(*children)
+    # `__post_init__` has done its work, and would do it again, to gradients too.
+    record: Any = object.__new__(kind)
+    for name, child in zip(static, children, strict=True):
+        object.__setattr__(record, name, child)
+    return record
 
 
 def tree_map(function: Callable[[Any], Any], tree: Any) -> Any:
     """The same tree, with `function` applied to each leaf."""
     leaves, structure = flatten(tree)
     return unflatten(structure, map(function, leaves))
+
+
+def named_types(structure: Structure) -> list[type]:
+    """The types of the branches that may have methods of the user's."""
+    if structure is None or issubclass(structure[0], Container):
+        return []
+    own = [structure[0]] if structure[0].__module__ != "builtins" else []
+    return own + [kind for branch in structure[2] for kind in named_types(branch)]
 
 
 def in_container(structure: Structure, inside: bool = False) -> list[bool]:

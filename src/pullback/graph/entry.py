@@ -4,9 +4,6 @@ import sys
 from functools import lru_cache, partial
 from typing import Any
 
-import numpy as np
-
-from pullback.backends.cpu.memory import POOLED_FROM
 from pullback.core import tree
 from pullback.core.arrays import from_array
 from pullback.core.graph import Graph
@@ -80,7 +77,7 @@ class Entry:
         """Notes that a recording made now is the same as this one."""
         self._source.globals["approved"] = True
         for watch in self.guards.watches:
-            watch.excuse_changes()
+            watch.accept()
 
     def other_tensors(self, trace: Trace) -> str | None:
         """Says so if `trace` got a tensor from a place where the guards would not look."""
@@ -155,22 +152,23 @@ class Entry:
                 compact = f"{source.name(contiguous)}({array}, {source.name(spec)})"
                 source.add(f"if {array}.strides != {strides}: {array} = {compact}")
             arrays.append(array)
-        fresh = []
-        for spec in plan.fresh:
-            is_small = spec.device.kind == "cpu" and spec.nbytes < POOLED_FROM
-            empty = source.name(np.empty if is_small else plan.backend.empty)
-            fresh.append(
-                source.let(f"{empty}({source.name(spec.shape)}, {source.name(spec.dtype)})")
-            )
-        source.add(f"{source.name(plan.execute)}([{', '.join(arrays + fresh)}])")
-        made = [
-            source.let(f"{source.name(Node)}({source.name(spec)}, {array})")
-            for spec, array in zip(plan.fresh, fresh, strict=True)
-        ]
+        allocators = [plan.backend.allocator(spec.shape, spec.dtype) for spec in plan.fresh]
+        fresh = [source.let(f"{source.name(allocate)}()") for allocate in allocators]
+        # A bound method is a cheaper call than a callable object.
+        execute = source.name(plan.execute.__call__)
+        source.add(f"{execute}([{', '.join(arrays + fresh)}])")
+        made = list(map(self._node, plan.fresh, fresh))
         return {at: self._handle(made[slot]) for at, slot in plan.slots.items()}
 
+    def _node(self, spec: Spec, array: str) -> str:
+        """`Node(spec, array)`, written out, because calls are most of what a small plan costs."""
+        name = self._source.name
+        x = self._source.let(f"new({name(Node)})")
+        self._source.add(f"{x}.spec, {x}.data = {name(spec)}, {array}; {x}.op, {x}.index = None, 0")
+        return x
+
     def _handle(self, node: str) -> str:
-        """`wrap`, written out, because calls are most of what a small plan costs."""
+        """`wrap(node)`, written out likewise."""
         x = self._source.let(f"new({self._source.name(Tensor)})")
         self._source.add(
             f"{x}._node = {node}; {x}._link = {x}._grad = {x}._base = {x}._scope = None"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from pullback.backends import Backend
@@ -35,24 +35,28 @@ class _Slope:
         self.rule, self.positions = rule, [_POSITIONS[name] for name in names]
 
     @cached_property
-    def fused(self) -> Callable[..., Tensor]:
-        return fuse(self.rule)
+    def fused(self) -> Composite:
+        return Composite(self.rule.__name__, self.rule, register=False)
 
     @cached_property
-    def widened(self) -> Callable[..., Tensor]:
+    def widened(self) -> Composite:
         """For half precision, in which a slope can overflow although the gradient does not."""
 
         def rule(g: Tensor, *saved: Tensor) -> Tensor:
             wide = [x.astype(float32) if x.dtype in HALF else x for x in (g, *saved)]
             return self.rule(*wide).astype(g.dtype)
 
-        return fuse(rule)
+        return Composite(rule.__name__, rule, register=False)
 
-    def __call__(self, g: Tensor, values: Sequence[Tensor]) -> Tensor:
+    def gradient(self, g: Tensor, values: Sequence[Tensor]) -> Tensor:
         if not self.positions:
             return self.rule(g)
-        rule = self.widened if g._node.spec.dtype in HALF else self.fused
-        return rule(g, *map(values.__getitem__, self.positions))
+        operands = [g]
+        for at in self.positions:
+            operands.append(values[at])
+        composite = self.widened if g._node.spec.dtype in HALF else self.fused
+        gradient: Tensor = composite.run_or_compose(operands)
+        return gradient
 
 
 class Pointwise(Primitive):
@@ -75,7 +79,7 @@ class Pointwise(Primitive):
     def reverse(self, step: Step, g: Tensor) -> list[Tensor | None]:
         gradients: list[Tensor | None] = []
         for at, slope in enumerate(self._slopes):
-            gradients.append(slope(g, step.values) if slope and step.needs[at] else None)
+            gradients.append(slope.gradient(g, step.values) if slope and step.needs[at] else None)
         return gradients
 
     def batch(self, size: int, batched: Sequence[bool], *operands: Tensor, **params: Any) -> Any:
@@ -121,10 +125,10 @@ class Elementwise(Pointwise):
         return self._function(xp, *arrays)
 
     def bind_twin(self, call: Call) -> Callable[..., Any] | None:
-        is_ufunc = isinstance(self._function, str) and not call.params
-        return (
-            getattr(call.backend.xp, str(self._function)) if is_ufunc else super().bind_twin(call)
-        )
+        if call.params:
+            return super().bind_twin(call)
+        function, xp = self._function, call.backend.xp
+        return getattr(xp, function) if isinstance(function, str) else partial(function, xp)
 
     def work(self, operands: Sequence[Spec], results: Sequence[Spec], params: Any) -> int:
         return results[0].size * self._cost
@@ -187,26 +191,40 @@ class Composite(Pointwise):
         results = [expanded(result, shape) for result in results]
         return results[0] if len(results) == 1 else results
 
-    def bind_twin(self, call: Call) -> Callable[..., Any]:
+    def run_or_compose(self, operands: Sequence[Tensor]) -> Any:
+        """One operation on known values. A graph gets the parts instead, and fuses them itself."""
+        for operand in operands:
+            if operand._node.data is None:
+                return self.composition(*operands)
+        if modes.recording is not None:
+            return self.composition(*operands)
+        results = dispatch(self, operands, {})
+        return results[0] if len(results) == 1 else results
+
+    def bind_twin(self, call: Call) -> Callable[..., Any] | None:
         formula, constants = self.trace(call.operands)
         scalars = [call.operands[0].like((), dtype) for dtype in formula.dtypes]
         steps = []
         for name, dtype, reads in formula.instructions:
             params = {"dtype": dtype} if name == "cast" else {}
             step = bind(PRIMITIVES[name], [scalars[at] for at in reads], params)
-            steps.append((step.rounded_twin, reads))
+            steps.append((step, reads))
         fixed, shape = [node.data for node in constants], call.results[0].shape
         broadcast_to, count = call.backend.xp.broadcast_to, len(call.operands)
         if [reads for _, reads in steps] == [tuple(range(count))] and formula.outputs == (count,):
-            only_step = steps[0][0]
-            return lambda *arrays: only_step(list(arrays))
+            return steps[0][0].wide_twin
 
         def twin(*arrays: Any) -> Any:
             registers = [*arrays, *fixed]
             for step, reads in steps:
-                registers.append(step([registers[at] for at in reads]))
-            results = [registers[at] for at in formula.outputs]
-            results = [x if x.shape == shape else broadcast_to(x, shape) for x in results]
+                operands = []
+                for at in reads:
+                    operands.append(registers[at])
+                registers.append(step.twin(operands))
+            results = []
+            for at in formula.outputs:
+                x = registers[at]
+                results.append(x if x.shape == shape else broadcast_to(x, shape))
             return results[0] if call.is_single else results
 
         return twin
@@ -272,14 +290,4 @@ def fuse(function: Callable[..., Any], *, at_any_size: bool = False) -> Callable
     returns a tensor or a tuple of them. Each result has the operands' common shape.
     """
     primitive = Composite(function.__name__, function, register=False, at_any_size=at_any_size)
-
-    def fused(*operands: Tensor) -> Any:
-        for operand in operands:
-            if operand._node.data is None:
-                return primitive.composition(*operands)
-        if modes.recording is not None:
-            return primitive.composition(*operands)
-        results = dispatch(primitive, operands, {})
-        return results[0] if len(results) == 1 else results
-
-    return fused
+    return lambda *operands: primitive.run_or_compose(operands)

@@ -50,7 +50,7 @@ def test_freeing_runs_no_python_code_that_could_swallow_an_interrupt():
 
 def test_released_blocks_go_back_to_the_system():
     array = memory.empty(SHAPE, float32)
-    pages = weakref.ref(weakref.getweakrefs(array.base)[0].block.obj)
+    pages = weakref.ref(array.base)
     memory.release_idle()
     assert pages() is not None
     del array

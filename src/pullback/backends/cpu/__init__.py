@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 class CpuBackend(Backend):
     xp = np
+    allocator = staticmethod(memory.allocator)
     empty = staticmethod(memory.empty)
     is_ours = staticmethod(memory.is_ours)
 

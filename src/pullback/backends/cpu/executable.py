@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pullback.backends import arena, settings
 from pullback.backends.cpu import jit, memory, pool, runtime
-from pullback.kernels.dtypes import int64
+from pullback.kernels.dtypes import int64, uint8
 from pullback.kernels.program import HostCall, Launch, Program
 from pullback.kernels.routine import Code, Word
 from pullback.kernels.views import View
@@ -27,6 +27,7 @@ class Executable:
     def __init__(self, program: Program) -> None:
         self.steps = program.steps
         self._offsets, self.scratch_bytes = arena.place([step.views for step in self.steps])
+        self._new_arena = memory.pooled_allocator((self.scratch_bytes,), uint8)
         self._arena_position = program.arguments
         launches = [step for step in self.steps if isinstance(step, Launch)]
         self._is_threaded = any(launch.chunks > 1 for launch in launches)
@@ -37,7 +38,7 @@ class Executable:
 
     def __call__(self, arrays: Sequence[NDArray[Any]]) -> None:
         if self.scratch_bytes:
-            arrays = [*arrays, memory.lease(self.scratch_bytes)]
+            arrays = [*arrays, self._new_arena()]
         if self._is_threaded and not pool.staffed:
             pool.staff()
         for table, steps in self._observed() if settings.observers else self._segments:

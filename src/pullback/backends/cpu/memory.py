@@ -4,14 +4,17 @@ import mmap
 import sys
 import weakref
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from itertools import count
 from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pullback.kernels.dtypes import DType, uint8
+from pullback.kernels.dtypes import DType
 from pullback.kernels.views import View
 
 POOLED_FROM = 1 << 15
@@ -20,58 +23,78 @@ _HUGE_PAGE = 2 << 20
 _STAGGER = 17 * 64
 
 
-class Storage(np.ndarray[Any, Any]):
-    """A lease on a block of the pool. Every array on it holds it, and the last one ends it."""
+class _Block(mmap.mmap):
+    """Pages that are lent to one array at a time. Each view of that array holds the array."""
 
-    __slots__ = ()
+    __slots__ = ("start", "ticket")
+    start: int
+    ticket: "_Ticket | None"
 
 
-class _Ticket(weakref.ref[Storage]):
-    """Joins the idle blocks when its lease ends.
+class _Ticket(weakref.ref[NDArray[Any]]):
+    """Goes back to its block's shelf when the array on that block is gone.
 
     Its callback is a built-in. A finalizer in Python would swallow any Ctrl-C that arrived in it.
     """
 
     __slots__ = ("block",)
-    block: memoryview
+    block: _Block
 
 
-# Idle blocks by size, the size that was least recently asked for first. A lease can end at any
-# moment on any thread, so nothing here takes a lock: each change is one atomic operation.
-_idle: dict[int, deque[_Ticket]] = {}
-_tickets: dict[int, _Ticket] = {}  # One for each block, by the block's identity.
+class _Shelf:
+    """The idle blocks of one size.
+
+    An array can go at any moment on any thread, so nothing here takes a lock: each change is one
+    atomic operation.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.size, self.last_asked = size, 0
+        self.idle: deque[_Ticket] = deque()
+
+    def lend(self, shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
+        self.last_asked = next(_requests)
+        try:
+            block = self.idle.pop().block
+        except IndexError:
+            block = _new_block(self.size)
+        array: NDArray[Any] = np.ndarray(shape, dtype, block, block.start)
+        ticket = _Ticket(array, self.idle.append)
+        ticket.block, block.ticket = block, ticket
+        return array
+
+
+_shelves: dict[int, _Shelf] = {}
+_requests, _blocks = count(), count()
 _bytes = {"mapped": 0, "most lent": 0}
 
 
-def empty(shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
-    """An uninitialised contiguous array. Large ones are pooled, and aligned to a cache line."""
+def allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], NDArray[Any]]:
+    """Makes uninitialised contiguous arrays. Large ones are pooled, and aligned to a cache line."""
     nbytes = prod(shape) * dtype.itemsize
     if nbytes < POOLED_FROM:
-        return np.empty(shape, dtype)
-    return np.ndarray(shape, dtype, lease(nbytes))
+        return partial(np.empty, shape, dtype)
+    return pooled_allocator(shape, dtype)
 
 
-def lease(nbytes: int) -> Storage:
-    """At least `nbytes` of aligned memory."""
+def pooled_allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], NDArray[Any]]:
+    """`allocator`, for arrays that must be aligned however small they are."""
+    nbytes = prod(shape) * dtype.itemsize
     step = 1 << max(nbytes.bit_length() - 4, 6)  # Eight sizes to each doubling.
     size = -(-nbytes // step) * step
-    home = _idle.pop(size, None)
-    home = _idle[size] = deque() if home is None else home
-    try:
-        block = home.pop().block
-    except IndexError:
-        block = _new_block(size)
-    storage = Storage(size, uint8, block)
-    ticket = _Ticket(storage, home.append)
-    ticket.block, _tickets[id(block)] = block, ticket
-    return storage
+    shelf = _shelves.get(size) or _shelves.setdefault(size, _Shelf(size))
+    return partial(shelf.lend, shape, dtype)
+
+
+def empty(shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
+    return allocator(shape, dtype)()
 
 
 def _idle_bytes() -> int:
-    return sum(size * len(tickets) for size, tickets in list(_idle.items()))
+    return sum(shelf.size * len(shelf.idle) for shelf in list(_shelves.values()))
 
 
-def _new_block(size: int) -> memoryview:
+def _new_block(size: int) -> _Block:
     peak = max(_bytes["most lent"], _bytes["mapped"] - _idle_bytes() + size)
     release_idle(keep=min(peak, MOST_IDLE_BYTES))
     try:
@@ -84,38 +107,39 @@ def _new_block(size: int) -> memoryview:
     return block
 
 
-def _map(size: int) -> memoryview:
+def _map(size: int) -> _Block:
     # Blocks start at different places in a page. If they did not, the streams of an elementwise
     # kernel would all compete for the same few cache sets.
-    start = len(_tickets) * _STAGGER % mmap.PAGESIZE
+    start = next(_blocks) * _STAGGER % mmap.PAGESIZE
     try:
         if sys.platform == "win32":
-            pages = mmap.mmap(-1, start + size)
+            block = _Block(-1, start + size)
         else:
-            pages = mmap.mmap(-1, start + size, flags=mmap.MAP_PRIVATE)
+            block = _Block(-1, start + size, flags=mmap.MAP_PRIVATE)
     except (OSError, OverflowError):
         raise MemoryError(f"cannot allocate {size / 2**30:,.1f} GiB on the cpu") from None
     if sys.platform == "linux" and size >= _HUGE_PAGE:
         with suppress(OSError):
-            pages.madvise(mmap.MADV_HUGEPAGE)
-    return memoryview(pages)[start:]
+            block.madvise(mmap.MADV_HUGEPAGE)
+    block.start = start
+    return block
 
 
 def release_idle(keep: int = 0) -> None:
     """Frees idle blocks, the longest unused sizes first, until `keep` bytes of them are left."""
     excess = _idle_bytes() - keep
-    for size, tickets in list(_idle.items()):
+    for shelf in sorted(_shelves.copy().values(), key=lambda shelf: shelf.last_asked):
         with suppress(IndexError):
             while excess > 0:
-                _tickets.pop(id(tickets.popleft().block), None)
-                _bytes["mapped"] -= size
-                excess -= size
+                shelf.idle.popleft().block.ticket = None  # The two held each other.
+                _bytes["mapped"] -= shelf.size
+                excess -= shelf.size
 
 
 def is_ours(array: NDArray[Any]) -> bool:
     """Whether `array` is the root of memory that we allocated, so that all its views hold it."""
     base = array.base
-    return (base is None or type(base) is Storage) and array.flags.c_contiguous
+    return (base is None or type(base) is _Block) and array.flags.c_contiguous
 
 
 def view_of(array: NDArray[Any], view: View, offset: int) -> NDArray[Any]:
