@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import gc
+import io
 import itertools
 import queue
 import random
@@ -16,7 +17,7 @@ import numpy as np
 import pytest
 
 import pullback as pb
-from tests.graph.scenarios import X, scenario, thrice
+from tests.graph.scenarios import X, assert_agrees, scenario, thrice
 
 SCALE = 1.0
 OFFSET = 0.0
@@ -262,6 +263,33 @@ def test_python_value_from_a_captured_array(wrap):
     for position in [1, 1, 1, 0, 1]:
         yield f(X)
         array[position] += 1
+
+
+@pytest.mark.parametrize("read", [lambda a: a[0], lambda a: pb.tensor(a)[0], lambda a: a.max()])
+def test_a_branch_on_an_element_that_has_changed_harmlessly(read):
+    def results(wrap):
+        array = np.float32([1, 2])
+        f = wrap(lambda x: x * array if read(array) < 4 else x - array)
+        for array[0] in range(7):
+            yield thrice(f, X)
+
+    assert_agrees(results, recordings=2)
+
+
+def test_an_array_that_changes_now_and_then_stays_compiled():
+    array, runs = np.float32([1, 2]), io.StringIO()
+    f = pb.compile(lambda x: (print(file=runs), x * array)[1])
+    for array[0] in range(12):
+        assert thrice(f, X)[-1].tolist() == [array[0], 4]
+    assert runs.getvalue() == "\n" * 13  # The first recording, and an audit for each content.
+
+
+def test_an_array_that_changes_with_every_call_is_named():
+    array = np.float32([1, 2])
+    f = pb.compile(lambda x: x * array)
+    with pytest.warns(UserWarning, match="array changed. Pass numbers and arrays"):
+        for array[0] in range(40):
+            assert f(X).tolist() == [array[0], 4]
 
 
 @scenario(recordings=1)

@@ -1,12 +1,21 @@
 """Guards see a Python value by whatever road a function gets to it, and ignore the others."""
 
+import argparse
+import array
 import collections
+import configparser
 import contextvars
+import csv
 import functools
+import logging
+import optparse
+import os
 import sys
+import textwrap
 import threading
 import types
 import weakref
+from os import getenv
 
 import pytest
 
@@ -91,6 +100,44 @@ def imported_inside():
     return read, set_global
 
 
+def in_an_object_of(make, name="gain"):
+    def road():
+        settings = make()
+        setattr(settings, name, 1.0)
+        return lambda: settings.gain, functools.partial(setattr, settings, name)
+
+    return road
+
+
+def added_later():
+    settings, name = optparse.Values(), "gain"
+    return lambda: getattr(settings, name, 1.0), functools.partial(setattr, settings, name)
+
+
+def by_a_computed_name():
+    settings, name = optparse.Values({"gain": 1.0}), "gain"
+    return lambda: getattr(settings, name), functools.partial(setattr, settings, name)
+
+
+def behind_a_method():
+    parser = configparser.ConfigParser()
+    parser["model"] = {"gain": "1"}
+    return (
+        lambda: parser.getfloat("model", "gain"),
+        lambda gain: parser.set("model", "gain", str(gain)),
+    )
+
+
+def behind_an_inherited_method():
+    wrapper = type("Wrapper", (textwrap.TextWrapper,), {})(width=3)
+    return lambda: len(wrapper.wrap("a b")), lambda _: setattr(wrapper, "width", 1)
+
+
+def in_a_buffer():
+    gains = array.array("d", [1.0])
+    return lambda: gains[0], functools.partial(gains.__setitem__, 0)
+
+
 @pytest.mark.parametrize(
     "road",
     [
@@ -103,6 +150,12 @@ def imported_inside():
         in_a_decorator,
         by_name,
         imported_inside,
+        *map(in_an_object_of, [argparse.Namespace, optparse.Values]),
+        added_later,
+        by_a_computed_name,
+        behind_a_method,
+        behind_an_inherited_method,
+        in_a_buffer,
     ],
 )
 def test_a_changed_value_is_seen(road):
@@ -115,6 +168,44 @@ def test_a_changed_value_is_seen(road):
         yield thrice(f, X)
 
     assert_agrees(results, recordings=2)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda: os.environ["GAIN"],
+        lambda: os.environ.get("gain".upper()),
+        lambda: os.getenv("GAIN"),
+        lambda: getenv("GAIN"),
+        lambda: sys.argv[0],
+        lambda: csv.excel.delimiter,
+    ],
+)
+def test_a_setting_of_another_module(read, monkeypatch):
+    def results(wrap):
+        f = wrap(lambda x: x * float(read()))
+        for gain in "13":
+            monkeypatch.setenv("GAIN", gain)
+            monkeypatch.setattr(sys, "argv", [gain])
+            monkeypatch.setattr(csv.excel, "delimiter", gain)
+            yield thrice(f, X)
+
+    assert_agrees(results, recordings=2)
+
+
+@scenario(recordings=1)
+def test_logs_and_unread_attributes_of_another_package(wrap):
+    log, settings = logging.getLogger(__name__), optparse.Values({"gain": 2.0})
+
+    @wrap
+    def f(x):
+        log.warning("recording %s", log.name)
+        print("recording", file=sys.stderr)
+        return x * settings.gain
+
+    settings.epoch = 0
+    for settings.epoch in range(5):
+        yield f(X)
 
 
 @pytest.mark.parametrize("key", [lambda x: x, id])

@@ -143,8 +143,10 @@ class Compiled(Generic[Parameters, Result]):
                 "It depends on something that changes by itself, such as a clock or an iterator. "
                 "Pass that value as a tensor argument"
             )
-        if not entry.is_approved:
+        if not entry.is_approved or all(watch.matches > 1 for watch in entry.guards.watches):
             self._credit = min(self._credit + _REFUND, _CREDIT)
+        else:  # A captured array changes with every call.
+            self._credit -= 1
         entry.approve()
         self._put_first(entry)
         return entry
@@ -159,7 +161,7 @@ class Compiled(Generic[Parameters, Result]):
             self._has_warned = True
             warnings.warn(
                 f"{self._name} is running uncompiled, because its calls never repeat: {reason}. "
-                "Pass numbers that change as tensors, and pad inputs to a few shapes",
+                "Pass numbers and arrays that change as tensors, and pad inputs to a few shapes",
                 stacklevel=4,
             )
 

@@ -17,6 +17,7 @@ MISSING: Any = object()
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, range, Enum)
 _LONGEST_SPELLED_OUT = 16
+_SLOTS_OF_PYTHON = ("__dict__", "__weakref__")
 
 
 class Fact(NamedTuple):
@@ -81,7 +82,7 @@ def contents(value: Any, label: str) -> Iterator[Fact]:
         yield Fact("len({})", value, len(value), f"the length of {label}")
         for at, item in enumerate(value):
             yield Fact(f"{{}}[{at}]", value, item, f"{label}[{at}]")
-    elif isinstance(value, list | deque | set | bytearray):
+    elif isinstance(value, list | deque | set | bytearray) or type(value).__module__ == "array":
         yield Fact("tuple({})", value, tuple(value), label)
     elif isinstance(value, ContextVar):
         yield Fact("{}.get(MISSING)", value, value.get(MISSING), label)
@@ -89,14 +90,22 @@ def contents(value: Any, label: str) -> Iterator[Fact]:
         yield Fact("{}()", value, value(), label)
 
 
+def namespace_of(value: Any) -> Any:
+    """`vars(value)`, or an empty dict, without running any code of its class."""
+    try:
+        return object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return vars(value) if isinstance(value, local) else {}
+
+
 def attributes(value: Any, label: str) -> Iterator[tuple[str, Fact]]:
     """A fact about each attribute that `value` itself holds, with the attribute's name."""
-    namespace = getattr(value, "__dict__", {})
+    namespace = namespace_of(value)
     looked_up = [
         name
         for base in type(value).__mro__
         for name, member in vars(base).items()
-        if isinstance(member, MemberDescriptorType) and not name.startswith("__")
+        if isinstance(member, MemberDescriptorType) and name not in _SLOTS_OF_PYTHON
     ]
     if isinstance(value, local):  # Its namespace is another in each thread.
         looked_up += namespace

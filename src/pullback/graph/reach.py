@@ -2,9 +2,10 @@
 
 The walk starts from the function and its arguments. It follows closures, the globals and modules
 that the code names, whole lists and dicts, and those attributes whose names appear in any code that
-it has reached. It stops at other installed packages.
+it has reached. It does not follow the code of other installed packages: see `foreign.py`.
 """
 
+import os
 import sys
 import sysconfig
 from collections import deque
@@ -21,7 +22,8 @@ import numpy as np
 from pullback.core.errors import is_our_file
 from pullback.core.protocols import Container
 from pullback.core.tensor import Tensor
-from pullback.graph.facts import Fact, attributes, contents, entry, is_plain
+from pullback.graph.facts import Fact, attributes, contents, entry, is_plain, namespace_of
+from pullback.graph.foreign import Foreign, is_log, package_of
 from pullback.graph.names import all_names_in, names_in
 
 _LIBRARIES = ("pullback", "collections")
@@ -30,15 +32,14 @@ _LIBRARIES = ("pullback", "collections")
 _REFLECTION = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter", "__getattr__"}
 _NOT_CALLED = {"__init__", "__new__", "__post_init__", "__repr__", "__init_subclass__", "__del__"}
 _NAMESPACES = ("SimpleNamespace", "Namespace", "_local")
+_BARE = ("builtins", "abc", "typing")
+"""Modules whose base classes hold no data."""
+
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
-def _package_of(module: str | None) -> str:
-    return (module or "").partition(".")[0]
-
-
 def _derives_from(kind: type, packages: Iterable[str]) -> bool:
-    return any(_package_of(base.__module__) in packages for base in kind.__mro__)
+    return any(package_of(base.__module__) in packages for base in kind.__mro__)
 
 
 class Reach:
@@ -58,12 +59,16 @@ class Reach:
         self._names: set[tuple[str, bool]] = set()
         self._unnamed: dict[tuple[str, bool], list[Fact]] = {}
         self._is_reflective = False
+        self._users_names: set[str] = set()
+        self._foreign: list[Foreign] = []
         # The function's own package is followed even if it is installed.
-        self._home = {_package_of(getattr(value, "__module__", None)) for value, _ in roots[:1]}
+        self._home = {package_of(getattr(value, "__module__", None)) for value, _ in roots[:1]}
         self._home -= {"functools", "builtins", "pullback"}
         self._waiting = deque(roots)
         while self._waiting:
             self._visit(*self._waiting.popleft())
+            if not self._waiting:
+                self._ask_foreign()
 
     def first_change(self) -> str | None:
         """The label of a value that is no longer what it was."""
@@ -99,15 +104,26 @@ class Reach:
             for fact in self._unnamed.pop(key):
                 self._note(fact)
 
+    def _ask_foreign(self) -> None:
+        """Notes what the names that are known by now may read from other packages."""
+        for foreign in self._foreign:
+            for fact in foreign.named_facts(self._users_names):
+                self._note(fact)
+            if foreign.becomes_whole(self._users_names, self._is_reflective):
+                facts, followed = foreign.all_facts(self._is_foreign)
+                self.facts += facts
+                self.held.update(id(fact.value) for fact in facts)
+                self._hold(followed, foreign.label)
+
     def _is_foreign(self, module: str | None) -> bool:
-        package = _package_of(module)
+        package = package_of(module)
         if package in self._home or package in (*_LIBRARIES, "__main__"):
             return False
         path = getattr(sys.modules.get(package), "__file__", None) or ""
         return package in sys.stdlib_module_names or path.startswith(_INSTALLED)
 
     def _is_users(self, module: str | None) -> bool:
-        return _package_of(module) not in _LIBRARIES and not self._is_foreign(module)
+        return package_of(module) not in _LIBRARIES and not self._is_foreign(module)
 
     def _visit(self, value: Any, label: str) -> None:
         if is_plain(value) or id(value) in self._seen:
@@ -124,7 +140,10 @@ class Reach:
         elif isinstance(value, ModuleType):
             if self._is_users(value.__name__):
                 self._visit_namespace(vars(value), label)
+            elif self._is_foreign(value.__name__):
+                self._foreign.append(Foreign(value, label))
         elif isinstance(value, type):
+            self._visit_foreign_bases(value, value, label)
             self._visit_class(value, is_called=True)
         elif type(value).__module__.startswith(("random", "numpy.random")):
             self.generators.append((value, label))
@@ -139,6 +158,8 @@ class Reach:
             self._learn(all_names_in(code), weakly=True)
         elif not self._is_foreign(module):
             self._visit_code(function)
+        elif module == "os" and code.co_name.startswith("getenv"):
+            self._note(entry(vars(os), "environ", "os.environ"))
         else:  # Somebody's decorator: only what it wraps is of interest.
             closed_over = (fact.value for fact in _cells(function))
             wrapped = [each for each in closed_over if isinstance(each, FunctionType | MethodType)]
@@ -151,6 +172,7 @@ class Reach:
         code, namespace = function.__code__, function.__globals__
         names = names_in(code)
         self._is_reflective |= not _REFLECTION.isdisjoint(all_names_in(code) | names.globals)
+        self._users_names |= names.attributes | names.methods
         self._learn(names.attributes, weakly=False)
         self._learn(names.methods, weakly=True)
         self.facts.append(Fact("{}.__code__", function, code, f"the code of {code.co_name}"))
@@ -162,8 +184,8 @@ class Reach:
         for imported in sorted(names.modules):
             with suppress(ImportError):  # The function raises that itself, if it gets there.
                 module = resolve_name(imported, namespace.get("__package__"))
-                for name in dict.fromkeys([module, _package_of(module)]):
-                    if _package_of(name) != "pullback":
+                for name in dict.fromkeys([module, package_of(module)]):
+                    if package_of(name) != "pullback":
                         self._note(entry(sys.modules, name, name))
         for kind in ("__defaults__", "__kwdefaults__"):
             if defaults := getattr(function, kind):
@@ -207,18 +229,28 @@ class Reach:
         for fact in contents(value, label):
             self._note(fact)
 
+    def _visit_foreign_bases(self, value: Any, kind: type, label: str) -> None:
+        bases = [base for base in kind.__mro__ if base.__module__ not in _BARE]
+        if bases := [base for base in bases if self._is_foreign(base.__module__)]:
+            self._foreign.append(Foreign(value, label, bases))
+
     def _visit_instance(self, value: Any, label: str) -> None:
         kind = type(value)
-        if self._is_foreign(kind.__module__) and kind.__name__ not in _NAMESPACES:
+        if kind.__module__.startswith(("builtins", "pullback.core", "pullback.graph")):
             return
-        if kind.__module__.startswith(("pullback.core", "pullback.graph")):
+        is_foreign = self._is_foreign(kind.__module__) and kind.__name__ not in _NAMESPACES
+        if is_foreign and (_parts_of(value) or is_log(value)):
+            return
+        if kind.__dictoffset__ and not isinstance(value, local):
+            namespace = namespace_of(value)
+            count = Fact("len({})", namespace, len(namespace), f"the attributes of {label}")
+            self.facts.append(count)
+        if kind.__name__ not in _NAMESPACES:
+            self._visit_foreign_bases(value, kind, label)
+        if is_foreign:
             return
         self._visit_class(kind, is_called=False)
         is_ours, in_library = _derives_from(kind, ["pullback"]), _derives_from(kind, _LIBRARIES)
-        namespace = getattr(value, "__dict__", None)
-        if namespace is not None and not isinstance(value, local):
-            count = Fact("len({})", namespace, len(namespace), f"the attributes of {label}")
-            self.facts.append(count)
         for name, fact in attributes(value, label):
             # A module finds its parameters and its layers without naming them.
             if is_ours and _holds_state(fact.value):

@@ -2,37 +2,29 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 
 class ArrayWatch:
-    """Compares an array with what it held when a function was recorded.
+    """Compares an array with what it held when a function was last seen to give its graph.
 
-    The function may have computed Python values from the array, which its graph then holds as
-    constants. Elements that were seen to change while the graph stayed the same are excused.
+    Python code may have read any element, and a change that left the graph alone says nothing of
+    the next one: `if array[0] > 5` is false for a while. So every change needs an audit.
     """
 
     def __init__(self, array: NDArray[Any]) -> None:
         self._array, self._layout = array, (array.shape, array.dtype)
-        self._held = array.tobytes()
-        self._watched: NDArray[Any] | None = None
+        self.accept()
 
-    def _changed(self) -> NDArray[Any]:
-        now, before = (
-            np.frombuffer(each, np.uint8) for each in (self._array.tobytes(), self._held)
-        )
-        changed: NDArray[Any] = (now != before).reshape(self._array.size, -1).any(axis=1)
-        return changed
+    def accept(self) -> None:
+        """Notes that the graph is right for what the array holds now."""
+        self._held = self._array.tobytes()
+        self.matches = 0
+        """How many calls have found it so."""
 
     def holds(self) -> bool:
-        if (self._array.shape, self._array.dtype) != self._layout:
+        array = self._array
+        if (array.shape, array.dtype) != self._layout or array.tobytes() != self._held:
             return False
-        if self._watched is None:
-            return self._array.tobytes() == self._held
-        return not (self._watched.any() and (self._changed() & self._watched).any())
-
-    def excuse_changes(self) -> None:
-        if self._array.size:
-            still = ~self._changed()
-            self._watched = still if self._watched is None else self._watched & still
+        self.matches += 1
+        return True
