@@ -58,7 +58,7 @@ def leaf_tensor(name: str, leaf: Any) -> Tensor:
     if isinstance(leaf, Tensor | int | float | complex | list) or hasattr(leaf, "__array__"):
         return as_tensor(leaf)
     raise TypeError(
-        f"{name}: needs tensors, arrays or numbers in lists, tuples and dicts, got a "
+        f"{name}: needs tensors, arrays or numbers in lists, tuples, dicts and dataclasses, got a "
         f"{type(leaf).__name__}. Let the function close over it instead"
     )
 
@@ -103,6 +103,10 @@ def children_like(context: str, structure: tree.Structure, value: Any) -> list[A
         if isinstance(value, list | tuple) and len(value) == len(branches):
             return list(value)
         wanted = f"a {kind.__name__} of {len(branches)}"
+    elif tree.is_record_type(kind):
+        if isinstance(value, kind) and all(hasattr(value, name) for name in static):
+            return [getattr(value, name) for name in static]
+        wanted = f"a {kind.__name__} with {list(static)}"
     else:
         wanted = "None"
     raise TypeError(f"{context} must have {wanted} where it has {_described(value)}")
@@ -120,7 +124,7 @@ def _leaves_like(context: str, structure: tree.Structure, value: Any) -> list[An
     if value is None:
         return [None] * leaf_count(structure)
     if structure is None:
-        if isinstance(value, dict | tuple | Container):
+        if isinstance(value, dict | tuple | Container) or tree.is_record(value):
             raise TypeError(f"{context} must have a tensor where it has {_described(value)}")
         return [value]
     pairs = zip(structure[2], children_like(context, structure, value), strict=True)

@@ -87,7 +87,7 @@ class _Results:
 def _axis_of_each(name: str, axes: Any, structure: tree.Structure) -> list[int | None]:
     if axes is None or hasattr(axes, "__index__"):
         return [axes] * leaf_count(structure)
-    if structure is None or not isinstance(axes, tuple | list | dict):
+    if structure is None or not (isinstance(axes, tuple | list | dict) or tree.is_record(axes)):
         raise TypeError(f"vmap: {name} needs an integer or None for a tensor, got {axes!r}")
     pairs = zip(children_like(f"vmap: {name}", structure, axes), structure[2], strict=True)
     return [axis for child, branch in pairs for axis in _axis_of_each(name, child, branch)]

@@ -105,7 +105,9 @@ class Guards:
         kind, static, branches = structure
         value, reason = source.let(expression), f"the structure of {label} changed"
         self._require(f"type({value}) is {source.name(kind)}", reason)
-        if issubclass(kind, dict):
+        if is_record := tree.is_record_type(kind):
+            value = source.let(f"{source.name(tree.fields_of)}({value})")
+        if is_record or issubclass(kind, dict):
             self._require(f"tuple({value}) == {source.name(static)}", reason)
             value = source.let(f"list({value}.values())")
         elif issubclass(kind, Container):
@@ -122,7 +124,7 @@ class Guards:
             reason = f"{label} changed"
             if not (is_plain(leaf) or callable(leaf)):
                 kind = type(leaf).__name__
-                reason = f"{label} is another {kind} (a named tuple or a dict would be looked into)"
+                reason = f"{label} is another {kind} (a dataclass or a dict would be looked into)"
             self._require_same(expression, leaf, reason)
             return
         at = self._positions[id(leaf)]

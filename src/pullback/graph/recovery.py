@@ -4,6 +4,7 @@ from contextlib import suppress
 from operator import is_
 from typing import Any
 
+from pullback.core import tree
 from pullback.core.errors import CompileError
 from pullback.core.graph import Graph
 from pullback.core.recording import Recording
@@ -34,11 +35,13 @@ def give_values(recording: Recording) -> None:
 
 
 def _items(container: Any) -> list[Any]:
+    if tree.is_record_type(type(container)):
+        container = tree.fields_of(container)
     return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
 
 class ArgumentWatch:
-    """A block that undoes and refuses any change to the lists and dicts among the arguments."""
+    """A block that undoes and refuses any change to lists, dicts and dataclasses in arguments."""
 
     def __init__(self, name: str, args: Any, kwargs: Any) -> None:
         self._name = name
@@ -46,10 +49,10 @@ class ArgumentWatch:
         waiting = [(value, key) for key, value in (*enumerate(args, 1), *kwargs.items())]
         while waiting:
             value, key = waiting.pop()
-            if type(value) is list or isinstance(value, tuple | dict):
-                self._held.append((value, _items(value), f"argument {key}"))
-                children = value.values() if isinstance(value, dict) else value
-                waiting += [(child, key) for child in children]
+            if type(value) is list or isinstance(value, tuple | dict) or tree.is_record(value):
+                items = _items(value)
+                self._held.append((value, items, f"argument {key}"))
+                waiting += [(item, key) for item in items]
 
     def __enter__(self) -> None:
         pass
@@ -69,10 +72,16 @@ class ArgumentWatch:
 
 
 def _refill(container: Any, items: list[Any]) -> None:
-    container.clear()
-    if isinstance(container, dict):
-        count = len(items) // 2
-        for key, value in zip(items[:count], items[count:], strict=True):
+    count = len(items) // 2
+    pairs = zip(items[:count], items[count:], strict=True)
+    if isinstance(container, list):
+        container[:] = items
+    elif isinstance(container, dict):
+        container.clear()
+        for key, value in pairs:
             container[key] = value
     else:
-        container.extend(items)
+        for name in list(tree.fields_of(container)):
+            object.__delattr__(container, name)
+        for name, value in pairs:
+            object.__setattr__(container, name, value)

@@ -75,6 +75,7 @@ class Trace:
         roots = [
             (function, name),
             *((leaf, f"a {type(leaf).__name__} argument") for leaf in others),
+            *((kind, kind.__name__) for kind in dict.fromkeys(tree.named_types(self.structure))),
         ]
         self.reach = Reach(roots)
         arrays = [(array, label, array.tobytes()) for array, label in self.reach.arrays.values()]
@@ -180,7 +181,7 @@ class Trace:
                 kind = "NumPy array" if isinstance(result, np.ndarray) else type(result).__name__
                 raise CompileError(
                     f"{self.name}: it returns a new {kind}, which a later call could not make. "
-                    "Return tensors and numbers, in lists, tuples, named tuples and dicts"
+                    "Return tensors and numbers, in lists, tuples, dicts and dataclasses"
                 )
 
     def _finish(self, recording: Recording) -> None:

@@ -1,0 +1,105 @@
+"""Dataclasses are looked into, like named tuples, by `compile` and by the transforms."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytest
+
+import pullback as pb
+from tests.graph.scenarios import X, assert_agrees, scenario, thrice
+
+GAIN = [1.0]
+KINDS = [
+    dataclasses.make_dataclass("Batch", ["x", ("weight", Any, 1.0)], **options)
+    for options in [{}, {"frozen": True}, {"slots": True}, {"frozen": True, "slots": True}]
+]
+
+
+@dataclasses.dataclass
+class Doubled:
+    x: Any
+
+    def __post_init__(self):
+        self.x, self.first = self.x * 2, self.x[0]
+
+    def scaled(self):
+        return self.x * GAIN[0]
+
+
+class Named(NamedTuple):
+    x: Any
+
+    def scaled(self):
+        return self.x * GAIN[0]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("convert", [pb.tensor, np.float32])
+def test_a_new_batch_needs_no_new_recording(kind, convert):
+    def results(wrap):
+        f = wrap(lambda batch: dataclasses.replace(batch, x=X * batch.x * batch.weight))
+        for step in range(8):
+            result = f(kind(convert([1.0, step]), 1.0 + (step > 4)))
+            assert type(result) is kind
+            yield result.x, result.weight
+
+    assert_agrees(results, recordings=2)
+
+
+@scenario(recordings=1)
+def test_post_init_runs_once_and_its_attributes_count(wrap):
+    f = wrap(lambda batch: Doubled(batch.x + batch.first))
+    for step in range(4):
+        result = f(Doubled(X + step))
+        yield result.x, result.first
+
+
+@pytest.mark.parametrize("kind", [Doubled, Named])
+def test_what_a_method_of_a_batch_reads_is_watched(kind):
+    def results(wrap):
+        f = wrap(lambda batch: batch.scaled())
+        for GAIN[0] in [1.0, 3.0]:
+            yield thrice(f, kind(X))
+
+    assert_agrees(results, recordings=2)
+
+
+@pytest.mark.parametrize("kind", KINDS[::2])
+def test_assigning_a_field_is_refused_and_undone(kind):
+    def scale(batch):
+        batch.x = batch.x * 2
+
+    batch = kind(X)
+    with pytest.raises(pb.CompileError, match="changes a Batch in argument 1"):
+        pb.compile(scale)(batch)
+    assert batch.x is X and batch.weight == 1
+
+
+@scenario(recordings=1)
+def test_a_trainer_is_one_object_whose_counters_may_change(wrap):
+    @dataclasses.dataclass(eq=False)
+    class Trainer:
+        model: pb.nn.Module
+        steps: int = 0
+
+        @wrap
+        def predict(self, x):
+            return self.model(x)
+
+    pb.seed(0)
+    trainer = Trainer(pb.nn.Linear(2, 2))
+    for trainer.steps in range(4):
+        yield trainer.predict(X)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_transforms(kind):
+    def loss(batch):
+        return (batch.x**2).sum() * batch.weight
+
+    assert pb.grad(loss)(kind(X, 3.0)).x.tolist() == [6, 12]
+    assert pb.jvp(loss, (kind(X, 3.0),), (kind(X, 1.0),))[1].item() == 35
+    assert pb.vmap(loss, (kind(0, None),))(kind(X, 3.0)).tolist() == [3, 12]
+    with pytest.raises(TypeError, match="must have a Batch with"):
+        pb.jvp(loss, (kind(X, 3.0),), ((X, 1.0),))
