@@ -52,34 +52,35 @@ def test_after_an_upgrade_kernels_are_generated_again(kernels_compiled, monkeypa
 def test_a_damaged_entry_is_replaced(kernels_compiled, damage):
     kernels_compiled()
     for path, _ in cache.entries():
-        path.write_bytes(damage(path.read_bytes()))
+        Path(path).write_bytes(damage(Path(path).read_bytes()))
     assert [kernels_compiled(), kernels_compiled()] == [1, 0]
 
 
 def test_an_entry_under_the_wrong_name_is_refused(kernels_compiled):
     kernels_compiled()
     (first, _), (second, _) = cache.entries()
-    first.replace(second)
+    os.replace(first, second)
     assert kernels_compiled() == 1
 
 
 @pytest.mark.parametrize("error", [errno.EROFS, errno.EACCES, errno.ENOSPC])
 def test_a_read_only_or_full_disk(kernels_compiled, monkeypatch, error):
-    def fail(path, data):
+    def fail_to_write(path, mode, **options):
+        if mode == "rb":
+            return open(path, mode, **options)
         if error == errno.ENOSPC:
-            with path.open("wb") as file:
-                file.write(data[:50])
+            Path(path).write_bytes(bytes(50))
         raise OSError(error, os.strerror(error))
 
-    monkeypatch.setattr(Path, "write_bytes", fail)
+    monkeypatch.setattr(cache, "open", fail_to_write, raising=False)
     assert [kernels_compiled(), kernels_compiled()] == [1, 1]
     assert cache.entries() == []
 
 
 def test_a_file_where_the_directory_should_be(kernels_compiled):
-    cache.directory().write_text("mine")
+    Path(cache.directory()).write_text("mine")
     assert kernels_compiled() == 1
-    assert cache.directory().read_text() == "mine"
+    assert Path(cache.directory()).read_text() == "mine"
 
 
 def test_code_for_another_processor_is_never_loaded(kernels_compiled, monkeypatch):
@@ -124,4 +125,4 @@ def test_each_system_has_its_place(monkeypatch, system, folder):
         for name in ("PULLBACK_CACHE_DIR", "XDG_CACHE_HOME", "LOCALAPPDATA"):
             patch.delenv(name, raising=False)
         patch.setattr("sys.platform", system)
-        assert cache.directory() == expected
+        assert Path(cache.directory()) == expected

@@ -2,7 +2,6 @@
 
 import gc
 import signal
-import weakref
 
 import numpy as np
 import pytest
@@ -26,17 +25,20 @@ def test_a_program_keeps_its_kernels_and_unused_ones_are_unloaded(monkeypatch):
     run(constants, [(1, int64)], numbers=[9])
     monkeypatch.setattr(jit, "_loaded", {})
     monkeypatch.setattr(jit, "MOST_LOADED", 2)
-    made, make = [], jit._engine.__wrapped__
-    monkeypatch.setattr(jit, "_engine", lambda number: made.append(make(number)) or made[-1])
+    monkeypatch.setattr(jit, "_engine", jit._engine.__wrapped__)  # Each is gone once it has linked.
+    unloaded, keep = [], jit.Loaded
+    monkeypatch.setattr(
+        jit, "Loaded", lambda at, unload: keep(at, lambda: (unload(), unloaded.append(at)))
+    )
     program = CpuBackend().finish(build(constants, [result], numbers=[1, 2]))
-    engines = [weakref.ref(engine) for engine in made]
-    made.clear()
+    addresses = {loaded.address for loaded in jit._loaded.values()}
     assert run(constants, [(3, int64)], numbers=[4, 5, 8])[0].tolist() == [250, 200, 125]
     program([result])
     assert result.tolist() == [1000, 500]
+    assert addresses.isdisjoint(unloaded)
     del program
     gc.collect()
-    assert [engine() for engine in engines] == [None, None]
+    assert len(addresses & set(unloaded)) == 2
 
 
 def test_an_error_on_any_compiling_thread_reaches_the_caller():

@@ -13,11 +13,9 @@ from functools import cache, lru_cache
 from itertools import count
 from typing import Any, Protocol
 
-import llvmlite.binding as llvm
-
 from pullback.backends import interrupts, settings
 from pullback.backends.cpu import cache as disk
-from pullback.backends.cpu import compiler, fingerprint, threads
+from pullback.backends.cpu import compiler, fingerprint, llvm, threads
 from pullback.backends.cpu.compiler import Machine, baseline
 from pullback.kernels.program import Unsupported
 from pullback.kernels.targets import TARGETS, Target
@@ -48,14 +46,9 @@ class Function(Hashable, Protocol):
 class Loaded:
     """A function in memory. It stays there for as long as this object lives."""
 
-    def __init__(self, library: Any, engine: Any) -> None:
-        self.address: int = library["entry"]
-        # The finalizer holds both, so that the engine outlives the library even in a cycle.
-        weakref.finalize(self, _unload, library, engine).atexit = False
-
-
-def _unload(library: Any, engine: Any) -> None:
-    library.close()
+    def __init__(self, address: int, unload: Callable[[], None]) -> None:
+        self.address = address
+        weakref.finalize(self, unload).atexit = False
 
 
 _loaded: dict[tuple[Function, Target], Loaded] = {}  # The least recently used comes first.
@@ -65,19 +58,21 @@ _loaded: dict[tuple[Function, Target], Loaded] = {}  # The least recently used c
 @interrupts.deferred()
 def host() -> tuple[Target, Machine]:
     """The best instruction set that this processor has, or the one that `PULLBACK_CPU` names."""
-    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    triple, cpu, features = llvm.binding().host()
     architecture = triple.partition("-")[0].replace("arm64", "aarch64")
     usable = [
         target
         for target in TARGETS.values()
         if target.architecture == architecture
-        and (architecture == "aarch64" or all(features.get(name) for name in target.features))
+        and (architecture == "aarch64" or all(f"+{name}" in features for name in target.features))
     ]
     if not usable:
         raise Unsupported("native kernels need AVX2, AVX-512 or NEON")
     wanted = settings.choice("PULLBACK_CPU", [target.name for target in usable])
     if wanted in ("auto", usable[0].name):
-        return usable[0], Machine(triple, llvm.get_host_cpu_name(), features.flatten())
+        return usable[0], Machine(
+            triple, cpu, ",".join(sorted(features, key=lambda each: each[1:]))
+        )
     return TARGETS[wanted], baseline(TARGETS[wanted], triple)
 
 
@@ -87,7 +82,7 @@ def load(functions: Iterable[Function], target: Target) -> dict[Function, Loaded
         wanted = dict.fromkeys(functions)
         found = {each: _loaded[each, target] for each in wanted if (each, target) in _loaded}
         if missing := [each for each in wanted if each not in found]:
-            # An interrupt inside llvmlite can leave its lock held, and so hang every other thread.
+            # An interrupt would leave compilers running, or llvmlite's lock held for ever.
             with interrupts.deferred():
                 found |= {function: _link(image) for function, image in _images(missing, target)}
         for function, loaded in found.items():
@@ -104,7 +99,7 @@ def _images(functions: list[Function], target: Target) -> list[tuple[Function, b
     images, missing = [], []
     for function in functions:
         name = fingerprint.of(function, target)
-        shortcut = name and disk.key_of(name, *machine, compiler.RECIPE)
+        shortcut = name and disk.key_of(name, *machine, compiler.recipe())
         if shortcut and (image := disk.read(shortcut)):
             images.append((function, image))
         else:
@@ -113,7 +108,7 @@ def _images(functions: list[Function], target: Target) -> list[tuple[Function, b
 
     def generate(function: Function, shortcut: str | None) -> None:
         source = function.generate(target)
-        key = disk.key_of(source, *machine, compiler.RECIPE)
+        key = disk.key_of(source, *machine, compiler.recipe())
         if (image := disk.read(key)) is None:
             outside = " ".join(re.findall(r"^declare \w+ @(\w+)\(", source, re.MULTILINE))
             image = f"{outside}\n".encode() + compiler.object_code(source, machine)
@@ -123,7 +118,8 @@ def _images(functions: list[Function], target: Target) -> list[tuple[Function, b
             disk.write(shortcut, image)
         images.append((function, image))
 
-    _on_several_threads(generate, missing)
+    if missing:
+        _on_several_threads(generate, missing)
     settings.counts["compiled"] += len(compiled)
     settings.counts["loaded"] += len(images) - len(compiled)
     return images
@@ -164,10 +160,8 @@ def keep_forever(thing: Any) -> None:
 
 
 @lru_cache(maxsize=1)
-def _engine(generation: int) -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler(suppress_errors=True)
+def _engine(generation: int) -> llvm.Engine:
+    return llvm.binding().engine()
 
 
 def _address_of(name: str) -> int:
@@ -180,9 +174,7 @@ def _address_of(name: str) -> int:
 
 def _link(image: bytes) -> Loaded:
     outside, _, code = image.partition(b"\n")
-    linker = llvm.JITLibraryBuilder().add_object_img(code).export_symbol("entry")
-    for name in outside.decode().split():
-        linker.import_symbol(name, _address_of(name))
+    addresses = {name: _address_of(name) for name in outside.decode().split()}
     number = next(_library_numbers)
     engine = _engine(number // _LIBRARIES_PER_ENGINE)
-    return Loaded(linker.link(engine, f"kernel{number}"), engine)
+    return Loaded(*engine.link(code, f"kernel{number}", addresses))

@@ -90,7 +90,7 @@ def _find(address, bounds):
 def _library(text, *flags):
     """The path of a shared library built from `text`. It is kept between runs."""
     command = [os.environ.get("CXX", "c++"), "-std=c++17", "-shared", "-fPIC", "-pipe", *flags]
-    folder = kernel_cache.directory() / "emulated-cuda"
+    folder = Path(kernel_cache.directory(), "emulated-cuda")
     path = folder / f"{hashlib.sha256(repr((command, text)).encode()).hexdigest()[:32]}.so"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
