@@ -67,6 +67,97 @@ def test_what_a_tie_leaves_differentiable_has_its_gradient(function, rng):
     pb.testing.check_grads(function, (basis @ TIED @ basis.T,))
 
 
+@pytest.mark.parametrize("transform", [lambda f: f, pb.compile], ids=["eager", "compiled"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        linalg.eigvalsh,
+        linalg.svdvals,
+        lambda a: linalg.eigh(a).eigenvalues,
+        lambda a: linalg.svd(a).S,
+        lambda a: pb.sort(linalg.eigvals(a).real),
+    ],
+)
+@pytest.mark.parametrize("a", [TIED, np.diag([1.0, 2.0, 2.0]), np.eye(3) + 1])
+def test_a_tied_pair_moves_at_its_central_difference(function, a, transform):
+    direction = WEIGHTS + WEIGHTS.T
+    ahead, behind = (function(a + step * direction).numpy() for step in (1e-6, -1e-6))
+    rates = transform(lambda x: pb.jvp(function, (x,), (direction,))[1])(pb.tensor(a))
+    assert_allclose(rates, (ahead - behind) / 2e-6, atol=1e-6)
+
+
+def test_the_gradient_of_one_tied_value_does_not_depend_on_a_basis():
+    assert_allclose(pb.grad(lambda a: linalg.eigvalsh(a)[0])(np.eye(3)), np.eye(3) / 3)
+    projector = np.eye(3) - 1 / 3
+    gradient = pb.grad(lambda a: linalg.eigvalsh(a)[0])(np.ones((3, 3)))
+    assert_allclose(gradient, projector / 2)
+
+
+@pytest.mark.parametrize("function", [linalg.eigvalsh, linalg.svdvals, linalg.eigvals])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_small_values_beside_a_huge_one_are_not_tied(function, dtype):
+    sizes = np.array([1e20, 1, 2], dtype)
+    gradient = pb.grad(lambda a: pb.log(function(a).real).sum())(np.diag(sizes))
+    assert_allclose(gradient, np.diag(1 / sizes), rtol=1e-6)
+
+
+OF_A_BATCH = {
+    **{name: getattr(linalg, name) for name in ["inv", "det", "cholesky", "pinv"]},
+    **{name: getattr(linalg, name) for name in ["eigvalsh", "svdvals"]},
+    **{name: lambda a, name=name: getattr(linalg, name)(a)[1].real for name in ["eigh", "eig"]},
+    "slogdet": lambda a: linalg.slogdet(a).logabsdet,
+    "qr": lambda a: linalg.qr(a).Q,
+    "svd": lambda a: linalg.svd(a).U,
+    "solve": lambda a: linalg.solve(a, a.mT),
+}
+SOUND = np.diag([1.0, 2.0, 4.0]) + WEIGHTS / 4
+
+
+def first_of(function):
+    return lambda a: (
+        pb.where(np.array([True, False]), pb.moveaxis(function(a), 0, -1), 0) ** 3
+    ).sum()
+
+
+@pytest.mark.parametrize("name", OF_A_BATCH)
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_an_unused_matrix_that_is_not_finite_gets_a_gradient_of_zero(name, bad):
+    spoiled = SOUND.copy()
+    spoiled[0, 0] = bad
+    first = pb.grad(first_of(OF_A_BATCH[name]))
+    second = pb.grad(lambda a: (first(a) * WEIGHTS).sum())
+    for derivative in [first, second, lambda a: pb.jvp(first, (a,), (pb.ones_like(a),))[1]]:
+        found = derivative(pb.tensor(np.stack([SOUND, spoiled]))).numpy()
+        alone = derivative(pb.tensor(np.stack([SOUND, SOUND]))).numpy()[0]
+        assert_allclose(found, [alone, np.zeros((3, 3))], atol=1e-13, equal_nan=False)
+
+
+@pytest.mark.parametrize("name", OF_A_BATCH)
+def test_a_used_matrix_of_nan_gets_nan_in_both_modes(name):
+    function, a = OF_A_BATCH[name], pb.tensor(SOUND * np.nan)
+    assert np.isnan(pb.grad(lambda a: function(a).sum())(a).numpy()).all()
+    assert np.isnan(pb.jvp(function, (a,), (WEIGHTS,))[1].numpy()).all()
+
+
+def test_a_compiled_inverse_spares_an_unused_matrix():
+    a = pb.tensor([[[2.0]], [[np.nan]], [[1e-320]]], float)
+    gradient = pb.compile(pb.grad(lambda a: linalg.inv(a)[0].sum()))(a)
+    assert gradient.flatten().tolist() == [-0.25, 0, 0]
+    assert np.isnan(pb.compile(pb.grad(lambda a: linalg.inv(a).sum()))(a).numpy()[1])
+
+
+def test_an_unused_right_side_that_is_not_finite_is_left_out():
+    sides = np.array([[4.0, np.nan]])
+    gradient = pb.grad(lambda a: linalg.solve(a, sides)[0, 0])(np.array([[2.0]]))
+    assert gradient.tolist() == [[-1]]
+
+
+@pytest.mark.parametrize("name", ["slogdet", "qr"])
+def test_an_unused_singular_matrix_is_no_error(name):
+    gradient = pb.grad(first_of(OF_A_BATCH[name]))(np.stack([SOUND, np.zeros((3, 3))]))
+    assert not gradient.numpy()[1].any()
+
+
 def test_the_null_vector_of_a_tall_matrix_has_a_gradient():
     tall = np.vstack([RANK_TWO, RANK_TWO[0] - RANK_TWO[2]])
     pb.testing.check_grads(lambda a: linalg.svd(a).Vh[-1] ** 2, (tall,))

@@ -9,6 +9,7 @@ from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.kernels.dtypes import COMPLEX, real_part
 from pullback.linalg.existence import resolution, unless_undefined
+from pullback.linalg.finite import or_harmless, sparing_unused
 from pullback.linalg.lapack import OnMatrices, adjoint, square_matrices, times, where_finite
 from pullback.linalg.singular_values import svdvals
 from pullback.linalg.systems import INVERSE
@@ -61,6 +62,7 @@ class Cofactors(OnMatrices):
     def reads(self, needs: Sequence[bool]) -> Sequence[int]:
         return range(len(needs))
 
+    @sparing_unused
     def reverse(self, step: Step, g: Tensor) -> list[Tensor | None]:
         a, *direction = step.operands
         if not a.size:
@@ -100,6 +102,10 @@ class LogDeterminant(OnMatrices):
     def twin(self, xp: Any, a: Any) -> Any:
         return xp.linalg.slogdet(a)
 
+    def reads(self, needs: Sequence[bool]) -> Sequence[int]:
+        return (0, -2)
+
+    @sparing_unused
     def reverse(self, step: Step, gs: Sequence[Tensor | None]) -> list[Tensor | None]:
         a, sign, _ = step.values
         to_sign, g = gs
@@ -108,8 +114,9 @@ class LogDeterminant(OnMatrices):
             g = turn if g is None else g + turn
         if g is None:
             return [None]
-        inverse = apply(INVERSE, a, failure="slogdet: there is no gradient at a singular matrix")
-        return [g[..., None, None] * adjoint(inverse)]
+        reason, is_singular = "slogdet: there is no gradient at a singular matrix", sign == 0
+        inverse = apply(INVERSE, or_harmless(~is_singular[..., None, None], a), failure=reason)
+        return [along(unless_undefined(g, is_singular, reason)[..., None, None], inverse.mT)]
 
 
 DETERMINANT = Determinant("det")

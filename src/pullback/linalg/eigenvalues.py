@@ -8,7 +8,8 @@ from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.kernels.dtypes import COMPLEX, complex_of, real_part
-from pullback.linalg.existence import inverse_gaps, unless_undefined
+from pullback.linalg.existence import inverse_gaps, shared_by_ties, unless_undefined
+from pullback.linalg.finite import sparing_unused
 from pullback.linalg.lapack import (
     OnMatrices,
     adjoint,
@@ -42,18 +43,21 @@ class Hermitian(OnMatrices):
             return where_finite(xp, xp.linalg.eigh, a)
         return where_finite(xp, lambda finite: [xp.linalg.eigvalsh(finite)], a)[0]
 
+    @sparing_unused
     def reverse(self, step: Step, gs: Any) -> list[Tensor]:
+        (a,) = step.operands
         if step.params["vectors"]:
-            (values, vectors), (to_values, to_vectors) = step.results, gs
+            values, vectors = step.results
+            to_values, to_vectors = or_zeros(step, gs)[0], gs[1]
         else:
-            values, vectors = apply_many(self, step.operands[0], vectors=True)
+            values, vectors = apply_many(self, a, vectors=True)
             to_values, to_vectors = gs, None
+        to_values = shared_by_ties(to_values, values, vectors.mT, a, vectors)
         if to_vectors is None or not values.size:
-            scaled = vectors if to_values is None else vectors * to_values[..., None, :]
-            return [times(scaled, adjoint(vectors))]
+            return [times(vectors * to_values[..., None, :], adjoint(vectors))]
         gaps, is_repeated = inverse_gaps(values)
         g = unless_undefined(to_vectors, is_repeated[..., None, :], _REPEATED.format("eigh"))
-        inner = times(adjoint(vectors), g) * gaps + from_diagonal(or_zeros(step, gs)[0])
+        inner = times(adjoint(vectors), g) * gaps + from_diagonal(to_values)
         return [times(vectors, inner, adjoint(vectors))]
 
 
@@ -64,17 +68,16 @@ class General(OnMatrices):
     def twin(self, xp: Any, a: Any) -> Any:
         return where_finite(xp, xp.linalg.eig, a)
 
-    def reads(self, needs: Sequence[bool]) -> Sequence[int]:
-        return (-2, -1)
-
+    @sparing_unused
     def reverse(self, step: Step, gs: Sequence[Tensor | None]) -> list[Tensor | None]:
-        values, vectors = step.results
+        a, values, vectors = step.values
         if not values.size:
             return [None]
         left = apply(INVERSE, vectors, failure=_DEFECTIVE)
         # Rounding splits a defective eigenvalue into some that are about this sensitive.
         is_defective = abs(left).max(-1) > 0.1 / finfo(values).eps ** 0.5
-        inner = from_diagonal(unless_undefined(or_zeros(step, gs)[0], is_defective, _DEFECTIVE))
+        to_values = shared_by_ties(or_zeros(step, gs)[0], values, left, a, vectors)
+        inner = from_diagonal(unless_undefined(to_values, is_defective, _DEFECTIVE))
         if gs[1] is not None:
             gaps, is_repeated = inverse_gaps(values)
             is_undefined = (is_repeated | is_defective)[..., None, :]

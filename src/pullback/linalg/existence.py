@@ -1,4 +1,4 @@
-"""Refusing the gradient of a result that has none, such as an eigenvector that is not unique."""
+"""Results with no gradient of their own: tied values share one, and their vectors are refused."""
 
 from collections.abc import Sequence
 from math import nan
@@ -11,6 +11,8 @@ from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
+from pullback.kernels.dtypes import float64
+from pullback.linalg.lapack import times
 from pullback.ops.conversion import detach
 from pullback.ops.inspection import finfo
 from pullback.ops.logic import where
@@ -57,6 +59,20 @@ def resolution(values: Tensor) -> Tensor:
     """The least gap between a matrix's `values` that is more than rounding, as `[..., 1]`."""
     largest = abs(detach(values)).max(-1, keepdims=True)
     return largest * (_ROUNDINGS * finfo(values).eps)
+
+
+def shared_by_ties(g: Tensor, values: Tensor, left: Tensor, a: Tensor, right: Tensor) -> Tensor:
+    """The cotangent of `values`, averaged over those that are equal, as for ties in `max`.
+
+    Only the sum of tied values has a derivative, and only it is the same whichever vectors LAPACK
+    chose. Each value is a row of `left` times `a` times a column of `right`. The sizes of those
+    terms bound its rounding, so that small values beside a huge one are not taken for ties.
+    """
+    left, a, right = (abs(detach(each)) for each in (left, a, right))
+    rounding = (left.mT * times(a * (_ROUNDINGS * finfo(float64).eps), right)).sum(-2)
+    gaps = abs(detach(values)[..., None, :] - detach(values)[..., :, None])
+    is_tied = gaps <= rounding[..., None, :] + rounding[..., :, None]
+    return where(is_tied, g[..., None, :], 0).sum(-1) / is_tied.sum(-1)
 
 
 def inverse_gaps(values: Tensor) -> tuple[Tensor, Tensor]:

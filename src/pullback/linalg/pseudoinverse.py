@@ -9,6 +9,7 @@ from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.kernels.dtypes import bool_, real_part
 from pullback.linalg.existence import unless_undefined
+from pullback.linalg.finite import sparing_unused
 from pullback.linalg.lapack import OnMatrices, adjoint, matrices, times, where_finite
 from pullback.linalg.singular_values import svdvals
 from pullback.ops.conversion import asarray, detach
@@ -37,6 +38,7 @@ class Pseudoinverse(OnMatrices):
         inverse = ((u * reciprocal) @ vh).conj().swapaxes(-2, -1).copy()
         return inverse, is_truncated.any((-2, -1), keepdims=True)
 
+    @sparing_unused
     def reverse(self, step: Step, gs: Sequence[Tensor]) -> list[Tensor | None]:
         """Golub and Pereyra's rule, which holds among matrices of the same rank."""
         a, _, inverse, is_truncated = step.values

@@ -7,7 +7,8 @@ from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.kernels.dtypes import COMPLEX, real_part
-from pullback.linalg.existence import inverse_gaps, resolution, unless_undefined
+from pullback.linalg.existence import inverse_gaps, resolution, shared_by_ties, unless_undefined
+from pullback.linalg.finite import sparing_unused
 from pullback.linalg.lapack import OnMatrices, adjoint, matrices, times, where_finite
 from pullback.linalg.vectors import leading_columns, or_zeros, phases
 from pullback.ops.logic import where
@@ -39,24 +40,27 @@ class Svd(OnMatrices):
             return where_finite(xp, lambda finite: [xp.linalg.svd(finite, compute_uv=False)], a)[0]
         return where_finite(xp, lambda finite: xp.linalg.svd(finite, width > a.shape[-1]), a)
 
+    @sparing_unused
     def reverse(self, step: Step, gs: Any) -> list[Tensor | None]:
-        count = step.specs[0].shape[-1]
+        (a,) = step.operands
+        count = a.shape[-1]
         if not count:
             return [None]
         if step.params["width"] is None:
-            u, values, vh = apply_many(self, step.operands[0], width=count)
-            return [_through_values(u, values, vh, gs)]
+            u, values, vh = apply_many(self, a, width=count)
+            return [_through_values(a, u, values, vh, gs)]
         u, values, vh = step.results
         if gs[0] is None and gs[2] is None:
-            return [_through_values(u[..., :count], values, vh, gs[1])]
+            return [_through_values(a, u[..., :count], values, vh, gs[1])]
         to_u, to_values, to_vh = or_zeros(step, gs)
         u, to_u = u[..., :count], leading_columns("svd", to_u, count)
         through_vectors = _through_vectors(u, values, adjoint(vh), to_u, adjoint(to_vh))
-        return [_through_values(u, values, vh, to_values) + through_vectors]
+        return [_through_values(a, u, values, vh, to_values) + through_vectors]
 
 
-def _through_values(u: Tensor, values: Tensor, vh: Tensor, g: Tensor) -> Tensor:
+def _through_values(a: Tensor, u: Tensor, values: Tensor, vh: Tensor, g: Tensor) -> Tensor:
     """A singular value has a kink at 0, like `abs`, and there it gets no gradient."""
+    g = shared_by_ties(g, values, u.mT, a, vh.mT)
     return times(u * where(values == 0, 0, g)[..., None, :], vh)
 
 

@@ -7,7 +7,9 @@ from pullback.core.dispatch import apply
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
+from pullback.linalg.finite import is_known_true, nan_if_used, or_harmless, sparing_unused
 from pullback.linalg.lapack import OnMatrices, adjoint, explained, square_matrices, times
+from pullback.ops.logic import isfinite, where
 from pullback.ops.movement import rank_aligned, reshaped
 from pullback.ops.operands import common_shape
 from pullback.ops.promotion import inexact, promote
@@ -33,8 +35,20 @@ class Solve(OnMatrices):
 
     def reverse(self, step: Step, g: Tensor) -> list[Tensor | None]:
         a, _, x = step.values
-        to_b = apply(self, adjoint(a), g, **step.params)
-        return [-times(to_b, adjoint(x)) if step.needs[0] else None, to_b]
+        is_finite = isfinite(a).all((-2, -1), keepdims=True)
+        if is_known_true(is_finite):
+            to_b = apply(self, adjoint(a), g, **step.params)
+        else:
+            to_b = apply(self, adjoint(or_harmless(is_finite, a)), g, **step.params)
+            to_b = to_b + nan_if_used(g, is_finite, (-2,))
+        if not step.needs[0]:
+            return [None, to_b]
+        # Each right side is a system of its own, which may be the unused one.
+        is_finite = is_finite & isfinite(x).all(-2, keepdims=True)
+        if is_known_true(is_finite):
+            return [-times(to_b, adjoint(x)), to_b]
+        to_a = -times(to_b, adjoint(where(is_finite, x, 0)))
+        return [to_a + nan_if_used(to_b, is_finite, (-1,)), to_b]
 
     def batch(self, size: int, batched: Sequence[bool], *operands: Tensor, **params: Any) -> Any:
         return apply(self, *rank_aligned(batched, operands), **params)
@@ -50,6 +64,7 @@ class Inverse(OnMatrices):
     def reads(self, needs: Sequence[bool]) -> Sequence[int]:
         return (-1,)
 
+    @sparing_unused
     def reverse(self, step: Step, g: Tensor) -> list[Tensor]:
         turned = adjoint(step.results[0])
         return [-times(turned, g, turned)]

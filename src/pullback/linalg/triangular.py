@@ -10,6 +10,7 @@ from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.linalg.existence import resolution, unless_undefined
+from pullback.linalg.finite import or_harmless, sparing_unused
 from pullback.linalg.lapack import (
     OnMatrices,
     adjoint,
@@ -51,6 +52,7 @@ class Cholesky(OnMatrices):
     def reads(self, needs: Sequence[bool]) -> Sequence[int]:
         return (-1,)
 
+    @sparing_unused
     def reverse(self, step: Step, g: Tensor) -> list[Tensor]:
         upper = adjoint(step.results[0])
         half = apply(SOLVE, upper, _mirrored(times(upper, g)) * 0.5, failure=_NOT_DEFINITE)
@@ -71,6 +73,7 @@ class Qr(OnMatrices):
     def reads(self, needs: Sequence[bool]) -> Sequence[int]:
         return (-2, -1)
 
+    @sparing_unused
     def reverse(self, step: Step, gs: Sequence[Tensor | None]) -> list[Tensor | None]:
         count = step.specs[0].shape[-1]
         if not count:
@@ -80,8 +83,8 @@ class Qr(OnMatrices):
         r, to_r = r[..., :count, :], to_r[..., :count, :]
         total = to_q + times(q, _mirrored(times(r, adjoint(to_r)) - times(adjoint(to_q), q)))
         # Each pivot is measured against its own column, whose scale does not matter.
-        is_dependent = abs(diagonal(r)) <= resolution(r.mT)[..., 0]
-        total = unless_undefined(total, is_dependent.any(-1)[..., None, None], _DEPENDENT)
+        is_dependent = (abs(diagonal(r)) <= resolution(r.mT)[..., 0]).any(-1)[..., None, None]
+        total, r = unless_undefined(total, is_dependent, _DEPENDENT), or_harmless(~is_dependent, r)
         return [adjoint(apply(SOLVE, r, adjoint(total), failure=_DEPENDENT))]
 
 
