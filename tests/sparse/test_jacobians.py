@@ -139,6 +139,44 @@ def test_a_given_pattern_lets_the_function_read_values():
         pb.sparse.jacobian(pb.sin, [1.0, 3.0], pattern=pb.sparse.eye(3))
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, pb.compile], ids=["eager", "compiled"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(12, 5), (3, 12)])
+def test_a_pattern_that_lacks_any_one_entry_is_refused(shape, dtype, wrap, rng):
+    dense = (rng.uniform(1, 2, shape) * (rng.random(shape) < 0.5)).astype(dtype)
+    x, locations = pb.tensor(np.zeros(shape[1], dtype)), np.argwhere(dense)
+
+    def values(kept, **options):
+        pattern = pb.sparse.from_dense(dense, kept)
+        return wrap(
+            lambda x: pb.sparse.jacobian(lambda x: dense @ pb.sin(x), x, pattern=pattern, **options)
+        )(x).values
+
+    assert_allclose(values(locations), dense[dense != 0], rtol=1e-6)
+    for at in range(0, len(locations), 8 if wrap is pb.compile else 1):
+        with pytest.raises(ValueError, match="the pattern lacks an entry"):
+            values(np.delete(locations, at, 0))
+    assert values(locations[1:], check_pattern=False).size == len(locations) - 1
+
+
+def test_rounding_is_not_taken_for_a_missing_entry(rng):
+    def f(x):
+        return pb.concat([x * x, pb.nn.softmax(x).sum()[None]])
+
+    x = rng.standard_normal(30).astype(np.float32)
+    found = pb.sparse.jacobian(f, x, pattern=pb.sparse.from_dense(np.eye(31, 30)))
+    assert_allclose(found.values, 2 * x, rtol=1e-6)
+
+
+def test_a_compiled_gradient_through_a_lacking_pattern_is_refused():
+    def total(x):
+        return pb.sparse.jacobian(lambda x: x * x[::-1], x, pattern=pattern).values.sum()
+
+    pattern = pb.sparse.eye(2)
+    with pytest.raises(ValueError, match="the pattern lacks an entry"):
+        pb.compile(pb.grad(total))(pb.ones(2))
+
+
 def test_on_any_device(device):
     x, order = pb.tensor([1.0, 2.0, 3.0], device=device), pb.tensor([2, 0], device=device)
     found = pb.sparse.jacobian(lambda x: x[order] * x[1], x)

@@ -19,8 +19,10 @@ from pullback.ops.arithmetic import conjugated
 from pullback.ops.creation import positions
 from pullback.ops.gather import GATHER
 from pullback.ops.operands import as_tensor
+from pullback.ops.slicing import concat
 from pullback.sparse import checks
 from pullback.sparse.colouring import colour_columns
+from pullback.sparse.completeness import direction_like, if_complete
 from pullback.sparse.dependence import dependence_of
 from pullback.sparse.pattern import Pattern, index_tensor
 from pullback.sparse.primitives.layout import rows_of_entries
@@ -33,6 +35,7 @@ def jacobian(
     *,
     pattern: SparseTensor | None = None,
     holomorphic: bool = False,
+    check_pattern: bool = True,
 ) -> SparseTensor:
     """The Jacobian of `f` at `x`, as a differentiable sparse matrix of shape `(f(x).size, x.size)`.
 
@@ -40,8 +43,8 @@ def jacobian(
     share no row are computed together, or rows that share no column if that takes fewer passes.
 
     Finding the pattern costs more than the passes. To do it once, compile the caller, or give an
-    earlier result as `pattern`, which must include every entry that is not zero. That is not
-    checked, and a missing entry may be added to another.
+    earlier result as `pattern`, which must include every entry that is not zero. One more pass, in
+    a random direction, raises `ValueError` if it does not, unless `check_pattern` is false.
 
     >>> pb.sparse.jacobian(lambda x: x[1:] * x[:-1], pb.tensor([1.0, 2.0, 3.0])).to_dense()
     tensor([[2., 1., 0.],
@@ -70,7 +73,8 @@ def jacobian(
     (y,) = evaluation.outputs
     if found.shape != (y.size, x.size):
         raise ValueError(f"jacobian: needs a pattern of shape {y.size, x.size}, got {found.shape}")
-    return SparseTensor(found, _values(evaluation, found, holomorphic))
+    is_checked = check_pattern and pattern is not None
+    return SparseTensor(found, _values(evaluation, found, holomorphic, is_checked))
 
 
 def _pattern_of(trace: Trace, x: Tensor) -> Pattern:
@@ -79,7 +83,9 @@ def _pattern_of(trace: Trace, x: Tensor) -> Pattern:
     return Pattern.from_host(dependence.shape, [dependence.indptr, dependence.indices], x.device)
 
 
-def _values(evaluation: Evaluation, pattern: Pattern, holomorphic: bool) -> Tensor:
+def _values(
+    evaluation: Evaluation, pattern: Pattern, holomorphic: bool, is_checked: bool
+) -> Tensor:
     (x,), (y,) = evaluation.inputs, evaluation.outputs
     # A row's entries all need different colours, so the longest one bounds the passes from below.
     bounds = [
@@ -88,13 +94,17 @@ def _values(evaluation: Evaluation, pattern: Pattern, holomorphic: bool) -> Tens
     by_columns = goes_forward(evaluation, holomorphic, bounds[0], bounds[1] + 1)
     count, colours, places = pattern.derive(_compression, pattern, by_columns)
     seeded = x if by_columns else y
-    seeds = positions(count, x.device)[:, None] == colours
-    basis = [Mapped(seeds.astype(seeded.dtype).reshape(count, *seeded.shape), Role.BATCHED)]
+    seeds = (positions(count, x.device)[:, None] == colours).astype(seeded.dtype)
+    if is_checked:
+        seeds, count = concat([seeds, direction_like(seeded)[None]]), count + 1
+    basis = [Mapped(seeds.reshape(count, *seeded.shape), Role.BATCHED)]
     if by_columns:
         (passes,) = map_first_axis("jacobian", pushforward("jacobian", evaluation), count, basis)
     else:
         (passes,) = map_first_axis("jacobian", lambda g: evaluation.pullback([g]), count, basis)
     values = apply(GATHER, passes.flatten(), places)
+    if is_checked:
+        values = if_complete(pattern, values, seeds[-1], passes[-1].flatten(), by_columns)
     return conjugated(values) if holomorphic and not by_columns else values
 
 

@@ -49,6 +49,13 @@ ROWS = [
         [(3, 3)],
         FLOAT,
     ),
+    Row(
+        "sparse jacobian",
+        lambda x: pb.sparse.jacobian(pb.sin, x, pattern=pb.sparse.eye(3, device=x.device)).values,
+        np.cos,
+        [[(3,)]],
+        FLOAT,
+    ),
     row("solve", pb.sparse.solve, np.linalg.solve, [DEFINITE, (3, 2)]),
     row(
         "cg",
