@@ -19,7 +19,8 @@ def as_dtype(dtype: Any) -> DType:
     """The one object that stands for a dtype, so that dtypes can be compared with `is`."""
     try:
         if dtype is not None:
-            return _CANONICAL[np.dtype(dtype).newbyteorder("=")]
+            given = np.dtype(dtype)
+            return _CANONICAL[given if given.isnative else given.newbyteorder("=")]
     except (TypeError, ValueError, KeyError):
         pass
     names = ", ".join(sorted(map(str, ALL)))

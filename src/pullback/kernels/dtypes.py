@@ -34,6 +34,7 @@ REAL = INTEGER | FLOAT
 NUMERIC = INTEGER | INEXACT
 ALL = NUMERIC | {bool_}
 UNSIGNED_OF_SIZE = {dtype.itemsize: dtype for dtype in UNSIGNED}
+_PARTS = {complex64: float32, complex128: float64}
 
 
 def working(dtype: DType) -> DType:
@@ -43,7 +44,7 @@ def working(dtype: DType) -> DType:
 
 def real_part(dtype: DType) -> DType:
     """The dtype of each part of a complex number; any other dtype is its own."""
-    return {complex64: float32, complex128: float64}.get(dtype, dtype)
+    return _PARTS.get(dtype, dtype)
 
 
 def complex_of(dtype: DType) -> DType:

@@ -8,8 +8,9 @@ import numpy as np
 import pullback as pb
 from pullback.core.dispatch import apply, as_view_of
 from pullback.core.modes import modes
+from pullback.core.node import Node
 from pullback.core.primitive import Primitive
-from pullback.core.tape import Link
+from pullback.core.tape import History, Link
 from pullback.core.tensor import Tensor, TensorLike, resolve, wrap
 from pullback.kernels import dtypes
 from pullback.kernels.dtypes import COMPLEX, FLOAT, INEXACT, INTEGER, NUMERIC, REAL
@@ -81,6 +82,7 @@ CHAIN = Elementwise(
     lambda g, y: along(g, y),
     lambda g, x: chain(conjugated(x), g),
     takes=INEXACT,
+    cost=8,
 )
 DIVIDE = Elementwise(
     "divide",
@@ -232,6 +234,11 @@ def multiply(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     >>> pb.multiply(pb.tensor([1, 2]), 3)
     tensor([3, 6])
     """
+    if type(x2) is Tensor and (maker := x2._link or x2._node.op) is not None:
+        call = getattr(maker, "call", None)  # A glance at this spares nearly every product.
+        is_kinked = call is not None and call.primitive in SMOOTH_SQUARES
+        if is_kinked and isinstance(x1, Tensor) and (smooth := _without_kink(x1, x2)) is not None:
+            return smooth
     return binary(MULTIPLY, x1, x2)
 
 
@@ -341,21 +348,40 @@ def square(x: TensorLike, /) -> Tensor:
     >>> pb.square(pb.tensor(3))
     tensor(9)
     """
-    smooth = _square_without_kink(resolve(x)) if isinstance(x, Tensor) else None
+    smooth = _without_kink(x, x) if isinstance(x, Tensor) else None
     return unary(SQUARE, x) if smooth is None else smooth
 
 
-def _square_without_kink(x: Tensor) -> Tensor | None:
-    """The square of an `abs` or a norm, from its operand. A kink would make the Hessian 0 at 0."""
-    link, node, op = x._link, x._node, x._node.op
-    if node.data is None and modes.recording is None:
-        return None  # An expression keeps all of its parts, since `derive` may be asked for any.
+def _without_kink(x: Tensor, y: Tensor) -> Tensor | None:
+    if modes.recording is not None:
+        return smooth_square(resolve(x), resolve(y))
+    # An expression keeps all of its parts, since `derive` may be asked for any.
+    return None if x._node.data is None else smooth_square(x, y)
+
+
+def smooth_square(x: Tensor, y: Tensor) -> Tensor | None:
+    """`x * y` from their operand, if both are its `abs` or its norm. Otherwise None.
+
+    The kink would make the Hessian 0 at 0.
+    """
+    if (first := _before_kink(x)) is None or (second := _before_kink(y)) is None:
+        return None
+    (smooth, node, history), (other_smooth, other, other_history) = first, second
+    is_same = node is other or (node.op and (node.op, node.index) == (other.op, other.index))
+    if not is_same or smooth is not other_smooth or history is not other_history:
+        return None
+    return apply(smooth, wrap(node, history))
+
+
+def _before_kink(x: Tensor) -> tuple[Primitive, Node, History | None] | None:
+    """If `x` is an `abs` or a norm: the primitive for its square, and its operand."""
+    link, op = x._link, x._node.op
     if isinstance(link, Link):
         if link.saved and (smooth := SMOOTH_SQUARES.get(link.call.primitive)):
-            return apply(smooth, wrap(link.saved[0], link.parents[0]))
+            return smooth, link.saved[0], link.parents[0]
     elif link is None and op is not None and (smooth := SMOOTH_SQUARES.get(op.call.primitive)):
         is_differentiable = op.passes_gradients and op.call.is_differentiable
-        return apply(smooth, wrap(op.operands[0])) if is_differentiable else None
+        return (smooth, op.operands[0], None) if is_differentiable else None
     return None
 
 

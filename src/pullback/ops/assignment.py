@@ -44,18 +44,24 @@ def _fitted(name: str, x: Tensor, value: Any) -> Tensor:
     return cast(tensor, x.dtype)
 
 
-def _same_shape(name: str, x: Tensor, value: Tensor) -> Tensor:
-    if value.shape != x.shape:
+def _like(name: str, x: Tensor, value: Any) -> Tensor:
+    """`value` with the spec of `x`, whose shape it must already have."""
+    if isinstance(value, Tensor) and value._node.spec is x._node.spec:
+        return value
+    fitted = _fitted(name, x, value)
+    if fitted.shape != x.shape:
         raise ValueError(
-            f"{name}: needs a value of the tensor's shape {x.shape}, got {value.shape}"
+            f"{name}: needs a value of the tensor's shape {x.shape}, got {fitted.shape}"
         )
-    return value
+    return fitted
 
 
 def _is_leaf(x: Tensor) -> bool:
     """In a recording every tensor from outside looks like a leaf, so the one outside decides."""
+    if not isinstance(x._link, Leaf):
+        return False
     recording = modes.recording
-    return isinstance(x._link, Leaf) and (recording is None or recording.is_leaf_outside(x))
+    return recording is None or recording.is_leaf_outside(x)
 
 
 def set_whole(x: Tensor, value: TensorLike) -> None:
@@ -70,8 +76,7 @@ def set_whole(x: Tensor, value: TensorLike) -> None:
 
 def set_value(x: Tensor, value: TensorLike) -> None:
     x = resolve(x)
-    if not (isinstance(value, Tensor) and value._node.spec is x._node.spec):
-        value = _same_shape("set", x, _fitted("set", x, value))
+    value = _like("set", x, value)
     node = value._node
     if node.data is None or modes.recording is not None:
         node = detach(value)._node
@@ -87,9 +92,7 @@ def set_value(x: Tensor, value: TensorLike) -> None:
 
 def as_grad(x: Tensor, grad: TensorLike, name: str = "grad") -> Tensor:
     """A new handle on `grad`, without history, in the shape, dtype and device of `x`."""
-    if not (isinstance(grad, Tensor) and grad._node.spec is x._node.spec):
-        grad = _same_shape(name, x, _fitted(name, x, grad))
-    return detach(grad)
+    return detach(_like(name, x, grad))
 
 
 def require_grad(x: Tensor, flag: bool) -> None:
@@ -125,8 +128,7 @@ def _rebind(x: Tensor, result: Tensor) -> None:
 
 def update(x: AnyTensor, result: Tensor) -> AnyTensor:
     """Finishes `x += y` and its like, given `x + y`."""
-    name = "in-place operation"
-    _rebind(_writable(x), _same_shape(name, x, _fitted(name, x, result)))
+    _rebind(_writable(x), _like("in-place operation", x, result))
     return x
 
 

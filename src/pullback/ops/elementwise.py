@@ -91,7 +91,7 @@ class Elementwise(Pointwise):
     """One instruction of a formula. `pullback.kernels.formulas` has its kernel under its name.
 
     `function` is the twin, or its name in the array namespace. `takes` are the dtypes allowed, and
-    `gives` maps them to the result's.
+    `gives` maps them to the result's. `cost` is the twin's time for an element, in additions.
     """
 
     kernel = "elementwise.single"
@@ -108,7 +108,7 @@ class Elementwise(Pointwise):
     ) -> None:
         super().__init__(name, slopes)
         self._function, self._takes, self._gives = function, takes, gives
-        self.is_precise, self._cost = is_precise, cost
+        self.is_precise, self.cost = is_precise, cost
 
     def infer(self, *specs: Spec) -> Spec:
         dtype = specs[-1].dtype
@@ -131,7 +131,7 @@ class Elementwise(Pointwise):
         return getattr(xp, function) if isinstance(function, str) else partial(function, xp)
 
     def work(self, operands: Sequence[Spec], results: Sequence[Spec], params: Any) -> int:
-        return results[0].size * self._cost
+        return results[0].size * self.cost
 
     def launch(
         self,
@@ -230,8 +230,10 @@ class Composite(Pointwise):
         return twin
 
     def work(self, operands: Sequence[Spec], results: Sequence[Spec], params: Any) -> int:
-        steps = len(self.trace(operands)[0].instructions)
-        return NATIVE_FROM if self._at_any_size else results[0].size * steps
+        if self._at_any_size:
+            return NATIVE_FROM
+        steps = [PRIMITIVES[step.name] for step in self.trace(operands)[0].instructions]
+        return sum(step.work(operands, results, {}) for step in steps)
 
     def launch(
         self,

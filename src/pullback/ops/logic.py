@@ -41,7 +41,9 @@ BITWISE_OR = Elementwise("bitwise_or", "bitwise_or", takes=_BITS)
 BITWISE_XOR = Elementwise("bitwise_xor", "bitwise_xor", takes=_BITS)
 LEFT_SHIFT = Elementwise("bitwise_left_shift", "left_shift", takes=INTEGER)
 RIGHT_SHIFT = Elementwise("bitwise_right_shift", "right_shift", takes=INTEGER)
-WHERE = Where("where", "where", None, lambda g, x: where(x, g, 0), lambda g, x: where(x, 0, g))
+WHERE = Where(
+    "where", "where", None, lambda g, x: where(x, g, 0), lambda g, x: where(x, 0, g), cost=8
+)
 
 
 def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:

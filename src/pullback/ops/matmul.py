@@ -1,10 +1,11 @@
 """Matrix products."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
 from pullback.backends import Backend
+from pullback.core.calls import Call
 from pullback.core.dispatch import dispatch
 from pullback.core.modes import modes
 from pullback.core.primitive import Primitive
@@ -14,12 +15,13 @@ from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, resolve
 from pullback.kernels.dtypes import bool_
 from pullback.ops.arithmetic import conjugated
-from pullback.ops.movement import TRANSPOSE, rank_aligned, reshaped
+from pullback.ops.movement import TRANSPOSE, rank_aligned, reshaped, turn
 from pullback.ops.operands import common_shape
 from pullback.ops.promotion import autocast_operands, promote
 from pullback.ops.shapes import matrix_transpose
 
-_PRODUCTS_PER_OPERATION = 16
+_PRODUCTS_PER_OPERATION = 8
+_OPERATIONS_PER_MATRIX = 128
 
 
 class Matmul(Primitive):
@@ -48,8 +50,13 @@ class Matmul(Primitive):
     def twin(self, xp: Any, a: Any, b: Any, *, turned: tuple[bool, bool]) -> Any:
         return xp.matmul(a, b)
 
+    def bind_twin(self, call: Call) -> Callable[..., Any]:
+        function: Callable[..., Any] = call.backend.xp.matmul
+        return function
+
     def work(self, operands: Sequence[Spec], results: Sequence[Spec], params: Any) -> int:
-        return results[0].size * (1 + operands[0].shape[-1] // _PRODUCTS_PER_OPERATION)
+        each = 1 + operands[0].shape[-1] // _PRODUCTS_PER_OPERATION
+        return results[0].size * each + prod(results[0].shape[:-2]) * _OPERATIONS_PER_MATRIX
 
     def launch(
         self,
@@ -73,19 +80,19 @@ class Matmul(Primitive):
         to_a = None
         if step.needs[0]:
             b = conjugated(b)
-            to_a = _turned(product(b, _turned(g))) if a_is_turned else product(g, _turned(b))
+            to_a = turn(product(b, turn(g))) if a_is_turned else product(g, turn(b))
         if not step.needs[1]:
             return [to_a, None]
         if step.specs[1].ndim == 2 and g.ndim > 2:  # One tall product sums over the batch.
             a, g = (reshaped(x, (prod(x.shape[:-1]), x.shape[-1])) for x in (a, g))
         a = conjugated(a)
-        return [to_a, _turned(product(_turned(g), a)) if b_is_turned else product(_turned(a), g)]
+        return [to_a, turn(product(turn(g), a)) if b_is_turned else product(turn(a), g)]
 
     def batch(self, size: int, batched: Sequence[bool], *operands: Tensor, turned: Any) -> Tensor:
         a, b = operands
         if not batched[0] and a.ndim == 2 and b.shape[1:] == (a.shape[1], 1):
             # One matrix times many vectors is a single product.
-            rows = product(reshaped(b, (size, a.shape[1])), _turned(a))
+            rows = product(reshaped(b, (size, a.shape[1])), turn(a))
             return reshaped(rows, (size, a.shape[0], 1))
         return product(*rank_aligned(batched, operands))
 
@@ -105,8 +112,8 @@ def _misfit(a: tuple[int, ...], b: tuple[int, ...]) -> ValueError:
 def _is_turned(x: Tensor) -> bool:
     node = resolve(x)._node
     if node.data is not None:
-        rows, columns = node.data.strides[-2:]
-        return bool(0 < rows < columns)
+        strides: tuple[int, ...] = node.data.strides
+        return 0 < strides[-2] < strides[-1]
     op = node.op
     return (
         op is not None
@@ -118,12 +125,6 @@ def _is_turned(x: Tensor) -> bool:
 def product(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b` for tensors of one dtype that have at least two axes."""
     return dispatch(MATMUL, (a, b), {"turned": (_is_turned(a), _is_turned(b))})[0]
-
-
-def _turned(x: Tensor) -> Tensor:
-    ndim = x._node.spec.ndim
-    order = (1, 0) if ndim == 2 else (*range(ndim - 2), ndim - 1, ndim - 2)
-    return dispatch(TRANSPOSE, (x,), {"order": order})[0]
 
 
 def _in_form(x: Tensor, transpose: bool, adjoint: bool) -> Tensor:
@@ -153,7 +154,8 @@ def matmul(
     if (transpose_a and adjoint_a) or (transpose_b and adjoint_b):
         name = "a" if transpose_a and adjoint_a else "b"
         raise ValueError(f"matmul: give transpose_{name} or adjoint_{name}, not both")
-    if not (isinstance(a, Tensor) and isinstance(b, Tensor) and a.dtype is b.dtype):
+    are_dense = isinstance(a, Tensor) and isinstance(b, Tensor)
+    if not are_dense or a._node.spec.dtype is not b._node.spec.dtype:
         for operand in (a, b):
             if isinstance(operand, Overloading):
                 taken: Tensor = operand.take_over(
@@ -167,8 +169,9 @@ def matmul(
         a, b = autocast_operands(a, b)
     if transpose_a or transpose_b or adjoint_a or adjoint_b:
         a, b = _in_form(a, transpose_a, adjoint_a), _in_form(b, transpose_b, adjoint_b)
-    result = product(a, b) if a.ndim > 1 and b.ndim > 1 else _product_with_vector(a, b)
-    if transpose_output and min(a.ndim, b.ndim) > 1:
+    are_matrices = a._node.spec.ndim > 1 and b._node.spec.ndim > 1
+    result = product(a, b) if are_matrices else _product_with_vector(a, b)
+    if transpose_output and are_matrices:
         result = matrix_transpose(result)
     return conjugated(result) if conjugate_output else result
 

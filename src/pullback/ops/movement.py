@@ -1,11 +1,14 @@
 """The primitives that reshape, transpose, broadcast and copy, and shorthands for rules."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from math import prod
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 from pullback.core.arrays import literal
-from pullback.core.dispatch import apply
+from pullback.core.calls import Call
+from pullback.core.dispatch import apply, dispatch
 from pullback.core.primitive import NATIVE_FROM, Primitive
 from pullback.core.spec import Shape, Spec
 from pullback.core.tape import Step
@@ -52,6 +55,9 @@ class Transpose(Movement):
 
     def twin(self, xp: Any, x: Any, *, order: Shape) -> Any:
         return x.transpose(order)
+
+    def bind_twin(self, call: Call) -> Callable[..., Any]:
+        return methodcaller("transpose", call.params["order"])
 
     def view(self, x: "View", *, order: Shape) -> "View":
         return x.transpose(order)
@@ -120,13 +126,13 @@ def inverse(order: Sequence[int]) -> Shape:
 
 
 def reshaped(x: Tensor, shape: Shape) -> Tensor:
-    return x if x.shape == shape else apply(RESHAPE, viewable(x, shape), shape=shape)
+    return x if x._node.spec.shape == shape else apply(RESHAPE, viewable(x, shape), shape=shape)
 
 
 def viewable(x: Tensor, shape: Shape) -> Tensor:
     """`x`, or if reshaping it takes a large copy, that copy: our kernel is faster than NumPy's."""
-    data = x._node.data
-    if x.size < NATIVE_FROM or data is None or data.flags.c_contiguous or prod(shape) != x.size:
+    data, size = x._node.data, x._node.spec.size
+    if size < NATIVE_FROM or data is None or data.flags.c_contiguous or prod(shape) != size:
         return x
     from pullback.kernels.views import Buffer, View
 
@@ -138,8 +144,18 @@ def transposed(x: Tensor, order: Sequence[int]) -> Tensor:
     return x if list(order) == sorted(order) else apply(TRANSPOSE, x, order=tuple(order))
 
 
+def turn(x: Tensor) -> Tensor:
+    """`x` with its last two axes exchanged."""
+    return dispatch(TRANSPOSE, (x,), {"order": _turning(x._node.spec.ndim)})[0]
+
+
+@cache
+def _turning(ndim: int) -> Shape:
+    return (*range(ndim - 2), ndim - 1, ndim - 2)
+
+
 def expanded(x: Tensor, shape: Shape) -> Tensor:
-    return x if x.shape == shape else apply(BROADCAST, x, shape=shape)
+    return x if x._node.spec.shape == shape else apply(BROADCAST, x, shape=shape)
 
 
 def filled(spec: Spec, value: float) -> Tensor:

@@ -16,6 +16,8 @@ from pullback.core.tensor import Axes, Tensor, TensorLike
 
 ShapeLike = int | Sequence[int]
 
+_SEQUENCES = (tuple, list, range)
+
 
 def as_tensor(value: TensorLike, device: Device = CPU) -> Tensor:
     """`value` itself if it is a tensor, or else a copy of it on `device`."""
@@ -52,8 +54,10 @@ def holds_tensor(items: Sequence[Any], depth: int = 0) -> bool:
 
 def as_ints(name: str, what: str, values: Any) -> tuple[int, ...]:
     """One integer, or a sequence of them, as a tuple."""
+    if type(values) is int:
+        return (values,)
     try:
-        if isinstance(values, tuple | list | range) or getattr(values, "ndim", 0) > 0:
+        if isinstance(values, _SEQUENCES) or getattr(values, "ndim", 0) > 0:
             return tuple(map(operator.index, values))
         return (operator.index(values),)
     except TypeError:
@@ -86,12 +90,13 @@ def as_axes(name: str, axes: Axes, ndim: int) -> tuple[int, ...]:
     """Distinct axes counted from the front, in the order given. None means all of them."""
     if axes is None:
         return tuple(range(ndim))
-    if type(axes) is int:
-        return (as_axis(name, axes, ndim),)
-    found = tuple([as_axis(name, axis, ndim) for axis in as_ints(name, "the axis", axes)])
-    if len(set(found)) < len(found):
-        raise ValueError(f"{name}: an axis is repeated in {axes}")
-    return found
+    found = []
+    for axis in as_ints(name, "the axis", axes):
+        position = as_axis(name, axis, ndim)
+        if position in found:
+            raise ValueError(f"{name}: an axis is repeated in {axes}")
+        found.append(position)
+    return tuple(found)
 
 
 def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from pullback.core.dispatch import apply
+from pullback.core.dispatch import apply, dispatch
 from pullback.core.dtypes import DTypeLike, as_dtype
 from pullback.core.primitive import Primitive
 from pullback.core.spec import Shape, Spec
@@ -35,6 +35,9 @@ class Reduction(Primitive):
             raise ValueError(f"{self.name}: axes must be in rising order, got {axes}")
         remaining = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
         return x.like(kept_shape(x.shape, axes) if keepdims else remaining, dtype)
+
+    def work(self, operands: Sequence[Spec], results: Sequence[Spec], params: Any) -> int:
+        return 4 * operands[0].size
 
     def launch(self, *arguments: Any, **params: Any) -> None:
         del params["keepdims"], params["dtype"]  # The kernel sees both in its result.
@@ -127,8 +130,9 @@ ARGMAX, ARGMIN = Position("argmax"), Position("argmin")
 
 
 def _reduce(primitive: Reduction, x: Tensor, axis: Axes, keepdims: bool, dtype: DType) -> Tensor:
-    axes = tuple(sorted(as_axes(primitive.name, axis, x.ndim)))
-    return apply(primitive, x, axes=axes, keepdims=bool(keepdims), dtype=dtype)
+    axes = as_axes(primitive.name, axis, x._node.spec.ndim)
+    axes = tuple(sorted(axes)) if len(axes) > 1 else axes
+    return dispatch(primitive, (x,), {"axes": axes, "keepdims": bool(keepdims), "dtype": dtype})[0]
 
 
 def total_dtype(dtype: DType) -> DType:
@@ -140,14 +144,17 @@ def _accumulate(
     primitive: Reduction, x: TensorLike, axis: Axes, dtype: DTypeLike | None, keepdims: bool
 ) -> Tensor:
     x = as_tensor(x)
-    total = total_dtype(x.dtype) if dtype is None else as_dtype(dtype)
-    if total not in (x.dtype, working(x.dtype), total_dtype(x.dtype)):
+    own = x._node.spec.dtype
+    total = total_dtype(own) if dtype is None else as_dtype(dtype)
+    if total is not own and total not in (working(own), total_dtype(own)):
         x = astype(x, total)
     return _reduce(primitive, x, axis, keepdims, total)
 
 
 def sum_to(x: Tensor, shape: Shape) -> Tensor:
     """`x` summed over the axes along which `shape` broadcasts to it."""
+    if x._node.spec.shape == shape:
+        return x
     extra = x.ndim - len(shape)
     stretched = [at for at, size in enumerate(shape, extra) if size == 1 and x.shape[at] != 1]
     if x.size != math.prod(shape):

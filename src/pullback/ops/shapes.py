@@ -1,6 +1,7 @@
 """Reshaping, transposing and broadcasting. The results share memory with their operands."""
 
 from collections.abc import Sequence
+from functools import cache
 from math import prod
 from typing import Any
 from warnings import warn
@@ -8,7 +9,7 @@ from warnings import warn
 from pullback.core.dispatch import apply, as_view_of
 from pullback.core.spec import Shape
 from pullback.core.tensor import Axes, Tensor, TensorLike
-from pullback.ops.movement import BROADCAST, COPY, RESHAPE, TRANSPOSE, viewable
+from pullback.ops.movement import BROADCAST, COPY, RESHAPE, TRANSPOSE, turn, viewable
 from pullback.ops.operands import (
     ShapeLike,
     as_axes,
@@ -30,7 +31,8 @@ def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> 
     """
     x, sizes = as_tensor(x), as_ints("reshape", "the shape", shape)
     if sizes.count(-1) == 1 and (rest := -prod(sizes)) > 0 and x.size % rest == 0:
-        sizes = tuple(x.size // rest if size == -1 else size for size in sizes)
+        at = sizes.index(-1)
+        sizes = (*sizes[:at], x.size // rest, *sizes[at + 1 :])
     if copy:
         return apply(RESHAPE, apply(COPY, x), shape=sizes)
     return as_view_of(x, apply(RESHAPE, viewable(x, sizes), shape=sizes))
@@ -47,7 +49,12 @@ def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
 
 
 def reversed_axes(x: Tensor) -> Tensor:
-    return as_view_of(x, apply(TRANSPOSE, x, order=tuple(range(x.ndim - 1, -1, -1))))
+    return as_view_of(x, apply(TRANSPOSE, x, order=_reversal(x._node.spec.ndim)))
+
+
+@cache
+def _reversal(ndim: int) -> Shape:
+    return tuple(reversed(range(ndim)))
 
 
 def swapaxes(x: TensorLike, /, first: int, second: int) -> Tensor:
@@ -70,9 +77,9 @@ def matrix_transpose(x: TensorLike, /) -> Tensor:
     (5, 3, 2)
     """
     x = as_tensor(x)
-    if x.ndim < 2:
+    if x._node.spec.ndim < 2:
         raise ValueError(f"matrix_transpose: needs at least 2 axes, got shape {x.shape}")
-    return as_view_of(x, apply(TRANSPOSE, x, order=(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)))
+    return as_view_of(x, turn(x))
 
 
 def moveaxis(x: TensorLike, source: ShapeLike, destination: ShapeLike, /) -> Tensor:

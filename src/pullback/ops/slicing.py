@@ -1,6 +1,7 @@
 """Cutting regular pieces out of tensors, and putting pieces together."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -18,6 +19,7 @@ def whole(shape: Shape) -> Bounds:
     return tuple([(0, size, 1) for size in shape])
 
 
+@lru_cache(1024)
 def _key(bounds: Bounds) -> tuple[Any, ...]:
     stops = [first + count * step for first, count, step in bounds]
     pairs = zip(bounds, stops, strict=True)

@@ -6,7 +6,7 @@ from pullback.core.dispatch import apply
 from pullback.core.tensor import Axes, Tensor, TensorLike
 from pullback.kernels.dtypes import COMPLEX, bool_, real_part, working
 from pullback.ops import reductions
-from pullback.ops.arithmetic import LENGTH, square
+from pullback.ops.arithmetic import LENGTH, divide, square
 from pullback.ops.conversion import cast, detach
 from pullback.ops.elementwise import Composite
 from pullback.ops.logic import logical_not, where
@@ -30,8 +30,10 @@ def mean(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tens
     tensor(1.5)
     """
     x = as_tensor(x)
-    dtype, count = inexact(x.dtype), _count("mean", x, axis)
-    return cast(reductions.sum(x, axis, dtype=working(dtype), keepdims=keepdims) / count, dtype)
+    spec = x._node.spec
+    dtype, axes = inexact(spec.dtype), as_axes("mean", axis, spec.ndim)
+    total = reductions.sum(x, axes, dtype=working(dtype), keepdims=keepdims)
+    return cast(divide(total, prod(map(spec.shape.__getitem__, axes))), dtype)
 
 
 def _variance(name: str, x: Tensor, axis: Axes, correction: float, keepdims: bool) -> Tensor:

@@ -30,7 +30,7 @@ def from_math(
         values = [function(value) for value in x.ravel().tolist()]
         return xp.asarray(np.reshape(values, x.shape))
 
-    return Elementwise(name, twin, slope, takes=FLOAT, is_precise=True, cost=32)
+    return Elementwise(name, twin, slope, takes=FLOAT, is_precise=True, cost=128)
 
 
 def _expm1_twin(xp: Any, x: Any) -> Any:

@@ -26,6 +26,8 @@ def count_axes(name: str, image: Shape) -> int:
 
 def per_axis(name: str, what: str, value: PerAxis, count: int, least: int = 1) -> Shape:
     """One integer for each axis, from one for all or one for each."""
+    if type(value) is int and least <= value <= _LARGEST_OPTION:
+        return (value,) * count
     sizes = as_ints(name, what, value)
     if len(sizes) not in (1, count):
         raise ValueError(f"{name}: {what} must be one integer or {count}, got {value!r}")
@@ -36,7 +38,7 @@ def per_axis(name: str, what: str, value: PerAxis, count: int, least: int = 1) -
 
 def spans_of(window: Shape, dilation: Shape) -> Shape:
     """How many cells a dilated window stretches over."""
-    return tuple((size - 1) * step + 1 for size, step in zip(window, dilation, strict=True))
+    return tuple([(size - 1) * step + 1 for size, step in zip(window, dilation, strict=True)])
 
 
 def as_padding(
@@ -51,15 +53,20 @@ def as_padding(
         axes = zip(space, spans, stride, strict=True)
         totals = [max(span - 1 - (size - 1) % step, 0) for size, span, step in axes]
         return tuple((total // 2, total - total // 2) for total in totals)
-    is_nested = isinstance(padding, Sequence) or getattr(padding, "ndim", 0) > 0
-    entries: Any = padding if is_nested else [padding] * len(space)
+    entries: Any = padding
+    if type(padding) is int or not (isinstance(padding, Sequence) or getattr(padding, "ndim", 0)):
+        return (_pair(name, entries),) * len(space)
     if len(entries) != len(space):
         raise ValueError(
             f"{name}: padding needs an integer or a pair for each of {len(space)} axes, "
             f"got {padding!r}. One axis with a pair is written [(before, after)]"
         )
-    pairs = [per_axis(name, "an axis's padding", entry, 2, least=0) for entry in entries]
-    return tuple((before, after) for before, after in pairs)
+    return tuple([_pair(name, entry) for entry in entries])
+
+
+def _pair(name: str, padding: PerAxis) -> tuple[int, int]:
+    before, after = per_axis(name, "an axis's padding", padding, 2, least=0)
+    return before, after
 
 
 def output_space(

@@ -60,7 +60,7 @@ class _WithDense(Primitive):
 
     def work(self, operands: Sequence[Spec], results: Sequence[Spec], params: Any) -> int:
         dense, indptr, indices = operands[-7:-4]
-        return (4 * indices.size + indptr.size) * dense.shape[1]
+        return 4 * (4 * indices.size + indptr.size) * dense.shape[1]
 
 
 class Matmul(_WithDense):
