@@ -11,6 +11,7 @@ import pullback.ops.assignment
 import pullback.ops.printing  # Tensor calls into these two.
 from pullback.autodiff.backward import Gradients
 from pullback.autodiff.reverse import grad, value_and_grad, vjp
+from pullback.backends import settings as _settings
 from pullback.backends.cpu.threads import get_num_threads, set_num_threads
 from pullback.backends.cuda import allow_tf32
 from pullback.backends.settings import kernel_stats
@@ -292,3 +293,6 @@ else:
     del pullback
     _LAYERS = ("autodiff", "backends", "core", "interop", "kernels", "ops")
     __all__ = [name for name in __dir__() if name[0] != "_" and name not in _LAYERS]
+
+    if _settings.launched_rank() is not None:  # The others would wait for a rank that fails early.
+        _importlib.import_module("pullback.distributed.failure").end_job_on_error()

@@ -34,6 +34,18 @@ def test_ranks_reach_the_weights_of_one_process_on_the_joined_batch(ranks, tmp_p
         assert_array_equal(other, first)
 
 
+def test_a_rank_that_raises_before_it_has_used_distributed_ends_the_job():
+    program = (
+        "import os, pullback as pb\n"
+        "assert '1' not in map(os.getenv, ['PMI_RANK', 'PMIX_RANK']), 'the data is missing'\n"
+        "pb.distributed.all_reduce(1.0)"
+    )
+    command = [MPIEXEC, "-n", "2", sys.executable, "-c", program]
+    finished = subprocess.run(command, capture_output=True, text=True, timeout=200)
+    assert finished.returncode != 0
+    assert "the data is missing" in finished.stderr
+
+
 def test_collectives(tmp_path):
     finished = job(2, "collectives", tmp_path)
     assert finished.returncode == 0, finished.stderr

@@ -29,6 +29,12 @@ observers: list[Callable[[Any, float, float], None]] = []
 """While there are any, each is told every step of a program, with its start and stop times."""
 
 
+def launched_rank() -> str | None:
+    """The rank that a launcher such as `mpiexec` gave this process, if one started it."""
+    variables = ("PMI_RANK", "PMI_ID", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
+    return next((os.environ[name] for name in variables if name in os.environ), None)
+
+
 def kernel_stats() -> dict[str, int]:
     """How many kernels this process has "compiled", "loaded" from disk and "launched".
 

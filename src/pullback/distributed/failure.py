@@ -7,13 +7,9 @@ import time
 from functools import cache
 from types import TracebackType
 
-_RANK_VARIABLES = ("PMI_RANK", "PMI_ID", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
+from pullback.backends.settings import launched_rank
+
 _FORWARDING_SECONDS = 0.1
-
-
-def launched_rank() -> str | None:
-    """The rank that a launcher such as `mpiexec` gave this process, if one started it."""
-    return next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), None)
 
 
 @cache
@@ -45,7 +41,3 @@ def _abort() -> None:
         signal.raise_signal(signal.SIGTERM)
     elif not mpi.Is_finalized():
         mpi.COMM_WORLD.Abort(1)
-
-
-if launched_rank() is not None:
-    end_job_on_error()

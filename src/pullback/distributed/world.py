@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pullback.backends.cpu.threads import available_cores, get_num_threads, set_num_threads
+from pullback.backends.settings import launched_rank
 from pullback.core.extras import import_extra
-from pullback.distributed.failure import end_job_on_error, launched_rank
+from pullback.distributed.failure import end_job_on_error
 from pullback.random.streams import set_rank
 
 _NOTICE_BYTES = 160
