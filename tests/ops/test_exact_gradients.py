@@ -95,6 +95,15 @@ def test_a_slope_beyond_half_precision_still_gives_its_gradient(function, slope,
     assert_allclose(function(x).backward(seed)[x].item(), seed * slope(at), rtol=1e-3)
 
 
+def symbolic_hessian(f):
+    def at(point):
+        x = pb.variable(point, "x")
+        gradient = pb.derive(f(x), x)
+        return pb.tensor(pb.stack([pb.derive(slope, x) for slope in gradient]).evaluate())
+
+    return at
+
+
 @pytest.mark.parametrize(
     "hessian",
     [
@@ -102,6 +111,7 @@ def test_a_slope_beyond_half_precision_still_gives_its_gradient(function, slope,
         lambda f: pb.compile(pb.hessian(f)),
         lambda f: pb.hessian(pb.compile(f)),
         lambda f: pb.hessian(lambda x: pb.vmap(f)(x[None])[0]),
+        symbolic_hessian,
     ],
 )
 @pytest.mark.parametrize(
@@ -110,6 +120,9 @@ def test_a_slope_beyond_half_precision_still_gives_its_gradient(function, slope,
         lambda x: (abs(x) ** 2).sum(),
         lambda x: (abs(x) ** 2.0).sum(),
         lambda x: abs(pb.complex(x[0], x[1])).square(),
+        lambda x: (abs(x) * abs(x)).sum(),
+        lambda x: abs(z := pb.complex(x[0], x[1])) * abs(z),
+        lambda x: (size := pb.linalg.norm(x)) * size,
         lambda x: pb.linalg.norm(x) ** 2,
         lambda x: pb.linalg.norm(x[None], "fro") ** 2,
     ],
@@ -129,6 +142,20 @@ def test_the_square_of_abs_respects_where_gradients_stop(run):
     x = pb.tensor(-3.0)
     assert run(pb.grad(stopped))(x).item() == pb.grad(run(stopped))(x).item() == 1
     assert run(lambda x: pb.grad(pb.square)(abs(x)))(leaf(-3)).item() == 6
+
+
+@pytest.mark.parametrize("run", [lambda f: f, pb.compile])
+def test_a_product_of_unlike_sizes_is_no_square(run):
+    def products(x, y):
+        before = abs(x)
+        x = x.copy()
+        x += 1
+        return before * abs(x) + abs(x) * abs(y) + abs(y) * abs(y.detach())
+
+    x, y = pb.tensor(-3.0), pb.tensor(5.0)
+    for f in run(pb.value_and_grad(products, (0, 1))), pb.value_and_grad(run(products), (0, 1)):
+        value, gradients = f(x, y)
+        assert [each.item() for each in (value, *gradients)] == [41, -10, 7]
 
 
 def test_deriving_by_a_result_of_abs():

@@ -22,7 +22,7 @@ from pullback.core.primitive import NATIVE_FROM
 from pullback.core.tensor import Tensor, TensorLike, constant, wrap
 from pullback.graph.simplify import tidied
 from pullback.kernels.dtypes import COMPLEX, FLOAT, INEXACT, DType, complex_of, real_part
-from pullback.ops.arithmetic import SMOOTH_SQUARES
+from pullback.ops.arithmetic import MULTIPLY, SMOOTH_SQUARES, SQUARE, smooth_square
 from pullback.ops.conversion import IDENTITY, astype, cast
 from pullback.ops.movement import filled
 from pullback.ops.operands import as_tensor
@@ -71,7 +71,7 @@ def derive(y: TensorLike, x: Tensor | Sequence[Tensor]) -> Tensor | list[Tensor]
         if target.dtype not in INEXACT:
             raise TypeError(f"derive: cannot derive by a {target.dtype} value. Make it a float")
         op = target._node.op
-        # While recording, `square` reads through these, so the path from their result may be gone.
+        # While recording, a product reads through these, so the path from their result may be gone.
         if modes.recording is not None and op is not None and op.call.primitive in SMOOTH_SQUARES:
             raise modes.recording.refuse(
                 "derive is by a result of abs, norm or std", "Use pb.grad instead."
@@ -118,7 +118,10 @@ def _gradients(graph: Graph, targets: Sequence[Node]) -> list[Node]:
         call, results = op.call, [wrap(node) for node in op.results()]
         is_linked = any(operand._link is not None for operand in operands)
         if is_linked and op.passes_gradients and call.is_differentiable:
-            if call.primitive.has_composition and not call.primitive.has_reverse:
+            is_product = call.primitive in (MULTIPLY, SQUARE)
+            if is_product and (smooth := smooth_square(operands[0], operands[-1])) is not None:
+                results[0]._link = smooth._link
+            elif call.primitive.has_composition and not call.primitive.has_reverse:
                 for result, composed in zip(results, compose(call, operands), strict=True):
                     result._link = composed._link
             else:

@@ -10,7 +10,7 @@ from pullback.core.tensor import Tensor, TensorLike
 from pullback.kernels.dtypes import COMPLEX, real_part
 from pullback.linalg.existence import resolution, unless_undefined
 from pullback.linalg.finite import or_harmless, sparing_unused
-from pullback.linalg.lapack import OnMatrices, adjoint, square_matrices, times, where_finite
+from pullback.linalg.lapack import OnMatrices, square_matrices, times, where_finite
 from pullback.linalg.singular_values import svdvals
 from pullback.linalg.systems import INVERSE
 from pullback.ops.arithmetic import along, conjugated
