@@ -6,7 +6,7 @@ formula is emitted once, between loads and stores that each come in a whole and 
 long formula would take twice as long to compile if a row's last vector had a copy of its own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pullback.kernels import formulas, fusion, transpose
 from pullback.kernels.dtypes import COMPLEX, DType
@@ -26,6 +26,9 @@ from pullback.kernels.strided import (
     write,
 )
 from pullback.kernels.views import Shape, View, merge_axes
+
+Launcher = Callable[..., None]
+"""Launchers that only call `fused` or `copy` take it as a keyword, so other devices share them."""
 
 _TILED_FROM = 1 << 12
 """From this many elements on, an operand that lies the other way is transposed first."""
@@ -146,7 +149,9 @@ def _stream_if_aligned(k: Builder, place: Pointer, vector: Value) -> None:
             place.store(vector, vector.lanes)
 
 
-def single(program: Program, results: Sequence[View], *operands: View, name: str) -> None:
+def single(
+    program: Program, results: Sequence[View], *operands: View, name: str, fused: Launcher = fused
+) -> None:
     """Launches one elementwise primitive."""
     inputs = tuple(operand.dtype for operand in operands)
     fused(program, results, *operands, formula=fusion.single(name, inputs, results[0].dtype))
@@ -162,7 +167,9 @@ def copy(program: Program, result: View, source: View) -> None:
         single(program, [result.as_bits()], source.as_bits(), name="copy")
 
 
-def contiguous(program: Program, view: View, dtype: DType | None = None) -> View:
+def contiguous(
+    program: Program, view: View, dtype: DType | None = None, *, copy: Launcher = copy
+) -> View:
     """`view` itself if it is contiguous and of `dtype`, or else a copy that is."""
     dtype = view.dtype if dtype is None else dtype
     if view.is_contiguous and view.dtype == dtype:
@@ -172,6 +179,8 @@ def contiguous(program: Program, view: View, dtype: DType | None = None) -> View
     return result
 
 
-def reshaped(program: Program, view: View, shape: Shape) -> View:
+def reshaped(program: Program, view: View, shape: Shape, *, copy: Launcher = copy) -> View:
     """`view` in another shape, copied only if its strides do not allow that."""
-    return view.reshape(shape) or reshaped(program, contiguous(program, view), shape)
+    return view.reshape(shape) or reshaped(
+        program, contiguous(program, view, copy=copy), shape, copy=copy
+    )

@@ -10,6 +10,7 @@ from typing import Any
 
 from pullback.kernels import elementwise, formulas, fusion
 from pullback.kernels.dtypes import SIGNED, int64, uint64, working
+from pullback.kernels.elementwise import Launcher
 from pullback.kernels.fusion import Formula
 from pullback.kernels.language import Builder, Pointer, Value
 from pullback.kernels.program import Program, ceil_div, split
@@ -67,20 +68,32 @@ def scatter(
 
 
 def write_slice(
-    program: Program, results: Sequence[View], x: View, values: View, *, bounds: Bounds
+    program: Program,
+    results: Sequence[View],
+    x: View,
+    values: View,
+    *,
+    bounds: Bounds,
+    copy: Launcher = elementwise.copy,
 ) -> None:
     """Launches a copy of `x` with `values` in the slice that `bounds` describes."""
     window = results[0].slice(bounds)
     if window.size < x.size:
-        elementwise.copy(program, results[0], x)
-    elementwise.copy(program, window, values)
+        copy(program, results[0], x)
+    copy(program, window, values)
 
 
-def concat(program: Program, results: Sequence[View], *operands: View, axis: int) -> None:
+def concat(
+    program: Program,
+    results: Sequence[View],
+    *operands: View,
+    axis: int,
+    copy: Launcher = elementwise.copy,
+) -> None:
     """Launches the operands' copies, one after the other along `axis`."""
     first = 0
     for operand in operands:
-        elementwise.copy(program, results[0].narrow(axis, first, operand.shape[axis]), operand)
+        copy(program, results[0].narrow(axis, first, operand.shape[axis]), operand)
         first += operand.shape[axis]
 
 

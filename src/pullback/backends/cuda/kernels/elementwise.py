@@ -1,6 +1,7 @@
 """One kernel for any formula over strided, broadcast operands."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,10 @@ import numpy as np
 from pullback.backends.cuda.kernels import packs
 from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.source import Array, written
-from pullback.kernels import formulas, fusion
-from pullback.kernels.dtypes import DType
+from pullback.kernels import elementwise, formulas
 from pullback.kernels.fusion import Formula
 from pullback.kernels.program import ceil_div
-from pullback.kernels.views import Shape, View, merge_axes
+from pullback.kernels.views import View, merge_axes
 
 THREADS = 256
 PACKED_FROM = 1 << 12
@@ -59,10 +59,7 @@ def _launch(program: CudaProgram, views: Sequence[View], formula: Formula, lanes
     launch.flops = size * len(formula.instructions)
 
 
-def single(program: CudaProgram, results: Sequence[View], *operands: View, name: str) -> None:
-    """Launches one elementwise primitive."""
-    inputs = tuple(operand.dtype for operand in operands)
-    fused(program, results, *operands, formula=fusion.single(name, inputs, results[0].dtype))
+single = partial(elementwise.single, fused=fused)
 
 
 def copy(program: CudaProgram, result: View, source: View) -> None:
@@ -73,19 +70,8 @@ def copy(program: CudaProgram, result: View, source: View) -> None:
         single(program, [result.as_bits()], source.as_bits(), name="copy")
 
 
-def contiguous(program: CudaProgram, view: View, dtype: DType | None = None) -> View:
-    """`view` itself if it is contiguous and of `dtype`, or else a copy that is."""
-    dtype = view.dtype if dtype is None else dtype
-    if view.is_contiguous and view.dtype == dtype:
-        return view
-    result = program.scratch(view.shape, dtype)
-    copy(program, result, view)
-    return result
-
-
-def reshaped(program: CudaProgram, view: View, shape: Shape) -> View:
-    """`view` in another shape, copied only if its strides do not allow that."""
-    return view.reshape(shape) or reshaped(program, contiguous(program, view), shape)
+contiguous = partial(elementwise.contiguous, copy=copy)
+reshaped = partial(elementwise.reshaped, copy=copy)
 
 
 def fill(program: CudaProgram, result: View, number: float) -> None:

@@ -1,6 +1,7 @@
 """Reading and writing by index arrays and by slices."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -8,9 +9,10 @@ from pullback.backends.cuda.kernels import elementwise, packs
 from pullback.backends.cuda.kernels.elementwise import THREADS
 from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.source import Array, written
+from pullback.kernels import indexing
 from pullback.kernels.dtypes import INEXACT, SIGNED, DType, int64, uint32, uint64, working
 from pullback.kernels.program import ceil_div
-from pullback.kernels.views import Bounds, View, merge_axes
+from pullback.kernels.views import View, merge_axes
 
 
 def gather(program: CudaProgram, results: Sequence[View], x: View, *indices: View) -> None:
@@ -75,22 +77,8 @@ def _set(program: CudaProgram, result: View, values: View, places: View) -> None
     )  # fmt: skip
 
 
-def write_slice(
-    program: CudaProgram, results: Sequence[View], x: View, values: View, *, bounds: Bounds
-) -> None:
-    """Launches a copy of `x` with `values` in the slice that `bounds` describes."""
-    window = results[0].slice(bounds)
-    if window.size < x.size:
-        elementwise.copy(program, results[0], x)
-    elementwise.copy(program, window, values)
-
-
-def concat(program: CudaProgram, results: Sequence[View], *operands: View, axis: int) -> None:
-    """Launches the operands' copies, one after the other along `axis`."""
-    first = 0
-    for operand in operands:
-        elementwise.copy(program, results[0].narrow(axis, first, operand.shape[axis]), operand)
-        first += operand.shape[axis]
+write_slice = partial(indexing.write_slice, copy=elementwise.copy)
+concat = partial(indexing.concat, copy=elementwise.copy)
 
 
 def iota(program: CudaProgram, results: Sequence[View], **_: Any) -> None:
