@@ -10,8 +10,7 @@ from weakref import WeakValueDictionary
 from pullback.core.devices import Device
 from pullback.core.dtypes import as_dtype
 from pullback.kernels.dtypes import DType
-
-Shape = tuple[int, ...]
+from pullback.kernels.views import Shape as Shape
 
 MOST_AXES = 64
 _MOST_BYTES = 1 << 62

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-Shape: TypeAlias = tuple[int, ...]
+from pullback.kernels.views import Shape
+
 Padding: TypeAlias = tuple[tuple[int, int], ...]
 
 
