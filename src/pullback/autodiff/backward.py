@@ -1,6 +1,6 @@
 """`Tensor.backward`, and the mapping that it returns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from pullback.autodiff.listeners import listeners
 from pullback.autodiff.sweep import sweep
@@ -53,7 +53,7 @@ def backward(y: Tensor, seed: TensorLike | None, *, retain_graph: bool) -> Gradi
         )
     was_enabled, modes.grad_enabled = modes.grad_enabled, False
     try:
-        g = filled(y._node.spec, 1) if seed is None else resolve(as_grad(y, seed, "backward"))
+        g = filled(y._node.spec, 1) if seed is None else as_grad(y, seed, "backward")
         arrived = sweep([(y._link, g)], free=not retain_graph)
         if modes.observer is not None:  # It is shown each gradient as that leaves the sweep.
             arrived = {link: apply(IDENTITY, gradient) for link, gradient in arrived.items()}
@@ -69,7 +69,7 @@ def backward(y: Tensor, seed: TensorLike | None, *, retain_graph: bool) -> Gradi
                 "backward: this result belongs to a call of grad, vjp or jvp, or escaped from one, "
                 "and depends on no tensor that requires grad. Use what the transform returns"
             )
-        _accumulate(list(pairs.values()))
+        _accumulate(pairs.values())
         if listeners.active:
             listeners.notify([leaf for leaf, _ in pairs.values()])
     finally:
@@ -77,7 +77,7 @@ def backward(y: Tensor, seed: TensorLike | None, *, retain_graph: bool) -> Gradi
     return Gradients(pairs)
 
 
-def _accumulate(pairs: list[tuple[Tensor, Tensor]]) -> None:
+def _accumulate(pairs: Collection[tuple[Tensor, Tensor]]) -> None:
     totals = []  # Nothing is stored until all are known, in case an addition fails.
     for leaf, gradient in pairs:
         earlier = leaf.grad

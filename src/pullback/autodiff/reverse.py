@@ -8,7 +8,7 @@ from typing import Any
 
 from pullback.autodiff.sweep import freed, sweep, whole_of
 from pullback.autodiff.trees import fitted, split
-from pullback.core import tree
+from pullback.core import dispatch, tree
 from pullback.core.calls import bind
 from pullback.core.dispatch import apply
 from pullback.core.modes import modes, switched
@@ -23,8 +23,9 @@ def watched(x: Tensor) -> Tensor:
     """`x` behind a link of its own, at which a sweep can collect its gradient."""
     x = resolve(x)
     node = x._node if x._node.data is not None else apply(IDENTITY, x)._node
-    history = x._link if modes.grad_enabled else None
-    return wrap(node, Link(bind(IDENTITY, [node.spec], {}), [history], (history is not None,), {}))
+    source, result = wrap(node, x._link if modes.grad_enabled else None), wrap(node)
+    dispatch.link(bind(IDENTITY, [node.spec], {}), [source], [result])
+    return result
 
 
 def between(

@@ -1,15 +1,16 @@
 """The reverse sweep: one loop over the tape, from the newest link to the oldest."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from heapq import heappop, heappush
 from typing import Any
 
+from pullback.core.dispatch import dispatch
 from pullback.core.modes import modes
 from pullback.core.spec import Spec
 from pullback.core.tape import History, Leaf, Link, Part, Step
 from pullback.core.tensor import Tensor, wrap
 from pullback.kernels.dtypes import INEXACT
-from pullback.ops.arithmetic import add
+from pullback.ops.arithmetic import ADD, add
 from pullback.ops.conversion import cast
 from pullback.ops.reductions import sum_to
 
@@ -44,7 +45,7 @@ def sweep(
             parts = pending[whole]
             parts[index] = g if parts[index] is None else add(parts[index], g)
         elif history in pending:
-            pending[history] = add(pending[history], g)
+            pending[history] = dispatch(ADD, (pending[history], g), {})[0]
         else:
             pending[history] = g
             if type(history) is Link:
@@ -70,10 +71,9 @@ def sweep(
                 if not any(needs):
                     continue
             call = link.call
-            step = Step(call, needs, _values(link, taped, scope))
             if is_observed:
                 modes.site = getattr(link, "site", site_before)
-            gradients = call.primitive.reverse(step, g)
+            gradients = call.primitive.reverse(_step(link, needs, taped, scope), g)
             assert len(gradients) == len(parents), call.primitive
             for at, gradient in enumerate(gradients):
                 if gradient is not None and needs[at] and (parent := parents[at]):
@@ -97,11 +97,11 @@ def _lead_into(
     return tuple([parent is not None and whole_of(parent) in links for parent in parents])
 
 
-def _values(link: Link, taped: bool, scope: object) -> list[Tensor | None]:
-    """The operands and results that were saved, as tensors again."""
+def _step(link: Link, needs: Sequence[bool], taped: bool, scope: object) -> Step:
+    """What the rule of `link` is told, with the values that were saved as tensors again."""
     if link.saved is None:
         raise freed(link)
-    call, count = link.call, len(link.parents)
+    call, count = link.call, len(needs)
     values: list[Tensor | None] = [None] * (count + len(call.results))
     for position, node in link.saved.items():
         history: History | None = None
@@ -112,7 +112,7 @@ def _values(link: Link, taped: bool, scope: object) -> list[Tensor | None]:
         value = values[position] = wrap(node, history)
         if scope is not HERE:
             value._scope = scope  # The current recording then captures it, history and all.
-    return values
+    return Step(call, needs, values)
 
 
 def freed(link: Link) -> RuntimeError:

@@ -90,10 +90,11 @@ class Call:
         narrow, is_single = [spec.dtype for spec in self.results], self.is_single
 
         def rounded(arrays: list[Any]) -> Any:
-            silently = _silent.copy().run  # One context cannot be entered twice at a time.
+            silent = _silent.copy()  # One context cannot be entered twice at a time.
+            computed = silent.run(function, *arrays)
             if is_single:
-                return silently(asarray, silently(function, *arrays), narrow[0])
-            return silently(list, map(asarray, silently(function, *arrays), narrow))
+                return silent.run(asarray, computed, narrow[0])
+            return silent.run(list, map(asarray, computed, narrow))
 
         return self.backend.on_device(rounded)
 

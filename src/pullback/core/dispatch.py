@@ -9,7 +9,7 @@ from pullback.core.errors import user_site
 from pullback.core.modes import modes, switched
 from pullback.core.node import Node, Op
 from pullback.core.primitive import Primitive
-from pullback.core.tape import Link, Part
+from pullback.core.tape import Link, Part, clock
 from pullback.core.tensor import Tensor, wrap
 from pullback.kernels.dtypes import INEXACT
 
@@ -96,12 +96,13 @@ def link(call: Call, operands: Sequence[Tensor], results: Sequence[Tensor]) -> N
     for operand in operands:
         parents.append(operand._link)
         linked.append(operand._link is not None)
-    needs, saved = tuple(linked), {}
-    if positions := call.reads(needs):
-        values = [*operands, *results]
-        for position in positions:
-            saved[position] = values[position]._node
-    whole = Link(call, parents, needs, saved)
+    whole = Link()
+    whole.call, whole.order = call, next(clock)
+    whole.parents, whole.needs = parents, tuple(linked)
+    saved = whole.saved = {}
+    count = len(parents)
+    for at in call.reads(whole.needs):
+        saved[at] = (operands[at] if at < count else results[at - count])._node
     if call.is_single:
         results[0]._link = whole
         return

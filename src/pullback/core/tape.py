@@ -31,24 +31,19 @@ class Leaf:
 class Link:
     """One operation. It keeps only the operands and results that its reverse rule reads.
 
-    `saved` maps their positions, operands first, to their values. It is None once freed.
-    `needs` says which operands have a history among `parents`.
+    `dispatch.link` fills one in. An `__init__` would add a third to what that costs.
     """
 
     __slots__ = ("call", "needs", "order", "parents", "saved", "site")
+    call: Call
+    order: int
+    parents: Sequence[History | None]
+    needs: tuple[bool, ...]
+    """Which operands have a history."""
+    saved: dict[int, Node] | None
+    """The values that are kept, by position, operands first. It is None once freed."""
     site: Site
     """The user's line. Only `debug_nans` sets it."""
-
-    def __init__(
-        self,
-        call: Call,
-        parents: Sequence[History | None],
-        needs: tuple[bool, ...],
-        saved: dict[int, Node],
-    ) -> None:
-        self.call, self.order = call, next(clock)
-        self.parents, self.needs = parents, needs
-        self.saved: dict[int, Node] | None = saved
 
 
 class Part:
