@@ -115,12 +115,12 @@ def make(seed):
     return function, arrays
 
 
-def check(seed):
+def check(seed, tensor=lambda array: pb.tensor(array, requires_grad=True)):
     function, arrays = make(seed)
     with use_kernels("twin"):
         expected = function(*(pb.tensor(array, requires_grad=True) for array in arrays))
     with use_kernels("native"):
-        found = pb.compile(function)(*(pb.tensor(array, requires_grad=True) for array in arrays))
+        found = pb.compile(function)(*map(tensor, arrays))
     assert len(found) == len(expected)
     for got, wanted in zip(found, expected, strict=True):
         got, wanted = got.numpy(), wanted.numpy()

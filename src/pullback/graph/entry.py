@@ -15,7 +15,7 @@ from pullback.core.tensor import UNREAD, Tensor, wrap
 from pullback.graph.differentiable import Differentiable, why_not_linkable
 from pullback.graph.facts import HELPERS
 from pullback.graph.guards import Guards, Miss
-from pullback.graph.plan import Plan, Runner, contiguous, copied
+from pullback.graph.plan import Plan, Runner, copied
 from pullback.graph.source import Source
 from pullback.graph.trace import Held, Trace, Value
 from pullback.kernels.program import Unsupported
@@ -131,7 +131,7 @@ class Entry:
         return runner
 
     def _call_plan(self, plan: Plan, overwritten: set[int]) -> dict[int, str]:
-        source, arrays = self._source, []
+        source, arrays, if_strided = self._source, [], []
         nodes = [
             *self.guards.nodes,
             *(f"{name}._node" for name in self._tensors[len(self.guards.nodes) :]),
@@ -149,13 +149,15 @@ class Entry:
                 strides = source.name(
                     tuple(step * spec.dtype.itemsize for step in row_major(spec.shape))
                 )
-                compact = f"{source.name(contiguous)}({array}, {source.name(spec)})"
-                source.add(f"if {array}.strides != {strides}: {array} = {compact}")
+                if_strided.append(f"{array}.strides != {strides}")
             arrays.append(array)
         allocators = [plan.backend.allocator(spec.shape, spec.dtype) for spec in plan.fresh]
         fresh = [source.let(f"{source.name(allocate)}()") for allocate in allocators]
         # A bound method is a cheaper call than a callable object.
         execute = source.name(plan.execute.__call__)
+        if if_strided:
+            strided = source.name(plan.execute_strided)
+            execute = f"({strided} if {' or '.join(if_strided)} else {execute})"
         source.add(f"{execute}([{', '.join(arrays + fresh)}])")
         made = list(map(self._node, plan.fresh, fresh))
         return {at: self._handle(made[slot]) for at, slot in plan.slots.items()}

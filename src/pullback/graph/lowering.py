@@ -1,7 +1,7 @@
 """Turning groups of ops into a program's launches, and placing its outputs."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from pullback.backends import Backend
 from pullback.core.calls import Call
@@ -13,7 +13,10 @@ from pullback.graph.placement import Placement
 from pullback.kernels.epilogue import Epilogue
 from pullback.kernels.program import HostCall, Unsupported
 from pullback.kernels.views import Buffer, View
-from pullback.ops.movement import COPY
+from pullback.ops.movement import COPY, inverse
+
+Order: TypeAlias = tuple[int, ...]
+"""An array's axes, from the one with the longest stride to the one with the shortest."""
 
 
 class Refused(Exception):
@@ -24,20 +27,30 @@ class Refused(Exception):
 
 
 class Lowering:
-    """Builds the program of a graph. Its arguments are the inputs, and then the `fresh` outputs."""
+    """Builds the program of a graph. Its arguments are the inputs, and then the `fresh` outputs.
 
-    def __init__(self, backend: Backend, graph: Graph) -> None:
-        self.backend, self.program = backend, backend.program()
-        self.inputs = [self.program.argument(x.spec.shape, x.spec.dtype) for x in graph.inputs]
+    An input whose position is in `orders` is passed with its axes in that order.
+    """
+
+    def __init__(self, backend: Backend, graph: Graph, orders: Mapping[int, Order]) -> None:
+        self.backend, self.graph, self.program = backend, graph, backend.program()
+        self.inputs = [self._argument(x.spec, orders.get(at)) for at, x in enumerate(graph.inputs)]
         self.fresh: list[Spec] = []
+        self.slots: dict[int, int] = {}
+        """For each output that overwrites no input, its position among the fresh ones."""
         self.origins: list[Group | None] = []
         """For each step, the group that it computes."""
         self._views: dict[Node | Op, Sequence[View]] = {
             node: [view] for node, view in zip(graph.inputs, self.inputs, strict=True)
         }
-        self._pointwise_steps: set[int] = set()
+        self._pointwise_operands: dict[int, Sequence[View]] = {}  # By the number of the step.
         self._placement = Placement(graph, self.program)
         self._contiguous: dict[View, View] = {}
+
+    def _argument(self, spec: Spec, order: Order | None) -> View:
+        shape = spec.shape if order is None else tuple(spec.shape[axis] for axis in order)
+        view: View = self.program.argument(shape, spec.dtype)
+        return view if order is None else view.transpose(inverse(order))
 
     def view(self, node: Node) -> View:
         if node.op is not None:
@@ -99,7 +112,7 @@ class Lowering:
                 self.program, results, *views, formula=formula
             )
             if len(self.program.steps) == first + 1:
-                self._pointwise_steps.add(first)
+                self._pointwise_operands[first] = views
 
     def _add_alone(self, op: Op) -> None:
         call, primitive = op.call, op.call.primitive
@@ -131,17 +144,26 @@ class Lowering:
         operands = [self.view(operand) for operand in op.operands]
         self.program.steps.append(HostCall(primitive.name, function, results, operands))
 
-    def export(self, node: Node) -> None:
-        """Makes `node` the next fresh output."""
-        self.program.export(self._own_buffer(self.view(node)).buffer)
-        self.fresh.append(node.spec)
+    def place_outputs(self, updates: Mapping[int, int]) -> None:
+        """Has each output overwrite the input that `updates` maps it to, or makes it a fresh one."""
+        outputs = self.graph.outputs
+        slot_of: dict[Node, int] = {}
+        for at, node in enumerate(outputs):
+            if at in updates:
+                continue
+            if node not in slot_of:
+                slot_of[node] = len(self.fresh)
+                self.program.export(self._own_buffer(self.view(node)).buffer)
+                self.fresh.append(node.spec)
+            self.slots[at] = slot_of[node]
+        self._overwrite({position: outputs[at] for at, position in updates.items()})
 
     def _own_buffer(self, view: View) -> View:
         """`view` if it fills a buffer that is nothing else yet, or else a copy that does."""
         fills = view.is_contiguous and view.size * view.dtype.itemsize == view.buffer.nbytes
         return view if fills and view.buffer.is_scratch else self._copy(view)
 
-    def overwrite(self, updates: Mapping[int, Node]) -> None:
+    def _overwrite(self, updates: Mapping[int, Node]) -> None:
         """Writes each node into the input at its position, after the last step that can fail.
 
         A value is computed straight into its place if the old one is no longer needed by then.
@@ -168,12 +190,11 @@ class Lowering:
 
     def _reads_in_step(self, number: int, read: View, whole: View) -> bool:
         """Whether a step reads each element of `whole` only to compute that same element."""
-        group = self.origins[number] if number in self._pointwise_steps else None
+        group = self.origins[number] if number in self._pointwise_operands else None
         if group is None or group.kept[0].call.results[0].size != whole.size:
             return False
-        operands = [self.view(node) for node in group.formula()[1]]
         return all(
             view.is_contiguous and view.size == whole.size
-            for view in operands
+            for view in self._pointwise_operands[number]
             if view.buffer is read.buffer
         )

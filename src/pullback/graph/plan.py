@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
-from pullback.backends import Backend, settings
+from pullback.backends import Backend, Compiled, settings
 from pullback.core.calls import Call, bind
 from pullback.core.graph import Graph
 from pullback.core.modes import switched
@@ -12,11 +12,20 @@ from pullback.core.node import Node
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, constant, wrap
 from pullback.graph.fusion import groups_of
-from pullback.graph.lowering import Lowering, Refused
+from pullback.graph.lowering import Lowering, Order, Refused
 from pullback.graph.simplify import simplified
 from pullback.kernels.program import Unsupported
 from pullback.ops.elementwise import Composite
 from pullback.ops.movement import COPY
+
+MOST_LAYOUTS = 8
+"""A plan is made again for this many layouts of its inputs. Later ones are copied."""
+
+_FEWEST_READ_IN_PLACE = 1 << 12
+"""An input with fewer elements is copied in about a microsecond, which is not worth a plan."""
+
+_Layout: TypeAlias = tuple[tuple[int, Order], ...]
+"""The position of each input whose axes are permuted in memory, and their order there."""
 
 
 class Plan:
@@ -27,23 +36,15 @@ class Plan:
     """
 
     def __init__(self, graph: Graph, updates: Mapping[int, int] | None = None) -> None:
-        updates = updates or {}
-        self.backend = _only_backend(graph)
-        self.graph, lowering = self._lower(graph)
-        slot_of: dict[Node, int] = {}
-        self.slots: dict[int, int] = {}
-        for at, node in enumerate(self.graph.outputs):
-            if at not in updates:
-                if node not in slot_of:
-                    slot_of[node] = len(lowering.fresh)
-                    lowering.export(node)
-                self.slots[at] = slot_of[node]
-        lowering.overwrite({position: self.graph.outputs[at] for at, position in updates.items()})
-        self.fresh, self.steps = lowering.fresh, lowering.program.steps
+        self.backend, self._updates = _only_backend(graph), updates or {}
+        lowering = self._lower(graph, ())
+        self.graph, self.steps = lowering.graph, lowering.program.steps
+        self.fresh, self.slots = lowering.fresh, lowering.slots
         self.origins = lowering.origins + [None] * (len(self.steps) - len(lowering.origins))
         self.execute = self.backend.finish(lowering.program)
+        self._by_layout: dict[_Layout, Compiled | None] = {(): self.execute}
 
-    def _lower(self, graph: Graph) -> tuple[Graph, Lowering]:
+    def _lower(self, graph: Graph, layout: _Layout) -> Lowering:
         apart: set[Call] = set()
         without_kernel: set[Call] = set()
 
@@ -57,7 +58,7 @@ class Plan:
 
         while True:
             simple = simplified(graph, inlines)
-            lowering, is_whole = Lowering(self.backend, simple), True
+            lowering, is_whole = Lowering(self.backend, simple, dict(layout)), True
             for group in groups_of(simple, apart):
                 try:
                     lowering.add(group)
@@ -65,16 +66,39 @@ class Plan:
                     (apart if group.members else without_kernel).update(refusal.calls)
                     is_whole = False
             if is_whole:
-                return simple, lowering
+                lowering.place_outputs(self._updates)
+                return lowering
+
+    def execute_strided(self, arrays: Sequence[Any]) -> None:
+        """`execute`, for any strides in the inputs that are not overwritten."""
+        arrays, layout = list(arrays), []
+        for at, node in enumerate(self.graph.inputs):
+            if arrays[at].flags.c_contiguous:
+                continue
+            if node.spec.size >= _FEWEST_READ_IN_PLACE and (order := _order_of(arrays[at])):
+                layout.append((at, order))
+            else:
+                arrays[at] = copied(arrays[at], node.spec)
+        execute = self._reading(tuple(layout))
+        for at, order in layout:
+            spec = self.graph.inputs[at].spec
+            arrays[at] = arrays[at].transpose(order) if execute else copied(arrays[at], spec)
+        (execute or self.execute)(arrays)
+
+    def _reading(self, layout: _Layout) -> Compiled | None:
+        """A program that reads the inputs where they lie, unless they are better copied."""
+        if layout not in self._by_layout and len(self._by_layout) <= MOST_LAYOUTS:
+            lowering = self._lower(self.graph, layout)
+            # Kernels that need contiguous rows copy for themselves, each of them anew.
+            is_cheaper = len(lowering.program.steps) <= len(self.steps) + len(layout)
+            is_usable = is_cheaper and lowering.slots == self.slots
+            self._by_layout[layout] = self.backend.finish(lowering.program) if is_usable else None
+        return self._by_layout.get(layout)
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
         """The outputs of a plan that has no updates, for inputs with any strides."""
-        inputs = [
-            contiguous(array, node.spec)
-            for array, node in zip(arrays, self.graph.inputs, strict=True)
-        ]
         fresh = [self.backend.empty(spec.shape, spec.dtype) for spec in self.fresh]
-        self.execute(inputs + fresh)
+        self.execute_strided([*arrays, *fresh])
         return [fresh[slot] for slot in self.slots.values()]
 
 
@@ -92,8 +116,10 @@ def copied(array: Any, spec: Spec) -> Any:
     return bind(COPY, [spec], {}).run([array])
 
 
-def contiguous(array: Any, spec: Spec) -> Any:
-    return array if array.flags.c_contiguous else copied(array, spec)
+def _order_of(array: Any) -> Order | None:
+    """The order of the axes in which `array` is contiguous, if there is one."""
+    order = tuple(sorted(range(array.ndim), key=array.strides.__getitem__, reverse=True))
+    return order if array.transpose(order).flags.c_contiguous else None
 
 
 class Runner:

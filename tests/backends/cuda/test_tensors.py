@@ -155,3 +155,14 @@ def test_the_array_interface_outlasts_writes():
     gc.collect()
     borrowed = pb.asarray(described)
     assert (str(borrowed.device), borrowed.tolist()) == ("cuda", [1, 2])
+
+
+def test_a_compiled_function_reads_a_transposed_argument_where_it_lies():
+    a, b = np.random.default_rng(0).random((2, 64, 64))
+    left, right = pb.tensor(a, device="cuda").T, pb.tensor(b, device="cuda")
+    compiled = pb.compile(lambda left, right: left * right + 1)
+    compiled(left, right)
+    launched = pb.kernel_stats()["launched"]
+    result = compiled(left, right)
+    assert pb.kernel_stats()["launched"] == launched + 1
+    assert_allclose(result.numpy(), a.T * b + 1, rtol=1e-14)
