@@ -11,6 +11,7 @@ from operator import length_hint
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from pullback.core.calls import Call
 from pullback.core.graph import Graph
 from pullback.core.node import Node, Op
 from pullback.graph.facts import is_plain, same
@@ -96,8 +97,7 @@ def _graph_difference(first: Graph, second: Graph) -> str | None:
         return len(old) == len(new) and all(map(matches, old, new))
 
     for old, new in zip(first.ops, second.ops, strict=False):
-        before, now = (tuple(op.call.params.values()) for op in (old, new))
-        if old.call.primitive is not new.call.primitive or not _same_param(before, now):
+        if old.call is not new.call and not _same_call(old.call, new.call):
             return (
                 f"it ran {new.call.primitive} where it had run {old.call.primitive}, at {new.site}"
             )
@@ -107,6 +107,11 @@ def _graph_difference(first: Graph, second: Graph) -> str | None:
     if len(first.ops) != len(second.ops) or not all_match(first.outputs, second.outputs):
         return "it computed other results"
     return None
+
+
+def _same_call(old: Call, new: Call) -> bool:
+    before, now = tuple(old.params.values()), tuple(new.params.values())
+    return old.primitive is new.primitive and _same_param(before, now)
 
 
 def _same_param(old: Any, new: Any) -> bool:

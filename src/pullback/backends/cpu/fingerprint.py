@@ -15,6 +15,7 @@ from pullback.backends import settings
 
 _PACKAGES = ("pullback.kernels.", "pullback.backends.cpu.")
 _FOLDERS = (*kernels.__path__, os.path.dirname(__file__))
+_WRITTEN_OUT = frozenset({str, int, bool, float, type(None)})
 
 
 class _Unnameable(Exception):
@@ -37,7 +38,7 @@ def _name_of(definition: type | FunctionType) -> str:
 
 def _describe(value: Any) -> str:
     kind = type(value)
-    if value is None or value is int or kind in (str, int, bool, float):
+    if kind in _WRITTEN_OUT or value is int:
         return repr(value)
     if isinstance(value, np.dtype):
         return value.type.__name__

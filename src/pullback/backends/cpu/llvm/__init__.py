@@ -2,7 +2,7 @@
 
 | File | Calls | Used for |
 |---|---|---|
-| `direct` | llvmlite's C functions, which `library` declares | The releases that it was checked with |
+| `direct` | llvmlite's C functions, as `library` declares them | The releases checked against it |
 | `wrapped` | `llvmlite.binding` | Any other release, and assembly for any processor |
 
 Importing `llvmlite.binding` takes five times as long as loading LLVM itself, and is nearly half

@@ -73,7 +73,8 @@ class Engine:
         self, code: bytes, name: str, outside: Mapping[str, int]
     ) -> tuple[int, Callable[[], None]]:
         element, entry = Element(llvm.OBJECT_CODE, code, len(code)), Symbol(b"entry")
-        imports = (Symbol * len(outside))(*((key.encode(), at) for key, at in outside.items()))
+        symbols = [Symbol(symbol.encode(), address) for symbol, address in outside.items()]
+        imports = (Symbol * len(symbols))(*symbols)
         library = checked(
             llvm.link, self._engine, name.encode(), element, 1, imports, len(imports), entry, 1
         )
