@@ -145,7 +145,7 @@ class Lowering:
         self.program.steps.append(HostCall(primitive.name, function, results, operands))
 
     def place_outputs(self, updates: Mapping[int, int]) -> None:
-        """Has each output overwrite the input that `updates` maps it to, or makes it a fresh one."""
+        """Has each output overwrite the input that `updates` maps it to, or makes it fresh."""
         outputs = self.graph.outputs
         slot_of: dict[Node, int] = {}
         for at, node in enumerate(outputs):
