@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pullback as pb
+from pullback.core.calls import use_kernels
 from tests.nn.peer import torch
 
 CASES = [
@@ -158,3 +159,48 @@ def test_gradients_can_be_cleared_to_zeros():
         assert model.weight.grad.item() == 0 and model.bias.grad is None
         owner.zero_grad(set_to_none=True)
         assert model.weight.grad is None
+
+
+def stepped_twice(kind, device):
+    """A parameter and its optimizer, whose state by now has memory of its own."""
+    x = pb.tensor(np.arange(9000, dtype=np.float32), device=device, requires_grad=True)
+    optimizer = kind([x], lr=0.5)
+    x.grad = pb.ones_like(x)
+    optimizer.step()
+    optimizer.step()
+    return x, optimizer
+
+
+@pytest.mark.parametrize("kind", [pb.optim.SGD, pb.optim.Adam])
+def test_a_step_writes_over_memory_that_nothing_else_sees(kind):
+    with use_kernels("native"):
+        x, optimizer = stepped_twice(kind, "cpu")
+        address = x.numpy().ctypes.data
+        optimizer.step()
+    assert x.numpy().ctypes.data == address
+    assert_allclose(x.numpy(), np.arange(9000) - 1.5, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "look",
+    [
+        lambda x, optimizer: x.detach(),
+        lambda x, optimizer: x[1:],
+        lambda x, optimizer: x.numpy(),
+        lambda x, optimizer: optimizer.state_dict()["state"]["0.0.exp_avg"],
+    ],
+)
+def test_a_step_changes_nothing_that_was_taken_before(look, device):
+    x, optimizer = stepped_twice(pb.optim.Adam, device)
+    taken = look(x, optimizer)
+    before = taken.tolist()
+    optimizer.step()
+    assert taken.tolist() == before
+    assert_allclose(x.numpy(), np.arange(9000) - 1.5, atol=1e-5)
+
+
+def test_a_step_leaves_a_pending_gradient_at_the_old_value():
+    x, optimizer = stepped_twice(pb.optim.SGD, "cpu")
+    loss = (x * x).sum()
+    optimizer.step()
+    assert_array_equal(loss.backward()[x].numpy(), 2 * (np.arange(9000) - 1))

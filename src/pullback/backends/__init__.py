@@ -35,6 +35,10 @@ class Backend(ABC):
         """`empty`, for a shape and a dtype that will be asked for many times."""
         return partial(self.empty, shape, dtype)
 
+    def broadcast(self, array: Any, shape: tuple[int, ...]) -> Any:
+        """`array` itself if it has `shape`, or else a view that repeats it."""
+        return array if array.shape == shape else self.xp.broadcast_to(array, shape)
+
     @abstractmethod
     def from_host(self, array: NDArray[Any]) -> Any:
         """An array on this device with the same values. It may share memory with `array`."""

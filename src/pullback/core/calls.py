@@ -119,6 +119,7 @@ class Call:
         """Runs the kernel, with a program for each layout of the operands that it meets."""
         programs: dict[Layout, Compiled | None] = {}
         allocators = [self.backend.allocator(spec.shape, spec.dtype) for spec in self.results]
+        overwritten = self.primitive.overwrites(self.params)
 
         def native(arrays: list[Any]) -> Any:
             layout = tuple(map(_strides_of, arrays))
@@ -130,6 +131,10 @@ class Call:
                 program = programs[layout] = self._build(layout)
             if program is None:
                 return self.twin(arrays)
+            if overwritten:
+                program(arrays)
+                results = [arrays[at] for at in overwritten]
+                return results[0] if self.is_single else results
             if self.is_single:
                 result = allocators[0]()
                 program([*arrays, result])
@@ -151,7 +156,8 @@ class Call:
                 )
                 for spec, steps in zip(self.operands, layout, strict=True)
             ]
-            results = [program.argument(spec.shape, spec.dtype) for spec in self.results]
+            results = [operands[at] for at in self.primitive.overwrites(self.params)]
+            results = results or [program.argument(spec.shape, spec.dtype) for spec in self.results]
             self.primitive.launch(self.backend, program, results, *operands, **self.params)
             # A bound method is a cheaper call than a callable object.
             return self.backend.finish(program).__call__

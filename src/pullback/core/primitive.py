@@ -126,6 +126,13 @@ class Primitive:
         """The twin's cost in simple operations on elements, to compare with `NATIVE_FROM`."""
         return max(spec.size for spec in (*operands, *results))
 
+    def overwrites(self, params: Any) -> Sequence[int]:
+        """For each result, the operand that an eager kernel writes it over, if it does that.
+
+        The caller vouches that nothing else can see those operands.
+        """
+        return ()
+
     def launch(
         self,
         backend: Backend,

@@ -128,6 +128,7 @@ MAXIMUM = Elementwise(
     lambda g, x, y: _share(g, x < y, x == y),
     lambda g, x, y: _share(g, y < x, x == y),
     takes=dtypes.ALL - COMPLEX,
+    cost=4,
 )
 MINIMUM = Elementwise(
     "minimum",
@@ -135,6 +136,7 @@ MINIMUM = Elementwise(
     lambda g, x, y: _share(g, x > y, x == y),
     lambda g, x, y: _share(g, y > x, x == y),
     takes=dtypes.ALL - COMPLEX,
+    cost=4,
 )
 CLIP = Composite(
     "clip",

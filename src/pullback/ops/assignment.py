@@ -132,7 +132,7 @@ def update(x: AnyTensor, result: Tensor) -> AnyTensor:
     return x
 
 
-def _is_sole_owner(x: Tensor) -> bool:
+def is_sole_owner(x: Tensor) -> bool:
     """Whether no other handle, view, saved value or exported array can see the memory of `x`."""
     # Each count includes one reference from its owner and one from the call.
     return (
@@ -162,7 +162,7 @@ def set_item(x: Tensor, key: Any, value: TensorLike) -> None:
     selection = select(x, key)
     value = _spread(value, selection)
     is_known = all(each._node.data is not None for each in (value, *selection.indices))
-    owned = {"in_place": True} if is_known and value is not x and _is_sole_owner(x) else {}
+    owned = {"in_place": True} if is_known and value is not x and is_sole_owner(x) else {}
     if selection.indices:
         count = selection.indices[0].ndim
         value = moveaxis(value, range(selection.place, selection.place + count), range(count))

@@ -40,7 +40,8 @@ class Cast(Elementwise):
             is_above = x >= float(limits.max + 1)
             inside = xp.where(is_above | (x != x), 0, xp.maximum(x, float(limits.min)))
             return xp.where(is_above, dtype.type(limits.max), inside.astype(dtype))
-        return (x.astype(float32) if bfloat16 in (x.dtype, dtype) else x).astype(dtype)
+        is_bfloat = x.dtype.type is bfloat16.type or dtype is bfloat16
+        return (x.astype(float32) if is_bfloat else x).astype(dtype)
 
 
 class Identity(Movement):

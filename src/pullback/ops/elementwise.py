@@ -55,7 +55,7 @@ class _Slope:
         for at in self.positions:
             operands.append(values[at])
         composite = self.widened if g._node.spec.dtype in HALF else self.fused
-        gradient: Tensor = composite.run_or_compose(operands)
+        gradient: Tensor = composite.run_or_compose(operands, {})
         return gradient
 
 
@@ -147,7 +147,8 @@ class Elementwise(Pointwise):
 class Composite(Pointwise):
     """A function of elementwise operations, as a fused primitive that runs as one kernel.
 
-    Without `slopes`, the function's own operations are differentiated.
+    Without `slopes`, the function's own operations are differentiated. The param `over` names an
+    operand for each result to be written over.
     """
 
     kernel = "elementwise.fused"
@@ -176,11 +177,17 @@ class Composite(Pointwise):
             self._traced[scalars] = _formula_of(Graph(inputs, [each._node for each in results]))
         return self._traced[scalars]
 
-    def infer(self, *specs: Spec) -> Spec | list[Spec]:
+    def infer(self, *specs: Spec, over: Sequence[int] = ()) -> Spec | list[Spec]:
         formula, _ = self.trace(specs)
         shape = common_shape(self.name, [spec.shape for spec in specs])
         results = [specs[0].like(shape, formula.dtype_of(output)) for output in formula.outputs]
+        if over and [specs[at] for at in over] != results:
+            raise ValueError(f"{self.name}: {results} do not fit over operands {over} of {specs}")
         return results[0] if len(results) == 1 else results
+
+    def overwrites(self, params: Any) -> Sequence[int]:
+        over: Sequence[int] = params.get("over", ())
+        return over
 
     def composition(self, *operands: Tensor) -> Any:
         returned = self._function(*operands)
@@ -191,14 +198,14 @@ class Composite(Pointwise):
         results = [expanded(result, shape) for result in results]
         return results[0] if len(results) == 1 else results
 
-    def run_or_compose(self, operands: Sequence[Tensor]) -> Any:
+    def run_or_compose(self, operands: Sequence[Tensor], params: dict[str, Any]) -> Any:
         """One operation on known values. A graph gets the parts instead, and fuses them itself."""
         for operand in operands:
             if operand._node.data is None:
                 return self.composition(*operands)
         if modes.recording is not None:
             return self.composition(*operands)
-        results = dispatch(self, operands, {})
+        results = dispatch(self, operands, params)
         return results[0] if len(results) == 1 else results
 
     def bind_twin(self, call: Call) -> Callable[..., Any] | None:
@@ -210,7 +217,7 @@ class Composite(Pointwise):
             step = bind(PRIMITIVES[name], [scalars[at] for at in reads], params)
             steps.append((step, reads))
         fixed, shape = [node.data for node in constants], call.results[0].shape
-        broadcast_to, count = call.backend.xp.broadcast_to, len(call.operands)
+        broadcast, count = call.backend.broadcast, len(call.operands)
         if [reads for _, reads in steps] == [tuple(range(count))] and formula.outputs == (count,):
             return steps[0][0].wide_twin
 
@@ -223,8 +230,7 @@ class Composite(Pointwise):
                 registers.append(step.twin(operands))
             results = []
             for at in formula.outputs:
-                x = registers[at]
-                results.append(x if x.shape == shape else broadcast_to(x, shape))
+                results.append(broadcast(registers[at], shape))
             return results[0] if call.is_single else results
 
         return twin
@@ -290,6 +296,7 @@ def fuse(function: Callable[..., Any], *, at_any_size: bool = False) -> Callable
 
     It takes only tensors, applies only elementwise operations to them and to Python numbers, and
     returns a tensor or a tuple of them. Each result has the operands' common shape.
+    A caller that alone sees some operands may pass their positions as `over`, to be written over.
     """
     primitive = Composite(function.__name__, function, register=False, at_any_size=at_any_size)
-    return lambda *operands: primitive.run_or_compose(operands)
+    return lambda *operands, **params: primitive.run_or_compose(operands, params)

@@ -80,6 +80,10 @@ class Broadcast(Movement):
     def twin(self, xp: Any, x: Any, *, shape: Shape) -> Any:
         return x if x.shape == shape else xp.broadcast_to(x, shape)
 
+    def bind_twin(self, call: Call) -> Callable[..., Any]:
+        shape, broadcast = call.params["shape"], call.backend.broadcast
+        return lambda x: broadcast(x, shape)
+
     def view(self, x: "View", *, shape: Shape) -> "View":
         return x.broadcast(shape)
 

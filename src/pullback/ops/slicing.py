@@ -29,6 +29,12 @@ def _key(bounds: Bounds) -> tuple[Any, ...]:
     )
 
 
+@lru_cache(64)
+def _keys_of_pieces(sizes: Shape, axis: int) -> list[tuple[slice, ...]]:
+    pieces = zip(accumulate(sizes), sizes, strict=True)
+    return [(*[slice(None)] * axis, slice(stop - size, stop)) for stop, size in pieces]
+
+
 def _shape_of(name: str, x: Spec, bounds: Bounds) -> Shape:
     fits = len(bounds) == x.ndim and all(
         step
@@ -121,8 +127,7 @@ class Split(Movement):
         return [x.like((*x.shape[:axis], size, *x.shape[axis + 1 :])) for size in sizes]
 
     def twin(self, xp: Any, x: Any, *, sizes: Shape, axis: int) -> Any:
-        pieces = zip(accumulate(sizes), sizes, strict=True)
-        return [x[(*[slice(None)] * axis, slice(stop - size, stop))] for stop, size in pieces]
+        return [x[key] for key in _keys_of_pieces(sizes, axis)]
 
     def view(self, x: View, *, sizes: Shape, axis: int) -> list[View]:
         pieces = zip(accumulate(sizes), sizes, strict=True)

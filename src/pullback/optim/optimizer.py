@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 
 import pullback as pb
 from pullback.core.dispatch import apply_many
-from pullback.core.modes import no_grad, switched
+from pullback.core.modes import modes, no_grad, switched
 from pullback.core.tensor import Tensor
 from pullback.kernels.dtypes import COMPLEX, HALF, real_part, working
+from pullback.ops.assignment import is_sole_owner
 from pullback.ops.conversion import cast, moved
 from pullback.ops.elementwise import fuse
 from pullback.ops.movement import reshaped
@@ -53,6 +54,22 @@ def _each(scalar: Tensor, count: int) -> list[Tensor]:
     return (
         apply_many(SPLIT, scalar, sizes=(1,) * count, axis=0) if scalar.ndim else [scalar] * count
     )
+
+
+def _step_parameter(
+    update: Callable[..., Any],
+    parameter: Tensor,
+    grad: Tensor,
+    moments: list[Tensor],
+    scalars: list[Tensor],
+) -> None:
+    """Writes the new values over the old ones if nothing can see those, which saves bandwidth."""
+    changed = [parameter, *moments]
+    is_unseen = modes.observer is None and all(map(is_sole_owner, changed))
+    over = (0, *range(2, 2 + len(moments))) if is_unseen else ()
+    results = update(parameter, grad, *moments, *scalars, over=over)
+    for tensor, value in zip(changed, results if moments else [results], strict=True):
+        tensor.set(value)
 
 
 class Optimizer:
@@ -153,16 +170,13 @@ class Optimizer:
         for at, (parameter, grad) in enumerate(zip(group.params, grads, strict=True)):
             if grad is None:
                 continue
-            kind = dtype, device = real_part(working(parameter.dtype)), parameter.device
+            spec = parameter._node.spec
+            kind = dtype, device = real_part(working(spec.dtype)), spec.device
             if kind not in converted:
                 fitted = [moved(cast(scalar, dtype), device) for scalar in scalars]
                 converted[kind] = [_each(scalar, len(grads)) for scalar in fitted]
-            held = group.state[at].values()
-            own = [x[at] if parameter.ndim else reshaped(x[at], ()) for x in converted[kind]]
-            results = update(parameter, grad, *held, *own)
-            results = results if held else [results]
-            for tensor, value in zip((parameter, *held), results, strict=True):
-                tensor.set(value)
+            own = [x[at] if spec.ndim else reshaped(x[at], ()) for x in converted[kind]]
+            _step_parameter(update, parameter, grad, list(group.state[at].values()), own)
 
     def tensors(self) -> dict[str, Tensor]:
         """The optimizer's own state, by name: the handles themselves, not a snapshot."""

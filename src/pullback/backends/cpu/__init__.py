@@ -19,6 +19,11 @@ class CpuBackend(Backend):
     empty = staticmethod(memory.empty)
     is_ours = staticmethod(memory.is_ours)
 
+    def broadcast(self, array: NDArray[Any], shape: tuple[int, ...]) -> Any:
+        if array.size == 1 and array.shape != shape:  # `broadcast_to` takes five times as long.
+            return np.ndarray(shape, array.dtype, array, 0, (0,) * len(shape))
+        return super().broadcast(array, shape)
+
     def from_host(self, array: NDArray[Any]) -> NDArray[Any]:
         return array
 
