@@ -73,7 +73,8 @@ def if_complete(
     with switched(autocast=None):
         found, sizes = times(detach(values), direction), times(abs(detach(values)), abs(direction))
     # Terms may cancel inside the function, so a line gets half its digits, and the largest's last.
-    eps = max(finfo(x).eps for x in (direction, expected, *filter(None, [modes.autocast])))
+    dtypes = direction.dtype, expected.dtype, modes.autocast
+    eps = max(finfo(dtype).eps for dtype in dtypes if dtype is not None)
     largest = where(isfinite(sizes), sizes, 0).max()
     is_lacking = abs(found - detach(expected)) > eps**0.5 * sizes + _ROUNDINGS * eps * largest
     return apply(COMPLETE, values, is_lacking, line="row" if by_columns else "column")
