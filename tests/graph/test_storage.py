@@ -79,6 +79,9 @@ BAD = {
     "version 2": packed(VERSION_1, version=2),
     "claims a float64": packed(VERSION_1 | {"leaves": [["float64", [10**6, 10**6], "x"]]}),
     "operation 'eval'": packed(VERSION_1 | {"ops": [["eval", [0], {}, True, False]]}),
+    "options that a file cannot give": packed(
+        VERSION_1 | {"ops": [["square", [0], {"over": {"tuple": [0]}}, True, False]]}
+    ),
     "does not exist": packed(VERSION_1 | {"outputs": [-1]}),
     "nests more than 32": packed(json.dumps(VERSION_1).encode().replace(b'{"tuple": [0]}', NESTED)),
     "malformed": packed(b"[" * 100_000),

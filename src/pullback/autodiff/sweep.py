@@ -37,7 +37,7 @@ def sweep(
     arrived: dict[Link | Leaf, Tensor] = {}
 
     def send(history: History, g: Tensor) -> None:
-        if type(history) is Part:
+        if isinstance(history, Part):
             whole, index = history.whole, history.index
             if whole not in pending:
                 pending[whole] = [None] * len(whole.call.results)

@@ -41,6 +41,9 @@ _WIDEST[dtypes.complex64] = dtypes.complex128
 class Call:
     """`primitive` on operands of these specs. Making one checks them."""
 
+    # Every operation reads these, and slots are the quickest attributes.
+    __slots__ = ("__dict__", "is_differentiable", "is_single", "primitive", "results")
+
     def __init__(
         self, primitive: Primitive, operands: Sequence[Spec], params: dict[str, Any]
     ) -> None:

@@ -9,6 +9,7 @@ from pullback.core.errors import user_site
 from pullback.core.modes import modes, switched
 from pullback.core.node import Node, Op
 from pullback.core.primitive import Primitive
+from pullback.core.spec import Spec
 from pullback.core.tape import Link, Part, clock
 from pullback.core.tensor import Tensor, wrap
 from pullback.kernels.dtypes import INEXACT
@@ -59,21 +60,27 @@ def dispatch(primitive: Primitive, operands: Sequence[Tensor], params: Any) -> l
         unlinked = [wrap(operand._node) for operand in operands]
         results = [wrap(result._node) for result in compose(call, unlinked)]
     elif call.is_single:
-        # This is `wrap(Node(...))`, written out: calls are most of what a small operation costs.
-        result = _new(Tensor)
-        node = result._node = _new(Node)
-        node.spec, node.data = call.results[0], computed
-        node.op, node.index = None, 0
-        result._link = result._grad = result._base = result._scope = None
-        results = [result]
+        results = [_holding(call.results[0], computed)]
     else:
-        results = list(map(wrap, map(Node, call.results, computed)))
+        results = []
+        for at, array in enumerate(computed):
+            results.append(_holding(call.results[at], array))
 
     if is_linked:
         link(call, operands, results)
     if modes.observer is not None:
         modes.observer(call, operands, results)
     return results
+
+
+def _holding(spec: Spec, array: Any) -> Tensor:
+    """`wrap(Node(spec, array))` outside a recording, in a third of the time."""
+    tensor = _new(Tensor)
+    node = tensor._node = _new(Node)
+    node.spec, node.data = spec, array
+    node.op, node.index = None, 0
+    tensor._link = tensor._grad = tensor._base = tensor._scope = None
+    return tensor
 
 
 def compose(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:

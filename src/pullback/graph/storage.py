@@ -117,7 +117,7 @@ class _Reader:
         for name, numbers, params, passes_gradients, in_reverse in described["ops"]:
             operands = numbered(numbers)
             params = {key: self._param(value, depth) for key, value in params.items()}
-            if "in_place" in params or any(
+            if params.keys() & {"in_place", "over"} or any(
                 params[key] != "cpu" for key in _DEVICE_PARAMS & params.keys()
             ):
                 raise ValueError(f"{name} has options that a file cannot give")

@@ -68,7 +68,7 @@ class Routine:
         """The row of this routine, followed by the rows of those that it calls."""
         row: list[Word] = []
         callees = []
-        for argument in _flatten(self.arguments):
+        for argument in _flatten(self.arguments, []):
             if isinstance(argument, Routine):
                 row += [argument.code, 0]
                 callees.append((len(row) - 1, argument))
@@ -99,26 +99,32 @@ def routine(
     return Routine(Code(function, takes, _kind(arguments), tuple(constants.items())), arguments)
 
 
+_SEQUENCES = (list, tuple)
+
+
 def _kind(argument: Any) -> Any:
+    if isinstance(argument, int):
+        return "int"
     if isinstance(argument, View):
         return argument.dtype
-    if isinstance(argument, list | tuple):
-        return tuple(map(_kind, argument))
+    if isinstance(argument, _SEQUENCES):
+        return tuple([_kind(each) for each in argument])
     if isinstance(argument, float | Routine):
         return "float" if isinstance(argument, float) else "routine"
-    if isinstance(argument, int | np.integer):
-        return "int"
     if argument is None:
         return "none"
+    if isinstance(argument, np.integer):
+        return "int"
     raise TypeError(f"a kernel cannot take {type(argument).__name__} at run time")
 
 
-def _flatten(arguments: Sequence[Any]) -> Iterator[Any]:
+def _flatten(arguments: Sequence[Any], into: list[Any]) -> list[Any]:
     for argument in arguments:
-        if isinstance(argument, list | tuple):
-            yield from _flatten(argument)
+        if isinstance(argument, _SEQUENCES):
+            _flatten(argument, into)
         elif argument is not None:
-            yield argument
+            into.append(argument)
+    return into
 
 
 def _parameter(k: Builder, name: str, kind: DType | type) -> Pointer | Value:

@@ -48,16 +48,6 @@ class _Slope:
 
         return Composite(rule.__name__, rule, register=False)
 
-    def gradient(self, g: Tensor, values: Sequence[Tensor]) -> Tensor:
-        if not self.positions:
-            return self.rule(g)
-        operands = [g]
-        for at in self.positions:
-            operands.append(values[at])
-        composite = self.widened if g._node.spec.dtype in HALF else self.fused
-        gradient: Tensor = composite.run_or_compose(operands, {})
-        return gradient
-
 
 class Pointwise(Primitive):
     """A primitive whose operands broadcast, with one reverse rule for each of them.
@@ -79,7 +69,16 @@ class Pointwise(Primitive):
     def reverse(self, step: Step, g: Tensor) -> list[Tensor | None]:
         gradients: list[Tensor | None] = []
         for at, slope in enumerate(self._slopes):
-            gradients.append(slope.gradient(g, step.values) if slope and step.needs[at] else None)
+            if slope is None or not step.needs[at]:
+                gradients.append(None)
+            elif not slope.positions:
+                gradients.append(slope.rule(g))
+            else:
+                operands = [g]
+                for position in slope.positions:
+                    operands.append(step.values[position])
+                composite = slope.widened if g._node.spec.dtype in HALF else slope.fused
+                gradients.append(composite.run_or_compose(operands, {}))
         return gradients
 
     def batch(self, size: int, batched: Sequence[bool], *operands: Tensor, **params: Any) -> Any:
@@ -217,9 +216,11 @@ class Composite(Pointwise):
             step = bind(PRIMITIVES[name], [scalars[at] for at in reads], params)
             steps.append((step, reads))
         fixed, shape = [node.data for node in constants], call.results[0].shape
-        broadcast, count = call.backend.broadcast, len(call.operands)
+        broadcast, count = call.backend.broadcast, len(formula.inputs)
         if [reads for _, reads in steps] == [tuple(range(count))] and formula.outputs == (count,):
-            return steps[0][0].wide_twin
+            only_step = steps[0][0].wide_twin
+            assert only_step is not None
+            return (lambda *arrays: only_step(*arrays, *fixed)) if fixed else only_step
 
         def twin(*arrays: Any) -> Any:
             registers = [*arrays, *fixed]

@@ -8,6 +8,7 @@ from pullback.backends import Backend
 from pullback.core.calls import Call
 from pullback.core.dispatch import dispatch
 from pullback.core.modes import modes
+from pullback.core.node import Node
 from pullback.core.primitive import Primitive
 from pullback.core.protocols import Overloading
 from pullback.core.spec import Spec
@@ -109,8 +110,7 @@ def _misfit(a: tuple[int, ...], b: tuple[int, ...]) -> ValueError:
     return ValueError(f"matmul: inner sizes must match, got {a} and {b}{hint}")
 
 
-def _is_turned(x: Tensor) -> bool:
-    node = resolve(x)._node
+def _is_turned(node: Node) -> bool:
     if node.data is not None:
         strides: tuple[int, ...] = node.data.strides
         return 0 < strides[-2] < strides[-1]
@@ -118,13 +118,15 @@ def _is_turned(x: Tensor) -> bool:
     return (
         op is not None
         and op.call.primitive is TRANSPOSE
-        and op.call.params["order"][-2] == x.ndim - 1
+        and op.call.params["order"][-2] == node.spec.ndim - 1
     )
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b` for tensors of one dtype that have at least two axes."""
-    return dispatch(MATMUL, (a, b), {"turned": (_is_turned(a), _is_turned(b))})[0]
+    if modes.recording is not None:
+        a, b = resolve(a), resolve(b)
+    return dispatch(MATMUL, (a, b), {"turned": (_is_turned(a._node), _is_turned(b._node))})[0]
 
 
 def _in_form(x: Tensor, transpose: bool, adjoint: bool) -> Tensor:

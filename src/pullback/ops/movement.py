@@ -126,7 +126,10 @@ COPY = Copy("copy")
 
 def inverse(order: Sequence[int]) -> Shape:
     """The permutation that undoes `order`."""
-    return tuple(sorted(range(len(order)), key=order.__getitem__))
+    undoing = list(order)
+    for place, axis in enumerate(order):
+        undoing[axis] = place
+    return tuple(undoing)
 
 
 def reshaped(x: Tensor, shape: Shape) -> Tensor:

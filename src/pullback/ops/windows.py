@@ -54,7 +54,8 @@ def as_padding(
         totals = [max(span - 1 - (size - 1) % step, 0) for size, span, step in axes]
         return tuple((total // 2, total - total // 2) for total in totals)
     entries: Any = padding
-    if type(padding) is int or not (isinstance(padding, Sequence) or getattr(padding, "ndim", 0)):
+    is_nested = isinstance(padding, Sequence) or getattr(padding, "ndim", 0) > 0
+    if not is_nested:
         return (_pair(name, entries),) * len(space)
     if len(entries) != len(space):
         raise ValueError(

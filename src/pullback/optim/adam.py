@@ -6,6 +6,8 @@ from typing import Any
 
 import pullback as pb
 from pullback.core.tensor import Tensor
+from pullback.kernels.dtypes import DType
+from pullback.ops.conversion import cast
 from pullback.ops.elementwise import fuse
 from pullback.optim.groups import Group
 from pullback.optim.optimizer import Optimizer, as_update
@@ -37,9 +39,10 @@ def _adam(
 
 
 @lru_cache(maxsize=64)
-def _corrections(first: float, second: float) -> Callable[..., list[Tensor]]:
+def _corrections(first: float, second: float, dtype: DType) -> Callable[..., list[Tensor]]:
     def corrections(rate: Tensor, steps: Tensor) -> list[Tensor]:
-        return [rate / (1 - first**steps), 1 / pb.sqrt(1 - second**steps)]
+        stride, unbias = rate / (1 - first**steps), 1 / pb.sqrt(1 - second**steps)
+        return [cast(stride, dtype), cast(unbias, dtype)]
 
     return fuse(corrections, at_any_size=True)
 
@@ -83,10 +86,12 @@ class Adam(Optimizer):
     def _update(self, options: Mapping[str, Any]) -> Callable[..., Any]:
         return _adam(self._is_decoupled, **options)
 
-    def _scalars(self, group: Group) -> Sequence[Tensor]:
-        scalars = _corrections(*group.options["betas"])(group.rate, group.steps)
-        decay = group.options["weight_decay"]
-        return [*scalars, 1 - group.rate * decay] if self._is_decoupled and decay else scalars
+    def _scalars(self, group: Group, dtype: DType) -> Sequence[Tensor]:
+        first, second = group.options["betas"]
+        scalars = _corrections(first, second, dtype)(group.rate, group.steps)
+        if self._is_decoupled and (decay := group.options["weight_decay"]):
+            return [*scalars, cast(1 - group.rate * decay, dtype)]
+        return scalars
 
 
 class AdamW(Adam):

@@ -10,7 +10,7 @@ import pullback as pb
 from pullback.core.dispatch import apply_many
 from pullback.core.modes import modes, no_grad, switched
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import COMPLEX, HALF, real_part, working
+from pullback.kernels.dtypes import COMPLEX, HALF, DType, real_part, working
 from pullback.ops.assignment import is_sole_owner
 from pullback.ops.conversion import cast, moved
 from pullback.ops.elementwise import fuse
@@ -68,7 +68,10 @@ def _step_parameter(
     is_unseen = modes.observer is None and all(map(is_sole_owner, changed))
     over = (0, *range(2, 2 + len(moments))) if is_unseen else ()
     results = update(parameter, grad, *moments, *scalars, over=over)
-    for tensor, value in zip(changed, results if moments else [results], strict=True):
+    results = results if moments else [results]
+    if is_unseen and results[0]._node.data is parameter._node.data:
+        return
+    for tensor, value in zip(changed, results, strict=True):
         tensor.set(value)
 
 
@@ -99,8 +102,8 @@ class Optimizer:
         """The result of `as_update` for these options."""
         raise NotImplementedError
 
-    def _scalars(self, group: Group) -> Sequence[Tensor]:
-        """The rule's last operands in float64: 0-d, or with an element for each parameter."""
+    def _scalars(self, group: Group, dtype: DType) -> Sequence[Tensor]:
+        """The rule's last operands in `dtype`: 0-d, or with an element for each parameter."""
         raise NotImplementedError
 
     def _check(self, options: Mapping[str, Any]) -> None:
@@ -165,7 +168,7 @@ class Optimizer:
         if not any(is_stepped):
             return
         group.steps += 1 if all(is_stepped) else pb.asarray(is_stepped, device=group.steps.device)
-        update, scalars = self._update(group.options), self._scalars(group)
+        update = self._update(group.options)
         converted: dict[Any, list[list[Tensor]]] = {}
         for at, (parameter, grad) in enumerate(zip(group.params, grads, strict=True)):
             if grad is None:
@@ -173,8 +176,8 @@ class Optimizer:
             spec = parameter._node.spec
             kind = dtype, device = real_part(working(spec.dtype)), spec.device
             if kind not in converted:
-                fitted = [moved(cast(scalar, dtype), device) for scalar in scalars]
-                converted[kind] = [_each(scalar, len(grads)) for scalar in fitted]
+                scalars = self._scalars(group, dtype)
+                converted[kind] = [_each(moved(scalar, device), len(grads)) for scalar in scalars]
             own = [x[at] if spec.ndim else reshaped(x[at], ()) for x in converted[kind]]
             _step_parameter(update, parameter, grad, list(group.state[at].values()), own)
 

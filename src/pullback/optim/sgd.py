@@ -6,6 +6,8 @@ from typing import Any
 
 import pullback as pb
 from pullback.core.tensor import Tensor
+from pullback.kernels.dtypes import DType
+from pullback.ops.conversion import cast
 from pullback.optim.groups import Group
 from pullback.optim.optimizer import Optimizer, as_update
 
@@ -69,8 +71,9 @@ class SGD(Optimizer):
     def _update(self, options: Mapping[str, Any]) -> Callable[..., Any]:
         return _descent(**options)
 
-    def _scalars(self, group: Group) -> Sequence[Tensor]:
+    def _scalars(self, group: Group, dtype: DType) -> Sequence[Tensor]:
         if not (group.options["momentum"] and group.options["dampening"]):
-            return [group.rate]
+            return [cast(group.rate, dtype)]
         # The first gradient enters the velocity whole.
-        return [group.rate, pb.where(group.steps == 1, group.steps, 1 - group.options["dampening"])]
+        share = pb.where(group.steps == 1, group.steps, 1 - group.options["dampening"])
+        return [cast(group.rate, dtype), cast(share, dtype)]

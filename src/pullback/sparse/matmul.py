@@ -30,13 +30,15 @@ def matmul(
     conjugate_output: bool = False,
 ) -> SparseTensor | Tensor:
     """`pb.matmul` where either operand is sparse. If both are, so is the result."""
-    device = (a if isinstance(a, SparseTensor) else b).device
-    a, b = (each if isinstance(each, SparseTensor) else as_tensor(each, device) for each in (a, b))
+    if not isinstance(a, SparseTensor):
+        a = as_tensor(a, b.device)
+    elif not isinstance(b, Tensor) and not isinstance(b, SparseTensor):
+        b = as_tensor(b, a.device)
     a, b = _in_form(a, transpose_a, adjoint_a), _in_form(b, transpose_b, adjoint_b)
     _check_inner_sizes("matmul", a.shape, b.shape)
     result: SparseTensor | Tensor
     if isinstance(a, SparseTensor):
-        result = _with_sparse(a, b) if isinstance(b, SparseTensor) else _with_dense(a, b)
+        result = _with_dense(a, b) if isinstance(b, Tensor) else _with_sparse(a, b)
     else:
         result, transpose_output = _with_dense(b.mT, _turned(a)), not transpose_output
     if transpose_output and min(a.ndim, b.ndim) > 1:

@@ -138,7 +138,7 @@ def release_idle(keep: int = 0) -> None:
 
 def is_ours(array: NDArray[Any]) -> bool:
     """Whether `array` is the root of memory that we allocated, so that all its views hold it."""
-    base = array.base
+    base: object = array.base
     return (base is None or type(base) is _Block) and array.flags.c_contiguous
 
 
