@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from pullback.backends.cpu import jit, threads
+from pullback.backends.cpu import compiler, jit, threads
 from pullback.backends.cpu.executable import Executable
+from pullback.backends.cpu.guard import GuardedExecutable
 from pullback.kernels import gemm
 from pullback.kernels.dtypes import (
     bfloat16,
@@ -21,6 +22,9 @@ from pullback.kernels.dtypes import (
 )
 from pullback.kernels.epilogue import Epilogue
 from pullback.kernels.fusion import Formula, Instruction
+from pullback.kernels.gemm.multiply import Right, multiplier
+from pullback.kernels.gemm.tile import Panels
+from pullback.kernels.gemm.tuning import TUNINGS
 from pullback.kernels.program import Unsupported
 from pullback.kernels.targets import TARGETS
 from tests.kernels import harness
@@ -39,6 +43,19 @@ SHAPES = [
     (13, 9000, 7),
     (131, 600, 150),
     (65, 1, 1100),
+]
+ROUTINES = [
+    ((50, 7, 203), "hold_left"),
+    ((3, 2, 4500), "hold_left"),
+    ((1001, 3, 5), "hold_right"),
+    ((700, 2, 29), "hold_right"),
+    ((5, 3000, 3), "multiply"),
+    ((11, 900, 21), "multiply"),
+    ((17, 70, 333), "multiply"),
+    ((1, 403, 278), "multiply"),
+    ((7, 1301, 39), "dots"),
+    ((1, 9, 999), "dots"),
+    ((100, 300, 104), "multiply"),
 ]
 
 
@@ -84,6 +101,43 @@ def test_each_path_and_dtype(dtype):
     for shape in SHAPES:
         for layouts in np.ndindex(2, 2):
             check(rng, shape, dtype, [LAYOUTS[at] for at in layouts])
+
+
+@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("dtype", [float32, float64], ids=str)
+def test_thin_products_touch_nothing_outside_their_operands(name, dtype):
+    rng, usual = np.random.default_rng(8), jit.host()[0]
+    target = replace(TARGETS[name], architecture=usual.architecture)
+    for (m, k, n), _ in ROUTINES:
+        for layouts in [("rows", "rows"), ("columns", "window"), ("window", "columns")]:
+            a = whole_numbers(rng, (m, k), dtype, layouts[0])
+            b = whole_numbers(rng, (k, n), dtype, layouts[1])
+            result = np.empty((m, n), dtype)
+            program = harness.build(gemm.matmul, [result], a, b, target=target)
+            GuardedExecutable(program, "after")([a, b, result])
+            assert_array_equal(result, expected(a, b), f"{m, k, n} {layouts}")
+
+
+@pytest.mark.parametrize(("shape", "name"), [*ROUTINES, ((100, 300, 104), "with_edge")])
+def test_each_thin_shape_reaches_its_routine(shape, name):
+    m, k, n = shape
+    a, result = np.empty((m, k), float32), np.empty((m, n), float32)
+    b = np.empty((n, k), float32).T if name == "dots" else np.empty((k, n), float32)
+    program = harness.build(gemm.matmul, [result], a, b, target=TARGETS["avx512"])
+    assert name in [code.name for step in program.steps for code in step.codes]
+
+
+@pytest.mark.parametrize("name", ["avx512", "avx2"])
+def test_no_tile_keeps_its_sums_in_memory(name):
+    target, panels = TARGETS[name], Panels(1, 1, 1)
+    machine = compiler.baseline(target, "x86_64-unknown-linux-gnu")
+    for tile in TUNINGS[name].tiles:
+        lanes, unrolled = target.lanes(float32), tile._replace(steps=4)
+        code = multiplier(unrolled, lanes, float32, panels, panels, Right.PADDED).code
+        blocks = compiler.assembly(code.generate(target), machine).split("\tj")
+        steps = [block for block in blocks if "vfmadd" in block]
+        assert len(steps) >= 4
+        assert not re.search(r"[yz]mm\d+, -?\d*\(%r[sb]p\)", "".join(steps)), tile
 
 
 def test_random_shapes_and_layouts():
@@ -155,7 +209,8 @@ def test_any_number_of_threads_gives_the_same_bits(shape):
 
 @pytest.mark.parametrize("dtype", [float32, bfloat16], ids=str)
 @pytest.mark.parametrize(
-    "shape", [(7, 0, 5), (70, 30, 1), (5, 9000, 7), (131, 600, 150), (99, 9, 33)]
+    "shape",
+    [(7, 0, 5), (70, 30, 1), (5, 9000, 7), (131, 600, 150), (99, 9, 33), (999, 3, 5), (40, 5, 99)],
 )
 def test_an_epilogue_with_two_results_and_one_in_place(dtype, shape):
     rng, (m, k, n) = np.random.default_rng(4), shape

@@ -25,6 +25,7 @@ from pullback.kernels.strided import (
     whole_or_masked,
     write,
 )
+from pullback.kernels.targets import LINE_BYTES
 from pullback.kernels.views import Shape, View, merge_axes
 
 Launcher = Callable[..., None]
@@ -39,7 +40,6 @@ _PREFETCH_BYTES = 1024
 _STREAMED_BYTES = 8 << 20
 """A result this large would leave the cache before it is read, so it is written past the cache."""
 
-_CACHE_LINE = 64
 _SHORT_ROW = 4
 
 
@@ -75,7 +75,7 @@ def _can_stream(result: View, operands: Sequence[View], lanes: int) -> bool:
         result.size * result.dtype.itemsize >= _STREAMED_BYTES
         and result.is_contiguous
         and result.dtype not in COMPLEX
-        and lanes * result.dtype.itemsize == _CACHE_LINE
+        and lanes * result.dtype.itemsize == LINE_BYTES
         and all(operand.buffer is not result.buffer for operand in operands)
     )
 
@@ -142,7 +142,7 @@ def along_row(
 
 
 def _stream_if_aligned(k: Builder, place: Pointer, vector: Value) -> None:
-    for is_aligned in k.either(place.address() & (_CACHE_LINE - 1) == 0):
+    for is_aligned in k.either(place.address() & (LINE_BYTES - 1) == 0):
         if is_aligned:
             place.stream(vector)
         else:

@@ -18,13 +18,13 @@ from pullback.kernels.dtypes import DType, int32, working
 from pullback.kernels.elementwise import contiguous, reshaped
 from pullback.kernels.language import Builder, Pointer, Span, Value
 from pullback.kernels.program import Program, split
+from pullback.kernels.targets import LINE_BYTES
 from pullback.kernels.views import View
 
 Matrix: TypeAlias = tuple[Pointer, Value]
 """The first element, and the distance between rows. Each row is contiguous."""
 
 _BLOCK_BYTES = 8 << 10
-_CACHE_LINE = 64
 _STREAMED_BYTES = 6 << 20
 _STREAMED_ROW_BYTES = 1 << 10
 """A result this large would leave the cache before it is read, so long rows bypass it."""
@@ -73,7 +73,7 @@ def plan(
         can_stream
         and x.size * x.dtype.itemsize >= _STREAMED_BYTES
         and width * x.dtype.itemsize >= _STREAMED_ROW_BYTES
-        and lanes * x.dtype.itemsize >= _CACHE_LINE
+        and lanes * x.dtype.itemsize >= LINE_BYTES
     )
     return sizes, Layout(dtype, lanes, narrow, width % lanes != 0, is_segmented, is_streamed)
 
@@ -182,7 +182,7 @@ class Block:
 
     def _aligned_vectors(self, target: Pointer) -> Iterator[Columns]:
         k, lanes = self.k, self.layout.lanes
-        head = (-target.address() & (_CACHE_LINE - 1)) // target.dtype.itemsize
+        head = (-target.address() & (LINE_BYTES - 1)) // target.dtype.itemsize
         tail = (self.width - head) & (lanes - 1)
         for column in k.range(head, self.width - tail, lanes):
             yield Columns(column, lanes, is_streamed=True)
@@ -223,7 +223,7 @@ class Block:
         """Asks for the same place in the next block, so that reading overlaps with writing."""
         if at.fresh is None:
             ahead = self.row(matrix, number + self.count) + at.start
-            for offset in range(0, at.lanes, _CACHE_LINE // ahead.dtype.itemsize):
+            for offset in range(0, at.lanes, LINE_BYTES // ahead.dtype.itemsize):
                 (ahead + offset).prefetch()
 
 

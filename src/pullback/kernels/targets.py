@@ -7,6 +7,9 @@ from pullback.kernels.dtypes import DType, real_part, working
 WORKSPACE_BYTES = 4 << 20
 """The size of the private memory that each thread lends to the chunk that it runs."""
 
+LINE_BYTES = 64
+"""The size of a cache line. Where lines are longer, prefetches only repeat themselves."""
+
 
 @dataclass(frozen=True)
 class Target:

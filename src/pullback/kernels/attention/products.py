@@ -8,8 +8,9 @@ block are transposed.
 from pullback.kernels.attention.operands import HIDDEN, Bias, Heads, Sizes, as_heads, biased, row_of
 from pullback.kernels.dtypes import DType, int32, working
 from pullback.kernels.elementwise import copy
+from pullback.kernels.gemm.multiply import Right, multiplier
 from pullback.kernels.gemm.packing import packer
-from pullback.kernels.gemm.tile import Panels, Tile, multiplier
+from pullback.kernels.gemm.tile import Panels, Tile
 from pullback.kernels.language import Builder, Pointer, Value
 from pullback.kernels.program import Program, ceil_div
 from pullback.kernels.routine import Routine
@@ -81,7 +82,8 @@ class Products:
     def _routine(self, across: int, along: int, right_stride: int, *, is_padded: bool) -> Routine:
         left = Panels(across, along, across * self._tile.rows)
         right = Panels(1, right_stride, self._tile_width)
-        return multiplier(self._tile, self._lanes, self._dtype, left, right, is_padded=is_padded)
+        lies = Right.PADDED if is_padded else Right.WIDE
+        return multiplier(self._tile, self._lanes, self._dtype, left, right, lies)
 
 
 class QueryBlock:

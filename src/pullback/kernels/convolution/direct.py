@@ -21,8 +21,10 @@ from pullback.kernels.convolution.windows import (
 )
 from pullback.kernels.dtypes import working
 from pullback.kernels.epilogue import Outlet
-from pullback.kernels.gemm import driver, methods
-from pullback.kernels.gemm.blocking import GROUP_ROWS, Costs, choose_tile
+from pullback.kernels.gemm import dots, driver, tiled
+from pullback.kernels.gemm.blocking import GROUP_ROWS, Costs, fetching_cost
+from pullback.kernels.gemm.packing import in_place
+from pullback.kernels.gemm.tile_choice import choose_tile
 from pullback.kernels.gemm.tuning import TUNINGS
 from pullback.kernels.program import Program, Unsupported
 from pullback.kernels.views import View
@@ -118,13 +120,14 @@ def _dots(
     turned = elementwise.contiguous(program, turned, left.dtype)
     a = left.restride((groups, rows.size, size), (left.strides[0], 0, 1))
     b = turned.restride((groups, size, columns), (columns * size, 1, size))
-    shape = methods.dot_shape(program.target, driver.sizes_of(a, b))
-    method = methods.by_dots(program.target, a, b)._replace(
-        group_rows=GROUP_ROWS,
-        fetch_left=table_maker(a.dtype, rows, depth),
-        multiply=table_dot_multiplier(shape, program.target.lanes(a.dtype), a.dtype, size),
+    whole, lanes = driver.sizes_of(a, b), program.target.lanes(a.dtype)
+    shape = dots.choose_shape(program.target, whole, lanes)
+    chunk, block_depth = dots.choose_blocks(whole, shape, a.dtype, lanes)
+    fetchers = table_maker(a.dtype, rows, depth), in_place(b.dtype, size, 1)
+    multiply = table_dot_multiplier(shape, lanes, a.dtype, size)
+    driver.launch(
+        program, outlet, a, b, driver.Method(chunk, GROUP_ROWS, block_depth, *fetchers, multiply)
     )
-    driver.launch(program, outlet, a, b, method)
 
 
 def _multiply(
@@ -141,7 +144,7 @@ def _multiply(
     a = left.restride((groups, rows.size, depth.size), a_strides)
     b = right.restride((groups, depth.size, columns), (right.strides[0], steps.strides[-1], across))
     if rows.is_flat and depth.is_flat and steps.is_flat:
-        driver.launch(program, outlet, a, b, methods.by_tiles(program.target, a, b))
+        driver.launch(program, outlet, a, b, tiled.method(program.target, a, b))
         return
 
     target, whole = program.target, driver.sizes_of(a, b)
@@ -149,15 +152,15 @@ def _multiply(
     tile = choose_tile(tuning, lanes, whole)
     if depth.sizes[-1] < 4 * tile.steps:
         tile = tile._replace(steps=1)
-    packs = not steps.is_flat or methods.needs_packing(target, b, tile)
-    costs = Costs(methods.READING_COST, methods.PACKING_COST if packs else methods.READING_COST)
+    packs = not steps.is_flat or tiled.needs_packing(target, b, tile)
+    costs = Costs(fetching_cost(False), fetching_cost(packs))
     most_depth = tuning.depth_bytes // a.dtype.itemsize
-    chunk, block_depth = methods.choose_blocks(target, a.dtype, whole, tile, most_depth, costs)
+    chunk, block_depth = tiled.choose_blocks(target, a.dtype, whole, tile, most_depth, costs)
     if steps.is_flat:
-        fetch, panels, _ = methods.right_operand(b, tile, lanes, block_depth, packs)
+        fetch, panels, _ = tiled.right_operand(b, tile, lanes, block_depth, packs)
     else:
         fetch, panels = run_packer(b.dtype, lanes, across, steps, tile.vectors * lanes, block_depth)
     multiply = table_multiplier(tile, lanes, a.dtype, depth.strides[-1], panels, is_padded=packs)
-    make_table, group = table_maker(a.dtype, rows, depth), methods.group_rows(tile)
+    make_table, group = table_maker(a.dtype, rows, depth), tiled.group_rows(tile)
     method = driver.Method(chunk, group, block_depth, make_table, fetch, multiply)
     driver.launch(program, outlet, a, b, method)

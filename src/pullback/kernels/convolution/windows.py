@@ -69,7 +69,7 @@ def _make_table(
 def table_multiplier(
     tile: Tile, lanes: int, dtype: DType, step: int, right: Panels, *, is_padded: bool
 ) -> Routine:
-    """Like `gemm.tile.multiplier`, for a left operand whose runs have the stride `step`."""
+    """Like `gemm.multiply.multiplier`, for a left operand whose runs have the stride `step`."""
     takes = (dtype, int, int64, dtype, int, int, int, int)
     return routine(_multiply_table, takes, step, right, int(is_padded), tile=tile, lanes=lanes)
 
@@ -93,7 +93,7 @@ def _multiply_table(
 
 
 def table_dot_multiplier(shape: tuple[int, int], lanes: int, dtype: DType, right: int) -> Routine:
-    """Like `gemm.dots.dot_multiplier`, for a left operand whose runs are contiguous."""
+    """A `multiply` by dot products, for a left operand whose runs are contiguous."""
     takes = (dtype, int, int64, dtype, int, int, int, int)
     return routine(_dots_table, takes, right, shape=shape, lanes=lanes)
 

@@ -14,9 +14,11 @@ from pullback.kernels.convolution.transforms import PLANES, both_ways, plane_str
 from pullback.kernels.dtypes import DType, working
 from pullback.kernels.elementwise import contiguous
 from pullback.kernels.epilogue import Outlet
-from pullback.kernels.gemm.blocking import Sizes, choose_tile, even_part, round_up
+from pullback.kernels.gemm.blocking import Sizes, even_part, round_up
+from pullback.kernels.gemm.multiply import Right, multiplier
 from pullback.kernels.gemm.packing import packed_panels, packer
-from pullback.kernels.gemm.tile import Panels, Tile, multiplier
+from pullback.kernels.gemm.tile import Panels, Tile
+from pullback.kernels.gemm.tile_choice import choose_tile
 from pullback.kernels.gemm.tuning import FIRST_CACHE_BYTES, TUNINGS
 from pullback.kernels.language import Builder, Pointer, Span, Value
 from pullback.kernels.program import Program, ceil_div
@@ -81,7 +83,7 @@ def correlate(
         _winograd, ceil_div(whole.rows, per_chunk), weights, weights.strides[0], whole,
         per_chunk, columns, cell_plane, sum_plane,
         transforms.patch_reader(program, image, axes, row, cell_plane, of_outputs=False),
-        multiplier(tile, lanes, dtype, left, right, is_padded=True), write,
+        multiplier(tile, lanes, dtype, left, right, Right.PADDED), write,
     )  # fmt: skip
     launch.flops = 2 * prod(whole)
 

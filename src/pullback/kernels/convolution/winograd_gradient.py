@@ -15,8 +15,9 @@ from pullback.kernels.convolution.transforms import PLANES, both_ways, plane_str
 from pullback.kernels.convolution.winograd import tile_and_columns
 from pullback.kernels.epilogue import Outlet
 from pullback.kernels.gemm.blocking import Sizes, even_part
+from pullback.kernels.gemm.multiply import Right, multiplier
 from pullback.kernels.gemm.partials import add_partials
-from pullback.kernels.gemm.tile import Panels, multiplier
+from pullback.kernels.gemm.tile import Panels
 from pullback.kernels.language import Builder, Pointer, Value
 from pullback.kernels.program import Program, ceil_div
 from pullback.kernels.routine import Callee
@@ -52,7 +53,7 @@ def kernel_gradient(
         _winograd_gradient, prod(grid), partials, grid, whole, (share, rows, columns), depth,
         planes, transforms.patch_reader(program, image, axes, rows, planes[0], of_outputs=False),
         transforms.patch_reader(program, gradient, axes, columns, planes[1], of_outputs=True),
-        multiplier(tile, lanes, dtype, left, right, is_padded=True),
+        multiplier(tile, lanes, dtype, left, right, Right.PADDED),
     )  # fmt: skip
     launch.flops = 2 * prod(whole)
     add_partials(program, partials, outlet.finisher())

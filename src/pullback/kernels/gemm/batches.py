@@ -12,13 +12,13 @@ from pullback.kernels.epilogue import Outlet
 from pullback.kernels.gemm.blocking import even_part
 from pullback.kernels.language import Builder, Pointer, Span, Value, Variable
 from pullback.kernels.program import Program, ceil_div, split
+from pullback.kernels.targets import LINE_BYTES
 from pullback.kernels.views import Shape, View, merge_axes
 
 _LEAST_MATRICES = 256
 """A shorter batch does not pay for a kernel of its own."""
 _LARGEST_SIDE = 48
 _STEPS = 4
-_LINE_BYTES = 64
 
 
 class Layout(NamedTuple):
@@ -105,7 +105,7 @@ class _Prefetcher:
     def __init__(
         self, k: Builder, matrices: tuple[Pointer, ...], strides: Shape, sizes: Shape, turns: int
     ) -> None:
-        self._line, self._turn = _LINE_BYTES // matrices[0].dtype.itemsize, k.variable(0)
+        self._line, self._turn = LINE_BYTES // matrices[0].dtype.itemsize, k.variable(0)
         self._streams = [
             (matrix + stride, ceil_div(size, self._line * turns))
             for matrix, stride, size in zip(matrices, strides, sizes, strict=True)

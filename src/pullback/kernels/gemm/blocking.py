@@ -1,31 +1,31 @@
-"""Choosing a product's register tile, and how to cut the product into chunks and blocks."""
+"""Cutting a product into chunks and blocks."""
 
+from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-from pullback.kernels.gemm.tile import Tile
-from pullback.kernels.gemm.tuning import Tuning
 from pullback.kernels.program import MOST_CHUNKS, ceil_div
 
 GROUP_ROWS = 48
 """How many rows pass over a right block together, and are finished together."""
+MOST_COLUMNS = 2048
+"""A group of rows this wide still fits the second cache beside a right block."""
 
-_WORTH_SHARING = 1 << 18
-"""A chunk has at least this many multiplications, which take about 5 µs."""
-_WORTH_BALANCING = 1 << 19
-"""A chunk is cut only to even out the load if that leaves this many in each part."""
+_SHARING_COST, _CHUNK_COST = 120_000, 20_000
+"""What it costs to call on other threads, and to start a chunk, in multiplications."""
+_IDLE_SHARE = 0.15
+"""How much of a chunk's time a thread idles at the end, because cores differ in speed."""
 _ALWAYS_SHARED, _ENOUGH_CHUNKS = 1 << 26, 16
-"""A chunk has at most this many, or there are this many chunks."""
-_TOLERATED_OVERHEAD = 0.03
-"""Between those limits, a product is cut for as long as that costs less than this share."""
-_TILE_GAIN, _TILE_CYCLES = 1.06, 1500
-"""Each tile must be compiled, so any but the first has to gain this factor and this many cycles."""
-_UNROLLED_FROM, _UNROLLED_STEPS = 1 << 19, 4
-"""The usual tile is unrolled from this many multiplications, and any other from 16 times that."""
+"""For the sake of many cores, a chunk has at most this many, or there are this many chunks."""
 _STORING_COST = 12
 """What an element of the result costs to store, which is most of a shallow product's time."""
-_SUMMING_COST = 12
+_SUMMING_COST = 32
 """What an element of a partial product costs to store and add, in multiplications."""
+_CROSSING_COST = 800
+"""What it costs to cut a row of an operand: each piece ends before prefetching has begun."""
+_SEAM_COST = 2000
+"""What it costs to cut a row of the result: each core prefetches lines that the other writes."""
 
 
 class Sizes(NamedTuple):
@@ -38,10 +38,17 @@ class Sizes(NamedTuple):
 
 
 class Costs(NamedTuple):
-    """What fetching one element of each operand costs, in multiplications."""
+    """What fetching an element of each operand costs, in multiplications."""
 
     left: float
     right: float
+    is_crossed: tuple[bool, bool] = (False, False)
+    """For each operand, whether a step of the depth is a row in memory, which cuts would cross."""
+
+
+def fetching_cost(packs: bool) -> int:
+    """What it costs to fetch an element, in multiplications."""
+    return 12 if packs else 4
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -54,77 +61,66 @@ def even_part(count: int, most: int, multiple: int = 1) -> int:
     return round_up(max(ceil_div(count, parts), 1), multiple)
 
 
-def choose_tile(tuning: Tuning, lanes: int, whole: Sizes) -> Tile:
-    """The tile that computes a product of this size in the fewest cycles."""
-    work = prod(whole)
-    usual = tuning.tiles[0] if work >= _UNROLLED_FROM else tuning.small_tile
-
-    def cycles(tile: Tile) -> float:
-        # Two multiplications a cycle, which take four to finish. Loads and counting are not free:
-        # they compete with a thread on the same core.
-        step = (max(tile.rows * tile.vectors, 8) + (tile.rows + tile.vectors + 3) / 2) / 2
-        count = ceil_div(whole.rows, tile.rows) * ceil_div(whole.columns, tile.vectors * lanes)
-        padding = 2 * tile.vectors if whole.columns < tile.vectors * lanes else 0
-        total = (step * count + padding) * whole.depth * whole.batch
-        return total if tile == usual else max(total * _TILE_GAIN, total + _TILE_CYCLES)
-
-    tile = min(tuning.tiles, key=cycles)
-    is_unrolled = work >= (_UNROLLED_FROM if tile == usual else 16 * _UNROLLED_FROM)
-    return tile._replace(steps=_UNROLLED_STEPS) if is_unrolled else tile
-
-
+@lru_cache(256)
 def choose_chunk(whole: Sizes, unit: Sizes, most: Sizes, costs: Costs, block_depth: int) -> Sizes:
     """The part of a product that one chunk computes: a multiple of `unit`, within `most`.
 
-    Each chunk fetches its own operands, so cutting the rows repeats the fetching of the right
-    operand, cutting the columns that of the left, and cutting the depth leaves parts to add up.
-    But in a chunk of one block, further cuts of the rows cost nothing on the same thread.
+    It halves the chunk again and again, each time along the axis that is best then, and keeps the
+    best that it met.
     """
 
-    def part(cuts: Sizes) -> Sizes:
+    def part(cuts: Sequence[int]) -> Sizes:
         axes = zip(whole, cuts, unit, strict=True)
-        return Sizes(*(round_up(max(ceil_div(n, cut), 1), size) for n, cut, size in axes))
+        return Sizes(*[round_up(max(ceil_div(n, cut), 1), size) for n, cut, size in axes])
 
-    def overhead(chunk: Sizes) -> float:
-        summing = _SUMMING_COST / chunk.depth if chunk.depth < whole.depth else 0
-        return costs.right / chunk.rows + costs.left / chunk.columns + summing
-
-    def work(chunk: Sizes) -> float:
-        each = chunk.depth * (1 + overhead(chunk)) + _STORING_COST
-        return chunk.batch * chunk.rows * chunk.columns * each
-
-    cuts = Sizes(*(_parts_within(*axis) for axis in zip(whole, most, strict=True)))
-    least_overhead = overhead(part(cuts))
-    while True:
-        chunk = part(cuts)
-        count = count_chunks(whole, chunk)
-        if count >= MOST_CHUNKS or work(chunk) < 2 * _WORTH_SHARING:
-            return chunk
-        is_one_block = chunk.batch == 1 and min(chunk.depth, whole.depth) <= block_depth
-        if count > 1 and is_one_block and chunk.rows >= 2 * GROUP_ROWS:
-            pieces = min(MOST_CHUNKS // count, int(work(chunk)) // _WORTH_BALANCING)
-            rows = even_part(chunk.rows, max(chunk.rows // max(pieces, 1), GROUP_ROWS), unit.rows)
-            return chunk._replace(rows=rows)
-        halved = (cuts._replace(**{axis: 2 * cut}) for axis, cut in cuts._asdict().items())
-        finer = [each for each in halved if part(each) != chunk]
+    cuts = [_parts_within(*axis) for axis in zip(whole, most, strict=True)]
+    best = chunk = part(cuts)
+    least = _time(whole, chunk, costs, block_depth)
+    while (count := prod(chunk_grid(whole, chunk))) < MOST_CHUNKS:
+        if least < _SHARING_COST + count * _CHUNK_COST:
+            break
+        halved = [[cut << (at == axis) for at, cut in enumerate(cuts)] for axis in range(len(cuts))]
+        parts = [(by, each) for by in halved if (each := part(by)) != chunk]
+        finer = [(_time(whole, each, costs, block_depth), by, each) for by, each in parts]
         if not finer:
-            return chunk
-        cuts = min(finer, key=lambda each: work(part(each)))
-        is_cheap = (1 + overhead(part(cuts))) < (1 + least_overhead) * (1 + _TOLERATED_OVERHEAD)
-        is_long = work(chunk) > _WORTH_SHARING * count * count
-        is_needed = count == 1 or (count < _ENOUGH_CHUNKS and work(chunk) > _ALWAYS_SHARED)
-        if not (is_needed or (is_cheap and is_long)):
-            return chunk
+            break
+        is_needed = count < _ENOUGH_CHUNKS and prod(chunk) > _ALWAYS_SHARED
+        time, cuts, chunk = min(finer)
+        if time < least or is_needed:
+            least, best = time, chunk
+    return best
+
+
+def _time(whole: Sizes, chunk: Sizes, costs: Costs, block_depth: int) -> float:
+    """How long two threads take, in multiplications.
+
+    Each chunk fetches its own operands, so cutting the rows repeats the fetching of the right
+    operand, cutting the columns that of the left, and cutting the depth leaves parts to add up.
+    But if a chunk is one block, a thread fetches the right operand once for all of its rows.
+    """
+    (batch, m, n, depth), grid = whole, chunk_grid(whole, chunk)
+    is_one_block = chunk.batch == 1 and min(chunk.depth, depth) <= block_depth
+    count, fetches = prod(grid), float(grid.rows)
+    if is_one_block:
+        fetches = min(fetches, 1 + 1 / (grid.batch * grid.columns * grid.depth))
+    work: float = m * n * (depth + _STORING_COST) + m * _SEAM_COST * (grid.columns - 1) * grid.depth
+    work += depth * (n * costs.right * fetches + m * costs.left * grid.columns)
+    crossings = costs.is_crossed[0] * (grid.rows - 1) * grid.columns
+    crossings += costs.is_crossed[1] * (grid.columns - 1) * fetches
+    work += depth * crossings * _CROSSING_COST
+    if grid.depth > 1:
+        work += m * n * _SUMMING_COST * grid.depth
+    work = batch * work + count * _CHUNK_COST
+    if count == 1:
+        return work
+    largest = work * prod(map(min, chunk, whole)) / prod(whole)
+    busiest = min(ceil_div(count, 2) * largest, (work + largest) / 2)
+    return busiest + _IDLE_SHARE * largest + _SHARING_COST * (1 + (grid.depth > 1))
 
 
 def _parts_within(count: int, most: int) -> int:
     """An even number of parts, unless one will do, so that pairs of threads finish together."""
     return 1 if count <= most else round_up(ceil_div(count, most), 2)
-
-
-def count_chunks(whole: Sizes, chunk: Sizes) -> int:
-    batch, rows, columns, depth = chunk_grid(whole, chunk)
-    return batch * rows * columns * depth
 
 
 def chunk_grid(whole: Sizes, chunk: Sizes) -> Sizes:

@@ -5,23 +5,84 @@ or has too few columns to fill a vector. Here vectors run along the depth, and e
 result is the sum of one vector's lanes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from pullback.kernels.dtypes import DType, working
+from pullback.kernels.gemm.blocking import (
+    GROUP_ROWS,
+    MOST_COLUMNS,
+    Costs,
+    Sizes,
+    choose_chunk,
+    even_part,
+)
+from pullback.kernels.gemm.driver import PRODUCT_BYTES, Method, sizes_of
+from pullback.kernels.gemm.packing import in_place, widener
 from pullback.kernels.gemm.tile import clamped
+from pullback.kernels.gemm.tuning import FIRST_CACHE_BYTES
 from pullback.kernels.language import Builder, Pointer, Span, Value
-from pullback.kernels.routine import Routine, routine
+from pullback.kernels.routine import routine
+from pullback.kernels.targets import Target
+from pullback.kernels.views import View
+
+_FEW = 12
+"""The most rows or columns that the small operand has."""
+_WORTH_ALIGNING = 16
+"""The small operand is copied to whole cache lines if it meets this many rows of the large one."""
+_LEAST_PART_DEPTH = 2048
+_READING_COST = 12
+"""What an element costs to fetch, in multiplications, when nothing hides the wait for it."""
 
 
-def dot_multiplier(
-    shape: tuple[int, int], lanes: int, dtype: DType, left: int, right: int
-) -> Routine:
-    """A routine like `multiplier`'s, that takes `shape` dot products at a time.
+def suits(target: Target, a: View, b: View) -> bool:
+    """Whether `a @ b` is best computed as dot products, once `b`'s columns are contiguous."""
+    whole, lanes = sizes_of(a, b), target.lanes(a.dtype)
+    if a.strides[-1] != 1 or whole.depth < (lanes // 2 if whole.rows == 1 else 2 * lanes):
+        return False
+    if whole.columns <= max(lanes // 2, 2):
+        return b.strides[-2] == 1 or whole.rows >= GROUP_ROWS
+    few = _FEW if whole.depth >= 16 * lanes else 4
+    return b.strides[-2] == 1 and min(whole.rows, whole.columns) <= few
 
-    `left` and `right` are the strides between the left's rows and between the right's columns.
-    """
+
+def choose_shape(target: Target, whole: Sizes, lanes: int) -> tuple[int, int]:
+    """How many rows and columns of dot products to take at a time."""
+    if whole.columns <= 2:
+        return 4, 2
+    if whole.rows == 1 and whole.depth <= 4 * lanes:
+        return 1, 8
+    return min(whole.rows, 2) if whole.rows <= 2 or target.registers < 32 else 4, 4
+
+
+def choose_blocks(
+    whole: Sizes, shape: tuple[int, int], dtype: DType, lanes: int
+) -> tuple[Sizes, int]:
+    """A chunk, and a depth of blocks at which the small operand stays in the first cache."""
+    few, size = max(min(whole.rows, whole.columns), 4), working(dtype).itemsize
+    depth = even_part(whole.depth, FIRST_CACHE_BYTES // (2 * few * size), lanes)
+    unit = Sizes(1, *shape, min(whole.depth, _LEAST_PART_DEPTH))
+    row_bytes = (min(whole.columns, MOST_COLUMNS) + shape[1]) * size
+    most = whole._replace(rows=PRODUCT_BYTES // row_bytes, columns=MOST_COLUMNS)
+    return choose_chunk(whole, unit, most, Costs(_READING_COST, _READING_COST), depth), depth
+
+
+def method(target: Target, a: View, b: View) -> Method:
+    whole, dtype, lanes = sizes_of(a, b), a.dtype, target.lanes(a.dtype)
+    shape, is_tall = choose_shape(target, whole, lanes), whole.rows > whole.columns
+    chunk, depth = choose_blocks(whole, shape, dtype, lanes)
+    strides, small = [a.strides[-2], b.strides[-1]], int(is_tall)
+    fetch_left, fetch_right = (in_place(dtype, stride, 1) for stride in strides)
+    is_reused = max(whole.rows, whole.columns) >= _WORTH_ALIGNING
+    if is_reused and strides[small] % lanes and dtype == working(dtype):
+        align = widener(dtype, lanes, strides[small], depth + lanes)
+        fetch_left, fetch_right = (fetch_left, align) if is_tall else (align, fetch_right)
+        strides[small] = depth + lanes
     takes = (working(dtype), int, dtype, dtype, int, int, int, int)
-    return routine(_dots, takes, left, right, shape=shape, lanes=lanes)
+    multiply = routine(_dots, takes, *strides, shape=shape, lanes=lanes, is_tall=is_tall)
+    is_met_once = whole.columns <= shape[1] or whole.depth * dtype.itemsize <= 512
+    return Method(
+        chunk, GROUP_ROWS if is_met_once else _FEW, depth, fetch_left, fetch_right, multiply
+    )
 
 
 def _dots(
@@ -39,9 +100,12 @@ def _dots(
     *,
     shape: tuple[int, int],
     lanes: int,
+    is_tall: bool,
 ) -> None:
     def products(down: list[Value], rights: list[Pointer], sums: Products) -> None:
-        sums.add([left + at * left_stride for at in down], rights, depth)
+        lefts = [left + at * left_stride for at in down]
+        large, stride = (lefts, left_stride) if is_tall else (rights, right_stride)
+        sums.add(lefts, rights, depth, large, len(large) * stride)
 
     multiply_by_dots(
         k, out, out_stride, right, right_stride, rows, columns, accumulate, products, shape, lanes
@@ -55,7 +119,11 @@ class Products:
         self._k, self._lanes, zero = k, lanes, k.constant(0, dtype, lanes)
         self._sums = [[k.variable(zero) for _ in range(shape[1])] for _ in range(shape[0])]
 
-    def add(self, lefts: list[Pointer], rights: list[Pointer], depth: Value) -> None:
+    def add(
+        self, lefts: list[Pointer], rights: list[Pointer], depth: Value,
+        wanted: Sequence[Pointer] = (), ahead: Value | int = 0,
+    ) -> None:  # fmt: skip
+        """Adds `depth` steps, and meanwhile prefetches as many, `ahead` of each of `wanted`."""
         k = self._k
         for span in k.vectors(depth, self._lanes):
             at = Span(k.opaque(k.index(span.start)), span.lanes, span.mask)
@@ -64,6 +132,10 @@ class Products:
                 factor = left[at]
                 for vector, total in zip(vectors, totals, strict=True):
                     total.value = k.fma(factor, vector, total.value)
+            if wanted:
+                later = k.opaque(k.index(at.start + ahead))
+                for line in wanted:
+                    (line + later).prefetch()
 
     def totals(self) -> Value:
         """All of the dot products in one vector, row by row."""

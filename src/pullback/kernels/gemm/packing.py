@@ -90,7 +90,7 @@ def _pack_transposed(
     depth: Value, stride: Value, width: Value, between: Value, *, lanes: int,
 ) -> None:  # fmt: skip
     side = _SHUFFLE_BYTES // buffer.dtype.itemsize
-    whole = depth - depth % side
+    turned = k.select(depth >= side, depth, 0)
     source = matrix + (first * stride + first_step)
     panel = k.variable(0)
     for left in k.plain_range(0, count, width):
@@ -98,12 +98,13 @@ def _pack_transposed(
             start = k.smaller(left + offset, count - 1)
             lines = [source + (start + at) * stride for at in clamped(k, lanes, count - start)]
             out = buffer + (panel.value + offset)
-            for step in k.plain_range(0, whole, side):
+            for nearest in k.plain_range(0, turned, side):
+                step = k.smaller(nearest, depth - side)  # The last square moves back.
                 pieces = [line[Span(step, side)] for line in lines]
                 squares = [k.join(pieces[at::side]) for at in range(side)]
                 for at, vector in enumerate(squares_turned(k, squares)):
                     out[Span((step + at) * width, lanes)] = vector
-            for step in k.plain_range(whole, depth):
+            for step in k.plain_range(turned, depth):
                 out[Span(step * width, lanes)] = k.from_lanes([line[step] for line in lines])
         panel.value += between
     k.leave(buffer.address())

@@ -7,7 +7,7 @@ import numpy as np
 from pullback.kernels import elementwise
 from pullback.kernels.dtypes import COMPLEX, HALF, INEXACT, real_part
 from pullback.kernels.epilogue import Epilogue, Outlet
-from pullback.kernels.gemm import batches, driver, methods
+from pullback.kernels.gemm import batches, dots, driver, shallow, tiled
 from pullback.kernels.program import Program, Unsupported
 from pullback.kernels.views import View
 
@@ -43,16 +43,17 @@ def _real_matmul(program: Program, outlet: Outlet, a: View, b: View) -> None:
         return
     if _is_better_transposed(program, a, b):
         outlet, a, b = outlet.mapped(transposed), transposed(b), transposed(a)
-    if methods.suits_dots(program.target, a, b):
+    if dots.suits(program.target, a, b):
         if b.strides[-2] != 1:
             b = transposed(_compact(program, transposed(b)))
-        method = methods.by_dots(program.target, a, b)
+        method = dots.method(program.target, a, b)
     else:
         if a.dtype in HALF and 1 not in a.strides[-2:]:
             a = _compact(program, a)
         if 1 not in b.strides[-2:]:
             b = _compact(program, b)
-        method = methods.by_tiles(program.target, a, b)
+        kind = shallow if shallow.suits(program.target, a, b) else tiled
+        method = kind.method(program.target, a, b)
     driver.launch(program, outlet, a, b, method)
 
 

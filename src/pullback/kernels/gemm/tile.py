@@ -5,12 +5,11 @@ broadcast element for each row of the left. So the left operand may have any str
 right one needs contiguous rows. Rows past the end repeat the last row, which needs no branch.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from pullback.kernels.dtypes import DType, int32, uint8, uint32, working
+from pullback.kernels.dtypes import DType, int32, uint8, uint32
 from pullback.kernels.language import Builder, Pointer, Span, Value
-from pullback.kernels.routine import Routine, routine
 
 
 class Tile(NamedTuple):
@@ -44,36 +43,33 @@ class Sums:
 
     def add_products(
         self, left: Sequence[Pointer], left_step: Value | int, right: Pointer,
-        right_step: Value | int, depth: Value, skipped_bytes: Value | int = 0,
+        right_step: Value | int, depth: Value, skipped_bytes: Value | int = 0, *,
+        columns: Value | None = None, after_step: Callable[[int, Pointer], None] | None = None,
     ) -> None:  # fmt: skip
         """Adds `left[row][p * left_step] * right[p * right_step + column]` for `p < depth`.
 
-        The left rows start `skipped_bytes` further on.
+        The left rows start `skipped_bytes` further on. If `columns` is given, the right rows end
+        there, within the last vector. `after_step` gets a step's place in its turn, and its row.
         """
-        k = self._k
+        k, spans = self._k, self._spans
+        if columns is not None:
+            spans = ending_at(k, columns, len(spans), self._lanes)
         # Addresses advance in bytes, so that a step takes two additions and nothing else.
         offset, address = k.variable(skipped_bytes), k.variable(right.address())
         left_bytes = left_step * left[0].dtype.itemsize
         right_bytes = right_step * right.dtype.itemsize
-
-        def step() -> None:
+        for step in k.unrolled(depth, self._steps):
             line = k.pointer(address.value, right.dtype)
-            vectors = [line[span] for span in self._spans]
+            vectors = [line[span] for span in spans]
             for source, sums in zip(left, self.rows, strict=True):
                 place = (source.cast(uint8) + offset.value).cast(source.dtype)
                 factor = k.splat(place[0], self._lanes)
                 for vector, total in zip(vectors, sums, strict=True):
                     total.value = k.fma(factor, vector, total.value)
+            if after_step is not None:
+                after_step(step, line)
             offset.value = k.opaque(offset.value + left_bytes)
             address.value = k.opaque(address.value + right_bytes)
-
-        if self._steps > 1:
-            for _ in k.range(self._steps - 1, depth, self._steps):
-                for _ in range(self._steps):
-                    step()
-            depth &= self._steps - 1
-        for _ in k.range(depth):
-            step()
 
     def store(
         self, out: Pointer, stride: Value, rows: Value, columns: Value, accumulate: Value,
@@ -114,6 +110,18 @@ class Sums:
             line[span] = total.value
 
 
+def ending_at(k: Builder, columns: Value, vectors: int, lanes: int) -> list[Span]:
+    """The vectors of a row whose last column lies in the last of them."""
+    last = (vectors - 1) * lanes
+    whole = [Span(first, lanes) for first in range(0, last, lanes)]
+    return [*whole, Span(last, lanes, k.first_lanes(columns - last, lanes))]
+
+
+def lanes_to_hold(columns: int, lanes: int) -> int:
+    """A short vector if that holds all columns: a masked one touches every line under it."""
+    return min(lanes, max(1 << (columns - 1).bit_length(), 2))
+
+
 def clamped(k: Builder, count: int, available: Value) -> list[Value]:
     """The numbers below `count`, where those that are not below `available` repeat the last."""
     last = available - 1
@@ -129,57 +137,3 @@ def panels_across(
         back = k.select(is_padded != 0, 0, k.larger(column + width - columns, 0))
         yield column, right + (offset.value - back), back
         offset.value = k.opaque(offset.value + between)
-
-
-def multiplier(
-    tile: Tile, lanes: int, dtype: DType, left: Panels, right: Panels,
-    *, is_padded: bool,
-) -> Routine:  # fmt: skip
-    """The routine `multiply(out, out_stride, left, right, rows, columns, depth, accumulate)`.
-
-    `dtype` is the right operand's; the left one and `out` have its working dtype. If the right
-    operand's last panel is not padded to the tile's width, the tile moves back to end where the
-    columns do: so the matrix must be at least one tile wide. Unless `accumulate` is 0, the product
-    is added to `out`.
-    """
-    takes = (working(dtype), int, working(dtype), dtype, int, int, int, int)
-    return routine(
-        _multiply, takes, left, right.along, right.between, int(is_padded),
-        tile=tile, lanes=lanes,
-    )  # fmt: skip
-
-
-def _multiply(
-    k: Builder,
-    out: Pointer,
-    out_stride: Value,
-    left: Pointer,
-    right: Pointer,
-    rows: Value,
-    columns: Value,
-    depth: Value,
-    accumulate: Value,
-    left_strides: list[Value],
-    right_along: Value,
-    right_between: Value,
-    is_padded: Value,
-    *,
-    tile: Tile,
-    lanes: int,
-) -> None:
-    left_across, left_along, left_between = left_strides
-    width = tile.vectors * lanes
-    left_panel = k.variable(0)
-    for row in k.plain_range(0, rows, tile.rows):
-        numbers = clamped(k, tile.rows, rows - row)
-        sources = [left + (left_panel.value + at * left_across) for at in numbers]
-        for column, panel, back in panels_across(
-            k, right, right_between, columns, width, is_padded
-        ):
-            sums = Sums(k, tile, out.dtype, lanes)
-            corner = out + (row * out_stride + column)
-            for at in range(tile.rows):
-                (corner + at * out_stride).prefetch()
-            sums.add_products(sources, left_along, panel, right_along, depth)
-            sums.store(corner, out_stride, rows - row, columns - column, accumulate != 0, back)
-        left_panel.value = k.opaque(left_panel.value + left_between)

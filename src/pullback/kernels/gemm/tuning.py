@@ -17,6 +17,8 @@ class Tuning(NamedTuple):
     far_bytes: int
     """A left operand whose steps along the depth are this long is packed: such steps crowd into
     few sets of the caches, and are not prefetched. Wide tiles bear longer ones."""
+    narrow_vectors: int
+    """A right operand this narrow can be read through a mask. It is 0 where masks are slow."""
 
 
 _SIXTEEN_REGISTERS = (Tile(6, 2), Tile(4, 2), Tile(4, 3), Tile(8, 1), Tile(2, 4), Tile(1, 8))
@@ -26,15 +28,18 @@ _THIRTY_TWO_REGISTERS = (
 
 TUNINGS = {
     "avx512": Tuning(
-        _THIRTY_TWO_REGISTERS, Tile(4, 4), depth_bytes=4096, right_bytes=512 << 10, far_bytes=2048
+        _THIRTY_TWO_REGISTERS, Tile(4, 4),
+        depth_bytes=4096, right_bytes=512 << 10, far_bytes=2048, narrow_vectors=5,
     ),
     "avx2": Tuning(
-        _SIXTEEN_REGISTERS, Tile(6, 2), depth_bytes=4096, right_bytes=256 << 10, far_bytes=256
+        _SIXTEEN_REGISTERS, Tile(6, 2),
+        depth_bytes=4096, right_bytes=256 << 10, far_bytes=256, narrow_vectors=3,
     ),
     "neon": Tuning(
-        _THIRTY_TWO_REGISTERS, Tile(4, 4), depth_bytes=4096, right_bytes=256 << 10, far_bytes=256
+        _THIRTY_TWO_REGISTERS, Tile(4, 4),
+        depth_bytes=4096, right_bytes=256 << 10, far_bytes=256, narrow_vectors=0,
     ),
-}
+}  # fmt: skip
 
 FIRST_CACHE_BYTES = 32 << 10
 """Every supported processor has at least this much first-level cache for data."""

@@ -10,6 +10,7 @@ from pullback.kernels.language.values import Value
 from pullback.kernels.targets import Target
 
 _UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 10000}'
+_LIKELY = ', !prof !{!"branch_weights", i32 100, i32 1}'
 
 
 class Variable:
@@ -77,9 +78,9 @@ class Builder(Emitter):
         """Ends the current block by going to `then` (by default `label`), and starts `label`."""
         self.lines += [f"br label %{then or label}", f"{label}:"]
 
-    def _fork(self, condition: Value, hint: str = "") -> str:
+    def _fork(self, condition: Value, hint: str = "", *, otherwise: str = "") -> str:
         """Goes on where `condition` holds, and returns the label for where it does not."""
-        yes, no = self.fresh_name(), self.fresh_name()
+        yes, no = self.fresh_name(), otherwise or self.fresh_name()
         self.lines += [f"br {typed(condition)}, label %{yes}, label %{no}{hint}", f"{yes}:"]
         return no
 
@@ -134,6 +135,22 @@ class Builder(Emitter):
             is_hidden = is_plain or self._loops > loops
             counter.value = self.opaque(current + step) if is_hidden else current + step
 
+    def unrolled(self, count: Value, copies: int) -> Iterator[int]:
+        """Runs the body `count` times, through `copies` of it in turn, and yields each's number.
+
+        Every copy has its own test, and so its own block. Within one long block LLVM may start all
+        of the loads first, and then spill what they loaded.
+        """
+        left = self.variable(self.larger(count, 0))
+        head, after = self.fresh_name(), self.fresh_name()
+        self._loops += 1
+        self._enter(head)
+        for copy in range(copies):
+            self._fork(left.value != 0, _LIKELY, otherwise=after)
+            yield copy
+            left.value = self.opaque(left.value - 1)
+        self._enter(after, then=head)
+
     def opaque(self, value: Value) -> Value:
         """`value`, but LLVM does not see how it was made.
 
@@ -152,12 +169,14 @@ class Builder(Emitter):
         """A mask that is set in the first `count` lanes, for any count that fits 32 bits."""
         return self.vector(range(lanes), int32) < self.index(count).to(int32)
 
-    def vectors(self, count: Value | int, lanes: int, start: Value | int = 0) -> Iterator[Span]:
+    def vectors(
+        self, count: Value | int, lanes: int, start: Value | int = 0, *, is_plain: bool = False
+    ) -> Iterator[Span]:
         """Covers `start` to `count` with whole vectors in a loop, then with one masked vector."""
         rest = (count - start) % lanes if lanes > 1 else 0
         whole = count - rest
         if isinstance(whole - start, Value) or whole != start:
-            for first in self.range(start, whole, lanes):
+            for first in self._count(start, whole, lanes, is_plain=is_plain):
                 yield Span(first, lanes)
         if isinstance(rest, Value):
             with self.when(rest > 0):

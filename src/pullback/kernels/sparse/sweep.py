@@ -14,12 +14,11 @@ from typing import NamedTuple, TypeAlias
 from pullback.kernels.dtypes import COMPLEX, DType, real_part, working
 from pullback.kernels.language import Builder, Pointer, Span, Value, Variable
 from pullback.kernels.sparse.shares import Part, clamped
-from pullback.kernels.targets import Target
+from pullback.kernels.targets import LINE_BYTES, Target
 
 Matrix: TypeAlias = tuple[Pointer, Value]
 """The first element, and the distance between rows. Each row is contiguous."""
 
-_CACHE_LINE = 64
 _ENTRIES_PER_SEGMENT = 1024
 """A longer row is summed a segment at a time, to keep the rounding error from growing with it."""
 
@@ -74,7 +73,7 @@ class _Panel:
 
     def prefetch(self, matrix: Matrix, row: Value) -> None:
         start = self.start_of(matrix, row)
-        per_line = _CACHE_LINE // start.dtype.itemsize
+        per_line = LINE_BYTES // start.dtype.itemsize
         may_straddle = self.width % per_line and per_line % self.width
         for at in [*range(0, self.width, per_line), *[self.width - 1] * bool(may_straddle)]:
             (start + at).prefetch()
