@@ -138,3 +138,21 @@ def test_short_rows_on_both_sides_of_a_kept_axis(kind, seed):
     x = random_layout(rng, x) if seed else x
     for axes in [(0, 3), (0, 1, 3), (0, 2)]:
         assert_array_equal(reduced(x, kind, axes), getattr(x, kind)(axes), strict=True)
+
+
+@pytest.mark.parametrize("width", [2, 3, 5, 8])
+@pytest.mark.parametrize(("kind", "dtype"), [("sum", float32), ("max", float32), ("sum", "c8")])
+def test_a_few_results_whose_elements_interleave(width, kind, dtype):
+    rng = np.random.default_rng(width)
+    for shape, axes in [((20_011,), (0,)), ((3, 9, 67), (0, 2)), ((40, 70, 4), (2,))]:
+        x = rng.integers(-99, 99, (*shape, width)).astype(dtype)
+        x.flat[rng.integers(x.size)] = np.nan
+        assert_array_equal(reduced(x, kind, axes), getattr(x, kind)(axes), strict=True)
+    turned = np.moveaxis(x, -1, 0)
+    assert_array_equal(reduced(turned, kind, (3,)), getattr(turned, kind)(3), strict=True)
+
+
+@pytest.mark.parametrize("kind", ["sum", "argmax"])
+def test_a_large_result_that_lies_across_the_operand(kind):
+    x = np.random.default_rng(4).integers(-99, 99, (9, 5, 47, 33)).astype(float32).swapaxes(2, 3)
+    assert_array_equal(reduced(x, kind, (1,)), getattr(x, kind)(1), strict=True)

@@ -8,7 +8,6 @@ roundings a sum can pile up. The cuts depend on shapes alone.
 
 from collections.abc import Sequence
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,11 +15,20 @@ from pullback.kernels import elementwise, formulas, reduce_loops
 from pullback.kernels.dtypes import INEXACT, int64
 from pullback.kernels.fusion import Formula
 from pullback.kernels.language import Builder, Pointer, Value
-from pullback.kernels.program import WORK_PER_CHUNK, Program, ceil_div, split
+from pullback.kernels.program import Program, ceil_div, split
+from pullback.kernels.reduce_axes import (
+    Axes,
+    group,
+    interleaved,
+    interleaved_width,
+    memory_order,
+    outer_axes,
+    runs_along,
+)
 from pullback.kernels.reduce_kinds import Accumulator, Reducer, reducer_for
 from pullback.kernels.reduce_loops import MOST_COLUMNS, ROWS_PER_BLOCK, Recipe
 from pullback.kernels.strided import Access, access_of, lanes_for
-from pullback.kernels.views import Shape, View, merge_axes, row_major
+from pullback.kernels.views import View, row_major
 
 _MOST_ADDITIONS = 128
 """How many times in a row a floating-point sum adds into one accumulator."""
@@ -31,17 +39,8 @@ _LONGEST_PIECE = 1 << 30
 _FEWEST_STEPS = 8
 """A piece has at least this many steps, or storing its result would cost more than it saves."""
 
-_FOLD_COST = 6
-
-_SHORT_RUN = 128
-"""Reduced rows this short, with kept axes between them, are too scattered to read in turn."""
-
-
-class _Axes(NamedTuple):
-    """A group of merged axes, with the strides of each array along them."""
-
-    sizes: Shape
-    strides: list[Shape]
+_TRANSPOSED_FROM = 1 << 12
+"""A smaller result that lies across the operands' order is scattered as it is computed."""
 
 
 def reduce(
@@ -67,44 +66,7 @@ def reduce(
         elementwise.copy(program, result, identity)
 
 
-def _group(views: Sequence[View], axes: Sequence[int], *more_strides: Shape) -> _Axes:
-    """The `axes` of `views` in memory order. `more_strides` have one entry for each of `axes`."""
-    strides = [*([view.strides[axis] for axis in axes] for view in views), *more_strides]
-    order = sorted(
-        range(len(axes)), key=lambda at: -max(abs(view.strides[axes[at]]) for view in views)
-    )
-    sizes = tuple(views[0].shape[axes[at]] for at in order)
-    return _Axes(*merge_axes(sizes, [tuple(steps[at] for at in order) for steps in strides]))
-
-
-def _outer_axes(
-    views: Sequence[View], axes: tuple[int, ...], kept: _Axes, reduced: _Axes
-) -> tuple[int, ...]:
-    """The axes to reduce first, if that reads long rows where all `axes` would read short ones."""
-    width, height = reduced.sizes[-1], prod(reduced.sizes[:-1])
-    is_scattered = kept.sizes[-1] > 1 and width <= _SHORT_RUN and height >= _FEWEST_STEPS
-    if not is_scattered or prod(views[0].shape) < WORK_PER_CHUNK:
-        return ()
-    span = max(abs(steps[-1]) for steps in kept.strides[:-1])
-    outer = tuple(axis for axis in axes if max(abs(view.strides[axis]) for view in views) > span)
-    return outer if prod(views[0].shape[axis] for axis in outer) == height else ()
-
-
-def _cost_of_vector(formula: Formula, strides: Sequence[Shape], lanes: int) -> int:
-    gathered = sum(access_of(steps) is Access.STRIDED for steps in strides)
-    return formulas.cost(formula) + 1 + gathered * (lanes - 1)
-
-
-def _runs_along(formula: Formula, kept: _Axes, reduced: _Axes, lanes: int) -> bool:
-    """Whether an element costs less with vectors along the reduced axis than across it."""
-    width = reduced.sizes[-1]
-    vectors = max(width / lanes, 1) * _cost_of_vector(formula, reduced.strides, lanes)
-    along = vectors / width + _FOLD_COST / prod(reduced.sizes)
-    across = _cost_of_vector(formula, kept.strides[:-1], lanes) / min(kept.sizes[-1], lanes)
-    return along <= across
-
-
-def _piece_length(reducer: Reducer, reduced: _Axes, step: int, wanted_pieces: int) -> int:
+def _piece_length(reducer: Reducer, reduced: Axes, step: int, wanted_pieces: int) -> int:
     """How many elements make a piece, if an accumulator takes up to `step` of a row at a time."""
     length, step = prod(reduced.sizes), min(step, reduced.sizes[-1])
     is_rounded = reducer.kind == "sum" and reducer.dtype in INEXACT
@@ -123,24 +85,58 @@ def _launch(
 ) -> None:
     shape = operands[0].shape
     kept_axes = [axis for axis in range(len(shape)) if axis not in axes]
-    kept = _group(operands, kept_axes, row_major(tuple(shape[axis] for axis in kept_axes)))
-    reduced = _group(operands, axes)
-    if not reducer.finds_position and (outer := _outer_axes(operands, axes, kept, reduced)):
+    kept = group(operands, kept_axes, row_major(tuple(shape[axis] for axis in kept_axes)))
+    reduced = group(operands, axes)
+    if not reducer.finds_position and (outer := outer_axes(operands, axes, kept, reduced)):
         narrowed = tuple(1 if axis in outer else size for axis, size in enumerate(shape))
         partial = program.scratch(narrowed, reducer.dtype)
         _launch(program, partial, operands, outer, formula, reducer)
         reduce(program, [result], partial, kind=reducer.kind, axes=axes)
         return
-    length, cost = prod(reduced.sizes), formulas.cost(formula)
     lanes = lanes_for(program.target, [*formula.dtypes, reducer.dtype])
-    is_along = _runs_along(formula, kept, reduced, lanes)
+    width = 1 if reducer.finds_position else interleaved_width(kept, reduced, lanes)
+    spacing = kept.strides[-1][-1]
+    if width > 1:
+        kept, reduced = interleaved(kept, reduced)
+    is_along = width > 1 or runs_along(formula, kept, reduced, lanes)
+    is_reordered = memory_order(operands, kept_axes) != list(range(len(kept_axes)))
+    if not is_along and spacing > 1 and is_reordered and result.size >= _TRANSPOSED_FROM:
+        _launch_in_memory_order(program, result, operands, axes, formula, reducer)
+        return
     accesses = [access_of(steps) for steps in (reduced if is_along else kept).strides]
     unroll = 4 if formulas.is_cheap(formula) and Access.STRIDED not in accesses else 1
+    writes = Access.STRIDED if spacing > 1 and not is_along else Access.CONTIGUOUS
+    accesses[len(operands) :] = [writes] * len(reducer.dtypes)
+    recipe = Recipe(formula, reducer, tuple(accesses), lanes, unroll, width)
+    _launch_loop(program, result, operands, kept, reduced, recipe, spacing if is_along else None)
 
+
+def _launch_in_memory_order(
+    program: Program, result: View, operands: Sequence[View], axes: tuple[int, ...],
+    formula: Formula, reducer: Reducer,
+) -> None:  # fmt: skip
+    """Reduces into the operands' order of axes and then transposes, which beats scattering."""
+    shape = operands[0].shape
+    order = memory_order(operands, range(len(shape)))
+    narrowed = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    laid = program.scratch(tuple(narrowed[axis] for axis in order), result.dtype)
+    turned = [operand.transpose(order) for operand in operands]
+    _launch(program, laid, turned, tuple(sorted(map(order.index, axes))), formula, reducer)
+    back = [order.index(axis) for axis in range(len(shape))]
+    elementwise.copy(program, result.restride(narrowed, row_major(narrowed)), laid.transpose(back))
+
+
+def _launch_loop(
+    program: Program, result: View, operands: Sequence[View], kept: Axes, reduced: Axes,
+    recipe: Recipe, spacing: int | None,
+) -> None:  # fmt: skip
+    """`spacing` is None for the loop `across`, or else the stride between interleaved results."""
+    formula, reducer, is_along = recipe.formula, recipe.reducer, spacing is not None
+    length, cost, positions = prod(reduced.sizes), formulas.cost(formula), prod(kept.sizes)
     # Chunks that share out short kept rows would each read a sliver of every reduced row.
-    shares = result.size if is_along else ceil_div(result.size, MOST_COLUMNS)
-    wanted_pieces = split(prod(shape), cost)[0] // shares
-    step = lanes * unroll if is_along else ROWS_PER_BLOCK
+    shares = positions if is_along else ceil_div(positions, MOST_COLUMNS)
+    wanted_pieces = split(positions * length, cost)[0] // shares
+    step = recipe.period * recipe.unroll if is_along else ROWS_PER_BLOCK
     per_piece = _piece_length(reducer, reduced, step, wanted_pieces)
     pieces = ceil_div(length, per_piece)
     outputs = [result]
@@ -150,19 +146,19 @@ def _launch(
 
     *reading, writing = kept.strides
     strides = [*((0, *steps) for steps in reading), *[(result.size, *writing)] * len(outputs)]
-    writes = Access.STRIDED if writing[-1] > 1 and not is_along else Access.CONTIGUOUS
-    accesses = [*accesses[: len(operands)], *[writes] * len(outputs)]
-    size = pieces * result.size
-    multiple = 1 if is_along else min(kept.sizes[-1], 64)
+    recipe = recipe._replace(accesses=recipe.accesses[: len(operands) + len(outputs)])
+    size, multiple = pieces * positions, 1 if is_along else min(kept.sizes[-1], 64)
     chunks, per_chunk = split(size, per_piece * cost, multiple)
-    loop = reduce_loops.along if is_along else reduce_loops.across
-    launch = program.launch(
-        loop, chunks, [*operands, *outputs], (pieces, *kept.sizes), strides,
-        reduced.sizes, reduced.strides, (size, per_chunk, length, per_piece),
-        recipe=Recipe(formula, reducer, tuple(accesses), lanes, unroll),
-        **({"is_short": reduced.sizes[-1] <= lanes} if is_along else {}),
-    )  # fmt: skip
-    launch.flops = prod(shape) * (1 + len(formula.instructions))
+    arguments = [*operands, *outputs], (pieces, *kept.sizes), strides, *reduced
+    counts = size, per_chunk, length, per_piece
+    if is_along:
+        launch = program.launch(
+            reduce_loops.along, chunks, *arguments, (*counts, spacing),
+            recipe=recipe, is_short=reduced.sizes[-1] <= recipe.lanes,
+        )  # fmt: skip
+    else:
+        launch = program.launch(reduce_loops.across, chunks, *arguments, counts, recipe=recipe)
+    launch.flops = positions * length * (1 + len(formula.instructions))
     if pieces > 1 and reducer.finds_position:
         program.launch(_best_piece, 1, result, *outputs, pieces, result.size, reducer=reducer)
     elif pieces > 1:

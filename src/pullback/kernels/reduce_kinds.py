@@ -1,5 +1,6 @@
 """What each kind of reduction keeps while it runs, and how two such states become one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
 from typing import Any, TypeAlias
@@ -95,6 +96,17 @@ class Reducer:
             state = self._mix(k, _pick(k, state, low), _pick(k, state, high))
         return state
 
+    def fold_groups(self, k: Builder, state: State, width: int) -> list[State]:
+        """Combines the whole groups of `width` lanes, and gives each lane of the result."""
+        lanes = parts_of(state[0])[0].lanes
+        groups, empty = lanes // width, self.empty(k, lanes)
+        while groups > 1:
+            kept = (groups + 1) // 2
+            later = range(kept * width, groups * width)
+            picks = [*later, *[lanes] * (lanes - len(later))]
+            state, groups = self.join(k, state, _pick(k, state, picks, empty)), kept
+        return [_pick(k, state, [lane]) for lane in range(width)]
+
     def finish(self, state: State, start: Value) -> list[Any]:
         """What to store for a piece that begins at `start`: the result, then what decided it."""
         return [state[1].to(int64) + start, state[0]] if self.finds_position else state
@@ -112,8 +124,14 @@ def reducer_for(kind: str, formula: Formula, shape: Shape, result: DType) -> Red
     return reducer
 
 
-def _pick(k: Builder, state: State, lanes: range) -> State:
-    return [from_parts([k.shuffle(part, part, lanes) for part in parts_of(each)]) for each in state]
+def _pick(k: Builder, state: State, lanes: Sequence[int], beyond: State | None = None) -> State:
+    """The `lanes` of `state`, counted on through `beyond`."""
+    return [
+        from_parts(
+            [k.shuffle(*pair, lanes) for pair in zip(parts_of(own), parts_of(other), strict=True)]
+        )
+        for own, other in zip(state, beyond or state, strict=True)
+    ]
 
 
 class Accumulator:

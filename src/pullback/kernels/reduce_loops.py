@@ -1,7 +1,8 @@
 """The two loops of a reduction: vectors along the reduced axis, or across it.
 
-Both work on *pieces*, which are runs of the reduced elements in row-major order, and store one
-result for each piece and kept position. The first of the kept axes counts the pieces.
+Where a few kept positions lie within the reduced rows, as the colours of an image do, `along` takes
+them together. Both loops work on *pieces*, which are runs of the reduced elements in row-major
+order, and store one result for each piece and kept position. The first kept axis counts the pieces.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,8 @@ from pullback.kernels.strided import (
     Access,
     Row,
     advance,
+    from_parts,
+    parts_of,
     read,
     read_up_to,
     rows_at,
@@ -38,6 +41,13 @@ class Recipe(NamedTuple):
     accesses: tuple[Access, ...]
     lanes: int
     unroll: int
+    width: int = 1
+    """For `along`: how many results have their elements interleaved in each reduced row."""
+
+    @property
+    def period(self) -> int:
+        """How far one vector advances `along`, so that each lane stays with one result."""
+        return self.lanes // self.width * self.width
 
     def state_of(
         self, k: Builder, inputs: Sequence[Any], position: Value, mask: Value | None = None
@@ -64,7 +74,7 @@ def along(
     is_short: bool,
 ) -> None:
     """For each kept position, runs vectors down its reduced rows and folds their lanes."""
-    size, per_chunk, length, per_piece = counts
+    size, per_chunk, length, per_piece, spacing = counts
     reducer, count = recipe.reducer, len(recipe.formula.inputs)
     for outer, first, last in rows_between(k, kept_sizes, *k.share(size, per_chunk)):
         start, stop = _piece(k, outer[0], per_piece, length)
@@ -76,9 +86,13 @@ def along(
                 rows = rows_at(here[:count], positions, reduced_strides, recipe.accesses[:count])
                 take = _take_short_row if is_short else _take_row
                 take(k, recipe, total, rows, begin, end)
-            finished = reducer.finish(reducer.fold(k, total.state), start)
-            for result, value in zip(here[count:], finished, strict=False):
-                result[0] = value
+            if recipe.width == 1:
+                states = [reducer.fold(k, total.state)]
+            else:
+                states = reducer.fold_groups(k, total.state, recipe.width)
+            for at, state in enumerate(states):
+                for result, value in zip(here[count:], reducer.finish(state, start), strict=False):
+                    result[at * spacing] = value
 
 
 def _positions(k: Builder, first: Value, lanes: int) -> Value:
@@ -96,20 +110,29 @@ def _take_short_row(
 def _take_row(
     k: Builder, recipe: Recipe, total: Accumulator, rows: list[Row], first: Value, last: Value
 ) -> None:
-    reducer, lanes, rest = recipe.reducer, recipe.lanes, first
+    reducer, lanes, period, rest = recipe.reducer, recipe.lanes, recipe.period, first
     if recipe.unroll > 1:
-        wide = lanes * recipe.unroll
-        rest = last - ((last - first) & (wide - 1))
+        wide, stride = lanes * recipe.unroll, period * recipe.unroll
+        rest = first + (last - first - (lanes - period)) // stride * stride
         with k.when(rest > first):
             several = Accumulator(k, reducer, reducer.empty(k, wide))
-            for column in k.plain_range(first, rest, wide):
-                inputs = [read(k, *row, Span(column, wide)) for row in rows]
+            for column in k.plain_range(first, rest, stride):
+                inputs = [_read_several(k, recipe, row, column) for row in rows]
                 several.take(recipe.state_of(k, inputs, _positions(k, column - first, wide)))
             total.take(reducer.fold(k, several.state, lanes))
-    for column in k.plain_range(rest, last, lanes):
+    for column in k.plain_range(rest, last, period):
         inputs = read_up_to(k, rows, column, last, lanes)
         mask = k.first_lanes(k.smaller(last - column, lanes), lanes)
         total.take(recipe.state_of(k, inputs, _positions(k, column - first, lanes), mask))
+
+
+def _read_several(k: Builder, recipe: Recipe, row: Row, column: Value) -> Any:
+    """`unroll` vectors of a row, each a period after the last, as one."""
+    if recipe.period == recipe.lanes:
+        return read(k, *row, Span(column, recipe.lanes * recipe.unroll))
+    spans = (Span(column + at * recipe.period, recipe.lanes) for at in range(recipe.unroll))
+    vectors = [parts_of(read(k, *row, span)) for span in spans]
+    return from_parts([k.join(parts) for parts in zip(*vectors, strict=True)])
 
 
 def across(

@@ -105,7 +105,7 @@ def _time(whole: Sizes, chunk: Sizes, costs: Costs, block_depth: int) -> float:
         fetches = min(fetches, 1 + 1 / (grid.batch * grid.columns * grid.depth))
     work: float = m * n * (depth + _STORING_COST) + m * _SEAM_COST * (grid.columns - 1) * grid.depth
     work += depth * (n * costs.right * fetches + m * costs.left * grid.columns)
-    crossings = costs.is_crossed[0] * (grid.rows - 1) * grid.columns
+    crossings: float = costs.is_crossed[0] * (grid.rows - 1) * grid.columns
     crossings += costs.is_crossed[1] * (grid.columns - 1) * fetches
     work += depth * crossings * _CROSSING_COST
     if grid.depth > 1:
