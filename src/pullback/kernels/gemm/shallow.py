@@ -121,7 +121,7 @@ def _hold_right(
         for step in range(steps)
     ]
     reading, writing = k.variable(0), k.variable(0)
-    for _ in k.unrolled(rows, 1):
+    for _ in k.plain_range(rows):
         source, line = left + reading.value, out + writing.value
         totals = [k.constant(0, out.dtype, lanes)] * vectors
         for step, row in enumerate(held):

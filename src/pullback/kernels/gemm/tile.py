@@ -58,7 +58,8 @@ class Sums:
         offset, address = k.variable(skipped_bytes), k.variable(right.address())
         left_bytes = left_step * left[0].dtype.itemsize
         right_bytes = right_step * right.dtype.itemsize
-        for step in k.unrolled(depth, self._steps):
+        remaining = k.variable(k.larger(depth, 0))
+        for step in k.unrolled_while(lambda: remaining.value != 0, self._steps):
             line = k.pointer(address.value, right.dtype)
             vectors = [line[span] for span in spans]
             for source, sums in zip(left, self.rows, strict=True):
@@ -70,6 +71,7 @@ class Sums:
                 after_step(step, line)
             offset.value = k.opaque(offset.value + left_bytes)
             address.value = k.opaque(address.value + right_bytes)
+            remaining.value = k.opaque(remaining.value - 1)
 
     def store(
         self, out: Pointer, stride: Value, rows: Value, columns: Value, accumulate: Value,

@@ -135,20 +135,18 @@ class Builder(Emitter):
             is_hidden = is_plain or self._loops > loops
             counter.value = self.opaque(current + step) if is_hidden else current + step
 
-    def unrolled(self, count: Value, copies: int) -> Iterator[int]:
-        """Runs the body `count` times, through `copies` of it in turn, and yields each's number.
+    def unrolled_while(self, condition: Callable[[], Value], copies: int) -> Iterator[int]:
+        """A `while` loop that goes through `copies` of its body in turn, and yields their numbers.
 
         Every copy has its own test, and so its own block. Within one long block LLVM may start all
         of the loads first, and then spill what they loaded.
         """
-        left = self.variable(self.larger(count, 0))
         head, after = self.fresh_name(), self.fresh_name()
         self._loops += 1
         self._enter(head)
         for copy in range(copies):
-            self._fork(left.value != 0, _LIKELY, otherwise=after)
+            self._fork(condition(), _LIKELY, otherwise=after)
             yield copy
-            left.value = self.opaque(left.value - 1)
         self._enter(after, then=head)
 
     def opaque(self, value: Value) -> Value:

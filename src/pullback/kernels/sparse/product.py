@@ -15,11 +15,13 @@ from pullback.kernels.sparse import driver
 from pullback.kernels.sparse.rows import dots_with_vector
 from pullback.kernels.sparse.shares import Shares, SharesInKernel, share_out, touched_by_chunk
 from pullback.kernels.sparse.sweep import Layout, panel_width, reals_in, sweep
-from pullback.kernels.targets import AVX512
+from pullback.kernels.targets import AVX512, LINE_BYTES
 from pullback.kernels.views import View
 
 _PREFETCH_FROM_BYTES = 1 << 20
 """A smaller dense matrix stays in a core's own cache, where prefetching only adds instructions."""
+_STRADDLING_FROM_BYTES = 1 << 17
+"""Except that rows of several vectors that straddle cache lines are slow even from there."""
 _BYTES_AHEAD = 2 << 10
 
 
@@ -89,8 +91,9 @@ def _plan(
     indices = elementwise.contiguous(program, pattern[1])
     reals, panel = width * reals_in(dtype), panel_width(program.target, dtype)
     shares = share_out(program, pattern[0], indices.size, work_each=4 + reals // 8)
-    ahead = 0
-    if dense.size * dtype.itemsize >= _PREFETCH_FROM_BYTES:
+    ahead, row_bytes = 0, width * dtype.itemsize
+    straddles = row_bytes % LINE_BYTES and 2 * row_bytes >= 3 * LINE_BYTES
+    if columns * row_bytes >= (_STRADDLING_FROM_BYTES if straddles else _PREFETCH_FROM_BYTES):
         ahead = min(_BYTES_AHEAD // (min(reals, panel) * dtype.itemsize // reals_in(dtype)), 32)
     matrix = _matrix(program, dense)
     if reals <= panel:

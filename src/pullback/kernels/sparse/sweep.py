@@ -56,6 +56,8 @@ class _Panel:
         self.lanes = lanes = min(k.target.lanes(dtype), 1 << (width - 1).bit_length())
         self.zero = k.constant(0, real_part(working(dtype)), lanes)
         self.spans = [Span(at, lanes, _mask(k, width - at, lanes)) for at in range(0, width, lanes)]
+        self.ways = 2 if len(self.spans) * self.reals == 1 else 1
+        """How many sums the entries take turns in: a lone one would wait for each addition."""
 
     def start_of(self, matrix: Matrix, row: Value) -> Pointer:
         array, stride = matrix
@@ -96,14 +98,15 @@ class _Sums:
     def segments(self, start: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
         panel = self._panel
         for first in panel.k.range(start, stop, _ENTRIES_PER_SEGMENT):
-            self._by_part = [panel.zeros() for _ in range(panel.reals)]
+            self._by_way = [[panel.zeros() for _ in range(panel.reals)] for _ in range(panel.ways)]
             yield first, panel.k.smaller(first + _ENTRIES_PER_SEGMENT, stop)
-            for total, real, *imaginary in zip(self._totals, *self._by_part, strict=True):
-                total.value += sum((panel.times_i(part.value) for part in imaginary), real.value)
+            for by_part in self._by_way:
+                for total, real, *imaginary in zip(self._totals, *by_part, strict=True):
+                    total.value += sum((panel.times_i(x.value) for x in imaginary), real.value)
 
-    def include(self, entry: Value, fetched: list[Value]) -> None:
+    def include(self, entry: Value, way: int, fetched: list[Value]) -> None:
         k = self._panel.k
-        for part, sums in enumerate(self._by_part):
+        for part, sums in enumerate(self._by_way[way]):
             factor = k.splat(self._values[entry * self._panel.reals + part], self._panel.lanes)
             for total, vector in zip(sums, fetched, strict=True):
                 total.value = k.fma(factor, vector, total.value)
@@ -123,7 +126,7 @@ class _Dots:
         if panel.reals == 2:
             self._factors.append([panel.times_i(vector) for vector in own])
 
-    def include(self, entry: Value, fetched: list[Value]) -> None:
+    def include(self, entry: Value, way: int, fetched: list[Value]) -> None:
         panel, k = self._panel, self._panel.k
         total, *imaginary = (self._lane_products(factors, fetched) for factors in self._factors)
         if imaginary:
@@ -172,15 +175,22 @@ def sweep(
                 own, dots = sampled
                 uses.append(_Dots(panel, panel.load(own, row), dots, adds=layout.panel > 0))
             for segment in [(start, stop)] if sums is None else sums.segments(start, stop):
-                for entry in k.range(*segment):
+                for way, entry in _entries(k, *segment, panel.ways):
                     if layout.ahead:
                         later = indices[k.smaller(entry + layout.ahead, highest_entry)]
                         panel.prefetch(dense, k.index(later))
                     fetched = panel.load(dense, clamped(k, indices[entry], highest_column))
                     for use in uses:
-                        use.include(entry, fetched)
+                        use.include(entry, way, fetched)
             if sums is not None and out is not None:
                 sums.store((out, width), row - part.first_row)
+
+
+def _entries(k: Builder, start: Value, stop: Value, ways: int) -> Iterator[tuple[int, Value]]:
+    entry = k.variable(start)
+    for way in k.unrolled_while(lambda: entry.value < stop, ways):
+        yield way, entry.value
+        entry.value = k.opaque(entry.value + 1)
 
 
 def _panels(k: Builder, dtype: DType, width: Value, layout: Layout) -> Iterator[_Panel]:
