@@ -102,6 +102,8 @@ CASES = {
     "pointwise, strided": Case((2, 7, 6, 16), (1, 1, 16, 32), stride=2),
     "groups": Case((2, 11, 12), (3, 4, 15), stride=2, dilation=2, padding=((4, 1),)),
     "depthwise": Case((2, 9, 10, 70), (3, 3, 1, 70), stride=(2, 1), padding=1),
+    "depthwise, wide": Case((2, 4, 37, 19), (2, 7, 1, 19), padding=((0, 1), (9, 2))),
+    "depthwise, halved": Case((3, 45, 5), (5, 1, 5), stride=2, padding=2),
     "depthwise, doubled": Case((2, 5, 4, 6, 5), (2, 3, 2, 1, 10), dilation=(2, 1, 1)),
     "narrow groups": Case((2, 7, 6, 22), (3, 2, 2, 22), stride=(1, 2), padding=1),
     "winograd": Case((3, 13, 14, 33), (3, 3, 33, 70)),
@@ -131,6 +133,20 @@ def test_the_cases_reach_the_methods_that_they_are_named_for(name):
     ):
         program = harness.build(launcher, [np.empty(shape, float32)], *operands, **params)
         assert any(step.name.startswith(name) for step in program.steps)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_depthwise_strips_at_any_edge(seed):
+    rng = np.random.default_rng(seed)
+    count, channels = rng.integers(1, 4), rng.choice([4, 7, 16, 21])
+    space = [*rng.integers(3, 6, count - 1), rng.integers(12, 40)]
+    window = [*rng.integers(1, 4, count - 1), rng.choice([3, 4])]
+    stride, padding = [1] * (count - 1) + [rng.integers(1, 3)], rng.integers(0, 6, (count, 2))
+    case = Case((2, *space, channels), (*window, 1, channels), stride, padding=padding)
+    check(rng, case, shuffled=seed % 2)
+    launcher, shape, operands, params = next(case.launches(*case.operands(rng, float32)))
+    program = harness.build(launcher, [np.empty(shape, float32)], *operands, **params)
+    assert program.steps[-1].name == "depthwise_strips"
 
 
 def random_case(rng, inputs, outputs, groups):

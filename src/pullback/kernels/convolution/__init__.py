@@ -6,5 +6,5 @@
 | `axes` | How windows lie along one axis |
 | `direct`, `windows` | A matrix product whose left operand is read in place, through offsets |
 | `winograd`, `winograd_gradient`, `transforms` | 3 by 3 windows in 16 multiplications for 36 |
-| `depthwise`, `pooling`, `sliding` | Windows over each channel alone, with channels in vectors |
+| `depthwise`, `strips`, `pooling`, `sliding` | Windows over each channel alone, in vectors |
 """

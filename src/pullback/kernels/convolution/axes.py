@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from pullback.kernels.views import Shape
+from pullback.kernels.views import Shape, View
 
 Padding: TypeAlias = tuple[tuple[int, int], ...]
 
@@ -74,3 +74,9 @@ def axes_of(
     before = [pair[0] for pair in padding]
     columns = zip(image[1:-1], result[1:-1], window, stride, dilation, before, strict=True)
     return [Axis(*column) for column in columns]
+
+
+def reversed_taps(kernel: View) -> View:
+    """A kernel of shape `[*window, in, out]`, with its window back to front."""
+    taps = [(size - 1, size, -1) for size in kernel.shape[:-2]]
+    return kernel.slice((*taps, *((0, size, 1) for size in kernel.shape[-2:])))

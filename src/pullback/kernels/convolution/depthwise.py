@@ -7,8 +7,8 @@ group's inputs is then spread over the group's lanes by one shuffle.
 from collections.abc import Sequence
 from typing import Any
 
-from pullback.kernels.convolution import sliding
-from pullback.kernels.convolution.axes import Axis
+from pullback.kernels.convolution import sliding, strips
+from pullback.kernels.convolution.axes import Axis, reversed_taps
 from pullback.kernels.convolution.sliding import Pixels, Taps
 from pullback.kernels.dtypes import DType, working
 from pullback.kernels.elementwise import contiguous, reshaped
@@ -36,13 +36,19 @@ def suits(program: Program, dtype: DType, kernel: Shape, groups: int) -> bool:
 def forward(
     program: Program, outlet: Outlet, image: View, kernel: View, axes: Sequence[Axis]
 ) -> None:
-    _weigh(program, outlet, image, kernel, list(map(sliding.reading, axes)))
+    if strips.suits(program, image, kernel, axes):
+        strips.launch(program, outlet, image, kernel, axes)
+    else:
+        _weigh(program, outlet, image, kernel, list(map(sliding.reading, axes)))
 
 
 def input_gradient(
     program: Program, outlet: Outlet, gradient: View, kernel: View, axes: Sequence[Axis]
 ) -> None:
     group, channels = kernel.shape[-2:]
+    if group == 1 and all(axis.stride == 1 for axis in axes):
+        forward(program, outlet, gradient, reversed_taps(kernel), [x.backwards(0) for x in axes])
+        return
     taps, (along, across) = kernel.strides[:-2], kernel.strides[-2:]
     shape = (*kernel.shape[:-2], group, channels // group, group)
     swapped = kernel.restride(shape, (*taps, across, group * across, along))

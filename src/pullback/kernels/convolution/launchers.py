@@ -8,7 +8,7 @@ import numpy as np
 
 from pullback.kernels import elementwise
 from pullback.kernels.convolution import depthwise, direct, winograd, winograd_gradient
-from pullback.kernels.convolution.axes import Axis, Padding, axes_of
+from pullback.kernels.convolution.axes import Axis, Padding, axes_of, reversed_taps
 from pullback.kernels.dtypes import FLOAT
 from pullback.kernels.epilogue import Epilogue, Outlet
 from pullback.kernels.program import Program, Unsupported, ceil_div
@@ -139,9 +139,7 @@ def _is_better_swapped(program: Program, image: View, gradient: View, axes: Sequ
 def _flipped(kernel: View) -> View:
     """`kernel` with its taps reversed and its channels swapped."""
     count = kernel.ndim - 2
-    taps = [(size - 1, size, -1) for size in kernel.shape[:count]]
-    backwards = kernel.slice((*taps, *((0, size, 1) for size in kernel.shape[count:])))
-    return backwards.transpose([*range(count), count + 1, count])
+    return reversed_taps(kernel).transpose([*range(count), count + 1, count])
 
 
 def _repeated(program: Program, image: View, channels: int) -> View:
