@@ -51,6 +51,7 @@ ROUTINES = [
     ((700, 2, 29), "hold_right"),
     ((5, 3000, 3), "multiply"),
     ((11, 900, 21), "multiply"),
+    ((3, 900, 37), "multiply"),
     ((17, 70, 333), "multiply"),
     ((1, 403, 278), "multiply"),
     ((7, 1301, 39), "dots"),
@@ -104,7 +105,7 @@ def test_each_path_and_dtype(dtype):
 
 
 @pytest.mark.parametrize("name", TARGETS)
-@pytest.mark.parametrize("dtype", [float32, float64], ids=str)
+@pytest.mark.parametrize("dtype", [float32, float64, float16], ids=str)
 def test_thin_products_touch_nothing_outside_their_operands(name, dtype):
     rng, usual = np.random.default_rng(8), jit.host()[0]
     target = replace(TARGETS[name], architecture=usual.architecture)
@@ -112,10 +113,11 @@ def test_thin_products_touch_nothing_outside_their_operands(name, dtype):
         for layouts in [("rows", "rows"), ("columns", "window"), ("window", "columns")]:
             a = whole_numbers(rng, (m, k), dtype, layouts[0])
             b = whole_numbers(rng, (k, n), dtype, layouts[1])
-            result = np.empty((m, n), dtype)
-            program = harness.build(gemm.matmul, [result], a, b, target=target)
-            GuardedExecutable(program, "after")([a, b, result])
-            assert_array_equal(result, expected(a, b), f"{m, k, n} {layouts}")
+            for side in ("before", "after"):
+                result = np.empty((m, n), dtype)
+                program = harness.build(gemm.matmul, [result], a, b, target=target)
+                GuardedExecutable(program, side)([a, b, result])
+                assert_array_equal(result, expected(a, b), f"{m, k, n} {layouts}")
 
 
 @pytest.mark.parametrize(("shape", "name"), [*ROUTINES, ((100, 300, 104), "with_edge")])

@@ -38,16 +38,17 @@ def choose_tiles(tuning: Tuning, lanes: int, whole: Sizes) -> tuple[Tile, Tile |
     return usual._replace(steps=_UNROLLED_STEPS if prod(whole) >= _UNROLLED_FROM else 1), edge
 
 
-def choose_streaming_tile(tuning: Tuning, lanes: int, whole: Sizes) -> Tile:
+def choose_streaming_tile(tuning: Tuning, lanes: int, whole: Sizes, *, is_narrow: bool) -> Tile:
     """The tile for a few rows, whose right operand is read where it lies.
 
-    If `tuning.narrow_vectors` hold all columns, the last column is in the tile's last vector.
+    If that `is_narrow`, its last column is in the tile's last vector. Otherwise it has columns for
+    at least two vectors, and the tile is no wider than it.
     """
     needed = ceil_div(whole.columns, lanes)
-    widths = range(min(2, whole.columns // lanes), min(whole.columns // lanes, _MOST_VECTORS) + 1)
+    widths = range(2, min(whole.columns // lanes, _MOST_VECTORS) + 1)
     tiles = [
         Tile(rows, vectors)
-        for vectors in ([needed] if needed <= tuning.narrow_vectors else widths)
+        for vectors in ([needed] if is_narrow else widths)
         for rows in range(1, max(tile.rows for tile in tuning.tiles if tile.vectors >= vectors) + 1)
     ]
 
