@@ -20,7 +20,7 @@ def parse_options():
     add("--sizes", type=json.loads, default={}, help='other sizes, such as {"rows": 777}')
     add("--contestants", nargs="+", choices=PEERS + OURS, default=PEERS + OURS)
     add("--device", choices=["cpu", "cuda"], default="cpu")
-    add("--rounds", type=int, default=2, help="processes for each workload and contestant")
+    add("--rounds", type=int, default=3, help="processes for each workload and contestant")
     add("--data", type=Path, help="a folder with cora.npz; without it gcn has a synthetic graph")
     add("--families", nargs="+", choices=sweep.FAMILIES, help="of the random shapes")
     add("--cases", type=int, default=40, help="random shapes in each family")

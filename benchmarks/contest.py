@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -20,12 +21,12 @@ ROOT = Path(__file__).parents[1]
 
 
 class Timing(NamedTuple):
-    """Seconds for a `steady` call and for the first three, and the process's peak in bytes."""
+    """Seconds for the median call, the `mean` one and the first three, and the peak in bytes."""
 
     steady: float
+    mean: float
     start: float
     memory: int | None
-    warm_start: float | None = None
 
 
 class Worker:
@@ -99,30 +100,55 @@ def _reference_first(contestants):
 
 
 def in_fresh_processes(case, contestants, device="cpu", rounds=2):
-    """Each contestant's best timing. The first round has empty caches, and the others warm ones."""
-    timings = {}
+    """Each contestant's best turn, from a process for each."""
+    found = {contestant: [] for contestant in _reference_first(contestants)}
     with tempfile.TemporaryDirectory() as folder:
-        for contestant in _reference_first(contestants) * rounds:
+        for contestant in list(found) * rounds:
             with Worker(contestant, folder, device) as worker:
-                timing = worker.time(case, seconds=0.6)
-            if timing and (first := timings.setdefault(contestant, timing)) is not timing:
-                steady = min(first.steady, timing.steady)
-                timings[contestant] = first._replace(steady=steady, warm_start=timing.start)
-    return timings
+                found[contestant].append(worker.time(case, seconds=0.6))
+    return best_turns(found)
+
+
+def best_turns(found):
+    """For each contestant that was right in all of its turns: the first, with the best times."""
+    return {
+        contestant: turns[0]._replace(
+            steady=min(turn.steady for turn in turns), mean=min(turn.mean for turn in turns)
+        )
+        for contestant, turns in found.items()
+        if all(turns)
+    }
+
+
+def starts(case, contestants, rounds):
+    """Each contestant's median seconds for the first three calls: cold, and with a warm cache."""
+    samples = {contestant: ([], []) for contestant in contestants}
+    with tempfile.TemporaryDirectory() as folder:
+        with Worker(REFERENCE, folder) as worker:
+            worker.time(case, seconds=0)
+        for contestant in contestants * rounds:
+            shutil.rmtree(Path(folder, contestant), ignore_errors=True)
+            for seconds in samples[contestant]:
+                with Worker(contestant, folder) as worker:
+                    timing = worker.time(case, seconds=0)
+                seconds.append(timing.start if timing else math.nan)
+    return {name: tuple(map(np.median, pair)) for name, pair in samples.items()}
 
 
 @contextmanager
 def standing_workers(contestants, device="cpu", settings=None):
-    """Yields `time(case, seconds)`, which gives timings from one process for each contestant."""
+    """Yields `time(case, seconds, turns=1)`: each contestant's best turn, in a process it keeps."""
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         workers = [
             stack.enter_context(Worker(contestant, folder, device, settings))
             for contestant in _reference_first(contestants)
         ]
 
-        def time(case, seconds):
-            timings = {worker.contestant: worker.time(case, seconds) for worker in workers}
-            return {contestant: timing for contestant, timing in timings.items() if timing}
+        def time(case, seconds, turns=1):
+            found = {worker.contestant: [] for worker in workers}
+            for worker in workers * turns:
+                found[worker.contestant].append(worker.time(case, seconds))
+            return best_turns(found)
 
         yield time
 

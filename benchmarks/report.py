@@ -14,7 +14,9 @@ CHART = ROOT / "docs" / "performance.svg"
 
 
 def duration(seconds):
-    """Three significant digits."""
+    """Three significant digits, or nothing for NaN."""
+    if math.isnan(seconds):
+        return ""
     seconds = float(f"{seconds:.3g}")
     unit, name = (1, "s") if seconds >= 1 else (1e-3, "ms") if seconds >= 1e-3 else (1e-6, "µs")
     return f"{seconds / unit:.3g} {name}"

@@ -12,7 +12,9 @@ from benchmarks.contest import OURS, PEERS, fastest, lead
 from benchmarks.report import CHART, duration, ratio, table
 from benchmarks.workloads import TRAINING_STEPS, WORKLOADS
 
-_IMPORT_ROUNDS = 7
+_IMPORT_ROUNDS = _START_ROUNDS = 7
+_TURNS = 3
+"""A shared machine changes speed from moment to moment, so one turn may catch only one side."""
 _SLOWEST_SHOWN = 5
 _CONDITIONS = {
     "AVX2 only": {
@@ -47,7 +49,7 @@ def _cell(timings, contestant, field="steady", show=duration):
 
 
 def workloads(options):
-    """The named workloads against every peer, and the start-up and memory of training."""
+    """The named workloads against every peer, and the memory that training takes."""
     found = {}
     for name, case in _chosen(options):
         found[name] = contest.in_fresh_processes(
@@ -58,7 +60,7 @@ def workloads(options):
         leads = [(_label(name), lead(found[name]), WORKLOADS[name].goal) for name in found]
         chart.draw(leads, CHART)
     training = {name: found[name] for name in TRAINING_STEPS if name in found}
-    return {"workloads": _speed(found), "start": _start(training), "memory": _memory(training)}
+    return {"workloads": _speed(found), "memory": _memory(training)}
 
 
 def _speed(found):
@@ -75,21 +77,6 @@ def _speed(found):
     return table(["Workload", *PEERS, *OURS, "Lead", "Goal", "Eager lead"], rows)
 
 
-def _start(found):
-    columns = {
-        "jax": ("jax", "start"),
-        "torch.compile": ("torch.compile", "start"),
-        "torch.compile, warm": ("torch.compile", "warm_start"),
-        "pullback.compile": ("pullback.compile", "start"),
-        "pullback.compile, warm": ("pullback.compile", "warm_start"),
-    }
-    rows = [
-        [_label(name), *(_cell(timings, *column) for column in columns.values())]
-        for name, timings in found.items()
-    ]
-    return table(["Workload", *columns], rows)
-
-
 def _memory(found):
     def megabytes(count):
         return f"{count / 1e6:.0f} MB"
@@ -100,6 +87,20 @@ def _memory(found):
         for name, timings in found.items()
     ]
     return table(["Workload", *contestants], rows)
+
+
+def start(options):
+    """The first three calls of each training step, compilation included."""
+    rows = []
+    for name, case in _chosen(options):
+        if name in TRAINING_STEPS:
+            found = contest.starts(case, ["jax", "pullback.compile"], _START_ROUNDS)
+            found |= contest.starts(case, ["torch.compile"], 1)
+            theirs, ours = found["jax"][0], found["pullback.compile"]
+            cells = map(duration, (*found["torch.compile"], theirs, *ours))
+            rows.append([_label(name), *cells, *(f"{time / theirs:.3f}" for time in ours)])
+    columns = ["torch.compile", "warm", "jax", "pullback.compile", "warm"]
+    return {"start": table(["Workload", *columns, "Cold over JAX", "Warm over JAX"], rows)}
 
 
 def imports(options):
@@ -122,7 +123,7 @@ def shapes(options):
     with contest.standing_workers(contestants, options.device) as time:
         for family, results in found.items():
             for case in sweep.cases(family, options.cases, options.seed):
-                results.append((case, time(case, seconds=0.05)))
+                results.append((case, time(case, 0.05, _TURNS)))
                 _progress(_describe(case), results[-1][1])
     found["all"] = [result for results in found.values() for result in results]
     rows = [[family, *_summary(results)] for family, results in found.items()]
@@ -164,10 +165,16 @@ def conditions(options):
         rival = nullcontext() if settings else _busy_core()
         with rival, contest.standing_workers(OURS, settings=settings) as time:
             for name, case in _chosen(options):
-                timings = time(case, seconds=0.4)
+                timings = time(case, 0.4, _TURNS)
+                if not settings:  # A median would leave out the calls that waited for a core.
+                    timings = {
+                        who: each._replace(steady=each.mean) for who, each in timings.items()
+                    }
                 _progress(f"{name}, {condition}", timings)
                 rows[name].append(ratio(lead(timings)))
     return {"conditions": table(["Workload", *_CONDITIONS], rows.values())}
 
 
-SECTIONS = {section.__name__: section for section in (workloads, imports, shapes, conditions)}
+SECTIONS = {
+    section.__name__: section for section in (workloads, start, imports, shapes, conditions)
+}

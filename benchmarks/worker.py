@@ -51,6 +51,7 @@ def measure(recipes, recipe, sizes, seconds, results_path, is_reference):
         samples.append(seconds_each(calls)[0])
     timing = {
         "steady": statistics.median(samples),
+        "mean": statistics.fmean(samples),
         "start": sum(elapsed for elapsed, _ in opening),
         "memory": peak_memory(),
     }

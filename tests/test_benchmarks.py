@@ -19,10 +19,16 @@ def test_a_wrong_result_is_not_close():
 
 def test_the_lead_compares_the_fastest_of_each_side():
     seconds = {"torch": 6, "jax": 3, "pullback": 4, "pullback.compile": 2}
-    timings = {name: Timing(steady, 0, None) for name, steady in seconds.items()}
+    timings = {name: Timing(steady, steady, 0, None) for name, steady in seconds.items()}
     assert contest.lead(timings) == 1.5
     assert contest.lead({"torch": timings["torch"]}) == 0
     assert math.isnan(contest.lead({"pullback": timings["pullback"]}))
+
+
+def test_the_best_turn_counts_unless_one_was_wrong():
+    slow, fast = Timing(5, 6, 1, 100), Timing(3, 9, 2, 200)
+    found = contest.best_turns({"torch": [slow, fast], "pullback": [fast, None]})
+    assert found == {"torch": Timing(3, 6, 1, 100)}
 
 
 def test_filling_a_block_leaves_the_rest_of_the_page():
