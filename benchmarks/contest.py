@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,7 +38,8 @@ class Worker:
         cache = str(self._folder / contestant)
         environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
         environment |= {"PULLBACK_CACHE_DIR": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
-        self._process = subprocess.Popen(
+        self._start = partial(
+            subprocess.Popen,
             [sys.executable, "-m", "benchmarks.worker", contestant, device],
             cwd=ROOT,
             env=environment | (settings or {}),
@@ -46,6 +48,7 @@ class Worker:
             stderr=subprocess.DEVNULL,
             text=True,
         )
+        self._process = self._start()
 
     def __enter__(self):
         return self
@@ -60,8 +63,10 @@ class Worker:
 
     def _ask(self, job):
         self._signal("SIGCONT")
-        if self._process.poll() is None:
-            print(json.dumps(job), file=self._process.stdin, flush=True)
+        if self._process.poll() is not None:  # An earlier job crashed it.
+            self._process.communicate()
+            self._process = self._start()
+        print(json.dumps(job), file=self._process.stdin, flush=True)
         line = self._process.stdout.readline()
         self._signal("SIGSTOP")
         return json.loads(line) if line else {"error": f"exit status {self._process.wait()}"}

@@ -123,8 +123,10 @@ def shapes(options):
     with contest.standing_workers(contestants, options.device) as time:
         for family, results in found.items():
             for case in sweep.cases(family, options.cases, options.seed):
-                results.append((case, time(case, 0.05, _TURNS)))
-                _progress(_describe(case), results[-1][1])
+                timings = time(case, 0.05, _TURNS)
+                _progress(_describe(case), timings)
+                if contest.REFERENCE in timings:  # Without it no result can be checked.
+                    results.append((case, timings))
     found["all"] = [result for results in found.values() for result in results]
     rows = [[family, *_summary(results)] for family, results in found.items()]
     slowest = sorted(found["all"], key=lambda result: lead(result[1]))[:_SLOWEST_SHOWN]
