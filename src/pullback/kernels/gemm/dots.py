@@ -6,6 +6,7 @@ result is the sum of one vector's lanes.
 """
 
 from collections.abc import Callable, Sequence
+from math import prod
 
 from pullback.kernels.dtypes import DType, working
 from pullback.kernels.gemm.blocking import (
@@ -19,16 +20,20 @@ from pullback.kernels.gemm.blocking import (
 from pullback.kernels.gemm.driver import PRODUCT_BYTES, Method, sizes_of
 from pullback.kernels.gemm.packing import in_place, widener
 from pullback.kernels.gemm.tile import clamped
-from pullback.kernels.gemm.tuning import FIRST_CACHE_BYTES
+from pullback.kernels.gemm.tuning import FIRST_CACHE_BYTES, TUNINGS
 from pullback.kernels.language import Builder, Pointer, Span, Value
 from pullback.kernels.routine import routine
 from pullback.kernels.targets import Target
 from pullback.kernels.views import View
 
 _FEW = 12
-"""The most rows or columns that the small operand has."""
-_WORTH_ALIGNING = 16
-"""The small operand is copied to whole cache lines if it meets this many rows of the large one."""
+"""With at most this many rows or columns, the other operand is not worth transposing."""
+_WORTH_COPYING = 16
+"""The small operand is copied to a better layout if it meets this many rows of the large one."""
+_STEPS_PER_FOLD = 6
+"""Adding up the lanes of one result takes as long as this many steps of a tile's row."""
+_FEWEST_SUMS = 4
+"""Fewer dot products take several vectors at a time, so that no addition waits for the last."""
 _LEAST_PART_DEPTH = 2048
 _READING_COST = 12
 """What an element costs to fetch, in multiplications, when nothing hides the wait for it."""
@@ -39,8 +44,9 @@ def suits(target: Target, a: View, b: View) -> bool:
     whole, lanes = sizes_of(a, b), target.lanes(a.dtype)
     if a.strides[-1] != 1 or whole.depth < (lanes // 2 if whole.rows == 1 else 2 * lanes):
         return False
-    if whole.columns <= max(lanes // 2, 2):
-        return b.strides[-2] == 1 or whole.rows >= GROUP_ROWS
+    most_columns = min(TUNINGS[target.name].dot_share * lanes, whole.depth / _STEPS_PER_FOLD)
+    if whole.columns <= max(most_columns, 2):
+        return b.strides[-2] == 1 or whole.rows >= max(_WORTH_COPYING, 4 * whole.columns)
     few = _FEW if whole.depth >= 16 * lanes else 4
     return b.strides[-2] == 1 and min(whole.rows, whole.columns) <= few
 
@@ -48,7 +54,7 @@ def suits(target: Target, a: View, b: View) -> bool:
 def choose_shape(target: Target, whole: Sizes, lanes: int) -> tuple[int, int]:
     """How many rows and columns of dot products to take at a time."""
     if whole.columns <= 2:
-        return 4, 2
+        return (1, whole.columns) if whole.rows == 1 else (4, 2)
     if whole.rows == 1 and whole.depth <= 4 * lanes:
         return 1, 8
     return min(whole.rows, 2) if whole.rows <= 2 or target.registers < 32 else 4, 4
@@ -72,13 +78,14 @@ def method(target: Target, a: View, b: View) -> Method:
     chunk, depth = choose_blocks(whole, shape, dtype, lanes)
     strides, small = [a.strides[-2], b.strides[-1]], int(is_tall)
     fetch_left, fetch_right = (in_place(dtype, stride, 1) for stride in strides)
-    is_reused = max(whole.rows, whole.columns) >= _WORTH_ALIGNING
+    is_reused = max(whole.rows, whole.columns) >= _WORTH_COPYING
     if is_reused and strides[small] % lanes and dtype == working(dtype):
         align = widener(dtype, lanes, strides[small], depth + lanes)
         fetch_left, fetch_right = (fetch_left, align) if is_tall else (align, fetch_right)
         strides[small] = depth + lanes
+    ways = max(_FEWEST_SUMS // prod(shape), 1)
     takes = (working(dtype), int, dtype, dtype, int, int, int, int)
-    multiply = routine(_dots, takes, *strides, shape=shape, lanes=lanes, is_tall=is_tall)
+    multiply = routine(_dots, takes, *strides, shape=shape, lanes=lanes * ways, is_tall=is_tall)
     is_met_once = whole.columns <= shape[1] or whole.depth * dtype.itemsize <= 512
     return Method(
         chunk, GROUP_ROWS if is_met_once else _FEW, depth, fetch_left, fetch_right, multiply
@@ -152,7 +159,7 @@ def multiply_by_dots(
     for column in k.plain_range(0, columns, width):
         across = clamped(k, width, columns - column)
         rights = [right + (column + at) * right_stride for at in across]
-        span = Span(column, width, k.first_lanes(columns - column, width))
+        span = Span(column, width, k.first_lanes(columns - column, width) if width > 1 else None)
         for row in k.plain_range(0, rows, height):
             down = [row + at for at in clamped(k, height, rows - row)]
             products = Products(k, shape, out.dtype, lanes)

@@ -8,8 +8,13 @@ from pullback.kernels import elementwise
 from pullback.kernels.dtypes import COMPLEX, HALF, INEXACT, real_part
 from pullback.kernels.epilogue import Epilogue, Outlet
 from pullback.kernels.gemm import batches, dots, driver, shallow, tiled
-from pullback.kernels.program import Program, Unsupported
+from pullback.kernels.program import Program, Unsupported, ceil_div
 from pullback.kernels.views import View
+
+_SCATTERING_COST = 3
+"""What it costs to write an element of a result on its own, in multiplications of vectors."""
+_STREAMING_SLOWDOWN = 1.4
+"""How much longer a tile takes whose right operand is neither packed nor aligned."""
 
 
 def matmul(
@@ -58,10 +63,20 @@ def _real_matmul(program: Program, outlet: Outlet, a: View, b: View) -> None:
 
 
 def _is_better_transposed(program: Program, a: View, b: View) -> bool:
-    """Whether there are too few columns to fill a vector, and the rows could do so as they lie."""
-    rows, columns, lanes = a.shape[-2], b.shape[-1], program.target.lanes(a.dtype)
-    is_narrow = columns <= lanes // 2 and rows >= 2 * lanes and a.shape[-1] >= 3 * columns
-    return columns == 1 or (is_narrow and a.strides[-2] == 1)
+    """Whether the rows, as they lie, would fill vectors so much better than the columns do."""
+    (rows, depth), columns, lanes = a.shape[-2:], b.shape[-1], program.target.lanes(a.dtype)
+    if 1 in (rows, columns):
+        # A vector goes on the left, unless the matrix is many rows too short for dot products.
+        matrix = a if columns == 1 else transposed(b)
+        has_short_rows = matrix.strides[-1] == 1 and depth <= lanes // 2 and rows * columns > lanes
+        return has_short_rows != (columns == 1)
+    if a.strides[-2] != 1 or columns > 2 * lanes:
+        return False
+
+    # A lone vector costs as much as two, since its tile waits for its loads.
+    usual = depth * (2 * rows + (b.strides[-1] != 1) * columns)
+    turned = columns * (depth * max(ceil_div(rows, lanes), 2) + _SCATTERING_COST * rows)
+    return turned * _STREAMING_SLOWDOWN < usual
 
 
 def _batch_as_rows(outlet: Outlet, a: View, b: View) -> tuple[Outlet, View, View]:

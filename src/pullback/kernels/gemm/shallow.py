@@ -28,7 +28,7 @@ from pullback.kernels.views import View
 _WORTH_COMPILING = 1 << 12
 """These routines are specialised on the depth, so a result smaller than this does without."""
 _MOST_DEPTH = 8
-"""Only a narrow product may be deeper, and only if its left rows are contiguous."""
+"""Of a wide product. A narrow one may be as deep as there are registers to hold."""
 _MOST_ROWS = _MOST_VECTORS = 4
 _BYTES_AHEAD = 512
 
@@ -44,7 +44,7 @@ def suits(target: Target, a: View, b: View) -> bool:
 def _is_narrow(target: Target, a: View, b: View) -> bool:
     (rows, depth), vectors = a.shape[-2:], ceil_div(b.shape[-1], target.lanes(b.dtype))
     fits = vectors <= _MOST_VECTORS and depth * vectors <= _holding_registers(target)
-    return fits and rows >= GROUP_ROWS and (a.strides[-1] == 1 or depth <= _MOST_DEPTH)
+    return fits and rows >= GROUP_ROWS
 
 
 def _holding_registers(target: Target) -> int:
@@ -124,8 +124,11 @@ def _hold_right(
     for _ in k.plain_range(rows):
         source, line = left + reading.value, out + writing.value
         totals = [k.constant(0, out.dtype, lanes)] * vectors
-        for step, row in enumerate(held):
-            factor = k.splat(source[step if along is None else step * along], lanes)
+        for row in held:
+            factor = k.splat(source[0], lanes)
+            source += 1 if along is None else along
+            if along is not None:  # Or LLVM keeps an offset for every step.
+                source = k.pointer(k.opaque(source.address()), source.dtype)
             totals = [k.fma(factor, *pair) for pair in zip(row, totals, strict=True)]
         for span, total in zip(spans, totals, strict=True):
             line[span] = total

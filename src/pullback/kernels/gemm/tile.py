@@ -121,7 +121,7 @@ def ending_at(k: Builder, columns: Value, vectors: int, lanes: int) -> list[Span
 
 def lanes_to_hold(columns: int, lanes: int) -> int:
     """A short vector if that holds all columns: a masked one touches every line under it."""
-    return min(lanes, max(1 << (columns - 1).bit_length(), 2))
+    return min(lanes, max(1 << (columns - 1).bit_length(), 4))
 
 
 def clamped(k: Builder, count: int, available: Value) -> list[Value]:

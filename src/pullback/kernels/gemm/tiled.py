@@ -66,7 +66,7 @@ def method(target: Target, a: View, b: View) -> Method:
 
     left = _left_operand(a, tile, lanes, depth, packs_left)
     right = right_operand(b, tile, lanes, depth, packs_right)
-    used = lanes_to_hold(whole.columns, lanes) if lies is Right.NARROW else lanes
+    used = lanes_to_hold(whole.columns, lanes) if tile.vectors == 1 else lanes
     multiply = multiplier(tile, used, right.dtype, left.panels, right.panels, lies)
     if edge is not None:
         panels = left.panels._replace(between=edge.rows * left.panels.across)

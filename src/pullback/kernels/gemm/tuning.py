@@ -19,6 +19,9 @@ class Tuning(NamedTuple):
     few sets of the caches, and are not prefetched. Wide tiles bear longer ones."""
     narrow_vectors: int
     """A right operand this narrow can be read through a mask. It is 0 where masks are slow."""
+    dot_share: float
+    """Dot products beat a tile of one vector, of which the columns fill at most this share. That
+    tile loads an element for each multiplication, and the widest loads run at half the rate."""
 
 
 _SIXTEEN_REGISTERS = (Tile(6, 2), Tile(4, 2), Tile(4, 3), Tile(8, 1), Tile(2, 4), Tile(1, 8))
@@ -28,16 +31,16 @@ _THIRTY_TWO_REGISTERS = (
 
 TUNINGS = {
     "avx512": Tuning(
-        _THIRTY_TWO_REGISTERS, Tile(4, 4),
-        depth_bytes=4096, right_bytes=512 << 10, far_bytes=2048, narrow_vectors=5,
+        _THIRTY_TWO_REGISTERS, Tile(4, 4), depth_bytes=4096,
+        right_bytes=512 << 10, far_bytes=2048, narrow_vectors=5, dot_share=1,
     ),
     "avx2": Tuning(
-        _SIXTEEN_REGISTERS, Tile(6, 2),
-        depth_bytes=4096, right_bytes=256 << 10, far_bytes=256, narrow_vectors=3,
+        _SIXTEEN_REGISTERS, Tile(6, 2), depth_bytes=4096,
+        right_bytes=256 << 10, far_bytes=256, narrow_vectors=3, dot_share=0.75,
     ),
     "neon": Tuning(
-        _THIRTY_TWO_REGISTERS, Tile(4, 4),
-        depth_bytes=4096, right_bytes=256 << 10, far_bytes=256, narrow_vectors=0,
+        _THIRTY_TWO_REGISTERS, Tile(4, 4), depth_bytes=4096,
+        right_bytes=256 << 10, far_bytes=256, narrow_vectors=0, dot_share=0.75,
     ),
 }  # fmt: skip
 
