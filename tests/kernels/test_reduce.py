@@ -156,3 +156,17 @@ def test_a_few_results_whose_elements_interleave(width, kind, dtype):
 def test_a_large_result_that_lies_across_the_operand(kind):
     x = np.random.default_rng(4).integers(-99, 99, (9, 5, 47, 33)).astype(float32).swapaxes(2, 3)
     assert_array_equal(reduced(x, kind, (1,)), getattr(x, kind)(1), strict=True)
+
+
+@pytest.mark.parametrize("length", [9, 16, 45])
+@pytest.mark.parametrize(
+    ("kind", "dtype"),
+    [("sum", float32), ("sum", "c16"), ("min", float64), ("argmax", float32), ("argmin", "i1")],
+)
+def test_many_short_rows(length, kind, dtype):
+    rng = np.random.default_rng(length)
+    x = rng.integers(-4, 5, (23, 37, length)).astype(dtype)
+    if x.dtype.kind == "f":
+        x.flat[rng.integers(x.size, size=99)] = np.nan
+    for view in (x, x.swapaxes(0, 1), x[:, :30]):
+        assert_array_equal(reduced(view, kind, (2,)), getattr(view, kind)(2), strict=True)

@@ -11,7 +11,7 @@ from math import prod
 
 import numpy as np
 
-from pullback.kernels import elementwise, formulas, reduce_loops
+from pullback.kernels import elementwise, formulas, reduce_loops, reduce_short
 from pullback.kernels.dtypes import INEXACT, int64
 from pullback.kernels.fusion import Formula
 from pullback.kernels.language import Builder, Pointer, Value
@@ -108,7 +108,12 @@ def _launch(
     writes = Access.STRIDED if spacing > 1 and not is_along else Access.CONTIGUOUS
     accesses[len(operands) :] = [writes] * len(reducer.dtypes)
     recipe = Recipe(formula, reducer, tuple(accesses), lanes, unroll, width)
-    _launch_loop(program, result, operands, kept, reduced, recipe, spacing if is_along else None)
+    if is_along and reduce_short.suits(kept, reduced, recipe):
+        reduce_short.launch(program, result, operands, kept, reduced, recipe)
+    else:
+        _launch_loop(
+            program, result, operands, kept, reduced, recipe, spacing if is_along else None
+        )
 
 
 def _launch_in_memory_order(
@@ -152,9 +157,11 @@ def _launch_loop(
     arguments = [*operands, *outputs], (pieces, *kept.sizes), strides, *reduced
     counts = size, per_chunk, length, per_piece
     if is_along:
+        is_ragged = reduced.sizes[-1] % recipe.lanes and positions * length > reduced.sizes[-1]
+        straddles = bool(is_ragged) and reduced.sizes[-1] > step
         launch = program.launch(
             reduce_loops.along, chunks, *arguments, (*counts, spacing),
-            recipe=recipe, is_short=reduced.sizes[-1] <= recipe.lanes,
+            recipe=recipe, is_short=reduced.sizes[-1] <= recipe.lanes, prefetches=straddles,
         )  # fmt: skip
     else:
         launch = program.launch(reduce_loops.across, chunks, *arguments, counts, recipe=recipe)

@@ -13,7 +13,7 @@ from pullback.kernels.formulas import casts
 from pullback.kernels.fusion import Formula
 from pullback.kernels.language import Arithmetic, Builder, Complex, Value
 from pullback.kernels.program import Unsupported
-from pullback.kernels.strided import Carried, from_parts, parts_of
+from pullback.kernels.strided import Carried, from_parts, halves_of_runs, parts_of
 from pullback.kernels.views import Shape
 
 State: TypeAlias = list[Any]
@@ -95,6 +95,13 @@ class Reducer:
             low, high = range(width // 2), range(width // 2, width)
             state = self._mix(k, _pick(k, state, low), _pick(k, state, high))
         return state
+
+    def fold_each(self, k: Builder, states: list[State]) -> State:
+        """One lane for each of a power-of-two number of states, no more than they have lanes."""
+        for halves in halves_of_runs(len(states), parts_of(states[0][0])[0].lanes):
+            pairs = zip(states[::2], states[1::2] or states, strict=True)
+            states = [self._mix(k, *(_pick(k, a, half, b) for half in halves)) for a, b in pairs]
+        return states[0]
 
     def fold_groups(self, k: Builder, state: State, width: int) -> list[State]:
         """Combines the whole groups of `width` lanes, and gives each lane of the result."""

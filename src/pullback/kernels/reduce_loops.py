@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pullback.kernels import formulas
-from pullback.kernels.dtypes import int32
+from pullback.kernels.dtypes import int32, uint8
 from pullback.kernels.fusion import Formula
 from pullback.kernels.language import Builder, Pointer, Span, Value
 from pullback.kernels.reduce_kinds import Accumulator, Reducer, State
@@ -25,12 +25,15 @@ from pullback.kernels.strided import (
     rows_between,
     write,
 )
+from pullback.kernels.targets import LINE_BYTES
 
 ROWS_PER_BLOCK = 8
 """How many rows `across` reads side by side. More would evict each other from the first cache."""
 
 MOST_COLUMNS = 2048
 """How many running results `across` keeps, so that they stay in the first cache."""
+
+_BYTES_AHEAD = 512
 
 
 class Recipe(NamedTuple):
@@ -72,6 +75,7 @@ def along(
     *,
     recipe: Recipe,
     is_short: bool,
+    prefetches: bool,
 ) -> None:
     """For each kept position, runs vectors down its reduced rows and folds their lanes."""
     size, per_chunk, length, per_piece, spacing = counts
@@ -84,8 +88,10 @@ def along(
             total = Accumulator(k, reducer, reducer.empty(k, recipe.lanes))
             for positions, begin, end in rows_between(k, reduced_sizes, start, stop):
                 rows = rows_at(here[:count], positions, reduced_strides, recipe.accesses[:count])
-                take = _take_short_row if is_short else _take_row
-                take(k, recipe, total, rows, begin, end)
+                if is_short:
+                    _take_short_row(k, recipe, total, rows, begin, end)
+                else:
+                    _take_row(k, recipe, total, rows, begin, end, prefetches)
             if recipe.width == 1:
                 states = [reducer.fold(k, total.state)]
             else:
@@ -108,8 +114,9 @@ def _take_short_row(
 
 
 def _take_row(
-    k: Builder, recipe: Recipe, total: Accumulator, rows: list[Row], first: Value, last: Value
-) -> None:
+    k: Builder, recipe: Recipe, total: Accumulator, rows: list[Row], first: Value, last: Value,
+    prefetches: bool,
+) -> None:  # fmt: skip
     reducer, lanes, period, rest = recipe.reducer, recipe.lanes, recipe.period, first
     if recipe.unroll > 1:
         wide, stride = lanes * recipe.unroll, period * recipe.unroll
@@ -119,6 +126,9 @@ def _take_row(
             for column in k.plain_range(first, rest, stride):
                 inputs = [_read_several(k, recipe, row, column) for row in rows]
                 several.take(recipe.state_of(k, inputs, _positions(k, column - first, wide)))
+                for pointer, _, access in rows:
+                    if prefetches and access is Access.CONTIGUOUS:
+                        _prefetch(pointer + column, stride)
             total.take(reducer.fold(k, several.state, lanes))
     for column in k.plain_range(rest, last, period):
         inputs = read_up_to(k, rows, column, last, lanes)
@@ -133,6 +143,12 @@ def _read_several(k: Builder, recipe: Recipe, row: Row, column: Value) -> Any:
     spans = (Span(column + at * recipe.period, recipe.lanes) for at in range(recipe.unroll))
     vectors = [parts_of(read(k, *row, span)) for span in spans]
     return from_parts([k.join(parts) for parts in zip(*vectors, strict=True)])
+
+
+def _prefetch(start: Pointer, count: int) -> None:
+    """Asks for `count` later elements. Vectors that straddle cache lines are slow without that."""
+    for at in range(0, count * start.dtype.itemsize, LINE_BYTES):
+        (start.cast(uint8) + (at + _BYTES_AHEAD)).prefetch()
 
 
 def across(

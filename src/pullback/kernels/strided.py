@@ -50,6 +50,12 @@ def advance(pointer: Pointer, positions: Sequence[Value], strides: Sequence[Valu
     return pointer
 
 
+def clamped(k: Builder, count: int, available: Value) -> list[Value]:
+    """The numbers below `count`, where those that are not below `available` repeat the last."""
+    last = available - 1
+    return [k.index(0), *(k.smaller(last, at) for at in range(1, count))]
+
+
 def rows_between(
     k: Builder, sizes: Sequence[Value], start: Value, stop: Value
 ) -> Iterator[tuple[list[Value], Value, Value]]:
@@ -118,6 +124,20 @@ def write(
         row.scatter(_offsets(k, at, stride), value, at.mask)
     else:
         row[at] = value
+
+
+def halves_of_runs(count: int, lanes: int) -> Iterator[tuple[list[int], list[int]]]:
+    """The shuffles that fold each of `count` vectors to one lane, all of them together.
+
+    In each round the vectors go in pairs, or a last one alone. The two shuffles pick the lower and
+    the upper half of each run of lanes that belong together, which are then combined.
+    """
+    run = lanes
+    while run > 1:
+        run, span = run // 2, lanes * min(count, 2)
+        low = [lane for lane in range(span) if lane // run % 2 == 0]
+        yield low, [lane + run for lane in low]
+        count, lanes = max(count // 2, 1), span // 2
 
 
 def parts_of(value: Value | Complex) -> list[Value]:

@@ -12,10 +12,10 @@ from typing import NamedTuple
 from pullback.kernels.dtypes import DType, int64, uint8, working
 from pullback.kernels.gemm.dots import Products, multiply_by_dots
 from pullback.kernels.gemm.packing import packed_panels, packer
-from pullback.kernels.gemm.tile import Panels, Sums, Tile, clamped, panels_across
+from pullback.kernels.gemm.tile import Panels, Sums, Tile, panels_across
 from pullback.kernels.language import Builder, Pointer, Value
 from pullback.kernels.routine import Callee, Routine, routine
-from pullback.kernels.strided import advance, rows_between
+from pullback.kernels.strided import advance, clamped, rows_between
 from pullback.kernels.views import Shape, merge_axes
 
 _FIRST_RUN = 128  # Before it come the rows' addresses, and then the number of runs.

@@ -19,10 +19,10 @@ from pullback.kernels.gemm.blocking import (
 )
 from pullback.kernels.gemm.driver import PRODUCT_BYTES, Method, sizes_of
 from pullback.kernels.gemm.packing import in_place, widener
-from pullback.kernels.gemm.tile import clamped
 from pullback.kernels.gemm.tuning import FIRST_CACHE_BYTES, TUNINGS
 from pullback.kernels.language import Builder, Pointer, Span, Value
 from pullback.kernels.routine import routine
+from pullback.kernels.strided import clamped, halves_of_runs
 from pullback.kernels.targets import Target
 from pullback.kernels.views import View
 
@@ -177,16 +177,8 @@ def multiply_by_dots(
 
 
 def _lane_sums(k: Builder, vectors: list[Value]) -> Value:
-    """One vector with the sum of each of a power-of-two number of them.
-
-    Each round halves the lanes that belong to one sum, and so fits two vectors into one.
-    """
-    run = vectors[0].lanes
-    while run > 1:
-        run //= 2
-        span = vectors[0].lanes * min(len(vectors), 2)
-        low = [lane for lane in range(span) if lane // run % 2 == 0]
-        high = [lane + run for lane in low]
+    """One vector with the sum of each of a power-of-two number of them."""
+    for low, high in halves_of_runs(len(vectors), vectors[0].lanes):
         pairs = zip(vectors[::2], vectors[1::2] or vectors, strict=True)
         vectors = [k.shuffle(*pair, low) + k.shuffle(*pair, high) for pair in pairs]
     return k.join(vectors)

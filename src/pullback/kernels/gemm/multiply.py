@@ -4,9 +4,10 @@ from collections.abc import Callable
 from enum import Enum
 
 from pullback.kernels.dtypes import DType, uint8, working
-from pullback.kernels.gemm.tile import Panels, Sums, Tile, clamped, panels_across
+from pullback.kernels.gemm.tile import Panels, Sums, Tile, panels_across
 from pullback.kernels.language import Builder, Pointer, Value
 from pullback.kernels.routine import Callee, Routine, routine
+from pullback.kernels.strided import clamped
 from pullback.kernels.targets import LINE_BYTES
 
 _NEAR_DEPTH, _STEPS_AHEAD = 64, 12

@@ -10,10 +10,10 @@ buffer's if it packs, and one in the matrix if the block is read in place.
 
 from pullback.kernels.dtypes import DType, uint8, working
 from pullback.kernels.gemm.blocking import round_up
-from pullback.kernels.gemm.tile import Panels, clamped
+from pullback.kernels.gemm.tile import Panels
 from pullback.kernels.language import Builder, Pointer, Span, Value
 from pullback.kernels.routine import Routine, routine
-from pullback.kernels.strided import whole_or_masked
+from pullback.kernels.strided import clamped, whole_or_masked
 from pullback.kernels.transpose import squares_turned
 
 _STEPS_AT_ONCE = 8

@@ -17,11 +17,12 @@ from pullback.kernels.gemm.blocking import (
 from pullback.kernels.gemm.driver import PRODUCT_BYTES, Method, sizes_of
 from pullback.kernels.gemm.multiply import takes
 from pullback.kernels.gemm.packing import in_place, packed_panels, packer
-from pullback.kernels.gemm.tile import clamped, ending_at, lanes_to_hold
+from pullback.kernels.gemm.tile import ending_at, lanes_to_hold
 from pullback.kernels.gemm.tuning import FIRST_CACHE_BYTES
 from pullback.kernels.language import Builder, Pointer, Span, Value
 from pullback.kernels.program import ceil_div
 from pullback.kernels.routine import routine
+from pullback.kernels.strided import clamped
 from pullback.kernels.targets import Target
 from pullback.kernels.views import View
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from pullback.kernels.dtypes import DType, int32, uint8, uint32
 from pullback.kernels.language import Builder, Pointer, Span, Value
+from pullback.kernels.strided import clamped
 
 
 class Tile(NamedTuple):
@@ -122,12 +123,6 @@ def ending_at(k: Builder, columns: Value, vectors: int, lanes: int) -> list[Span
 def lanes_to_hold(columns: int, lanes: int) -> int:
     """A short vector if that holds all columns: a masked one touches every line under it."""
     return min(lanes, max(1 << (columns - 1).bit_length(), 4))
-
-
-def clamped(k: Builder, count: int, available: Value) -> list[Value]:
-    """The numbers below `count`, where those that are not below `available` repeat the last."""
-    last = available - 1
-    return [k.index(0), *(k.smaller(last, at) for at in range(1, count))]
 
 
 def panels_across(
