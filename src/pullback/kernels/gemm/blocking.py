@@ -16,7 +16,7 @@ _SHARING_COST, _CHUNK_COST = 120_000, 20_000
 """What it costs to call on other threads, and to start a chunk, in multiplications."""
 _IDLE_SHARE = 0.15
 """How much of a chunk's time a thread idles at the end, because cores differ in speed."""
-_ALWAYS_SHARED, _ENOUGH_CHUNKS = 1 << 26, 16
+_ALWAYS_SHARED, _ENOUGH_CHUNKS = 1 << 24, 16
 """For the sake of many cores, a chunk has at most this many, or there are this many chunks."""
 _STORING_COST = 12
 """What an element of the result costs to store, which is most of a shallow product's time."""
