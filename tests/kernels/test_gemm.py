@@ -132,6 +132,20 @@ def test_each_thin_shape_reaches_its_routine(shape, name):
     assert name in [code.name for step in program.steps for code in step.codes]
 
 
+@pytest.mark.parametrize(
+    ("rows", "dtype", "has_epilogue"),
+    [(9000, float32, True), (9000, float16, False), (4000, float32, False)],
+)
+def test_short_rows_times_a_vector_fill_the_lanes_along_the_result(rows, dtype, has_epilogue):
+    """As a column, the result would be computed or finished one element at a time."""
+    a, b, result = (np.empty(shape, dtype) for shape in [(rows, 4), (4, 1), (rows, 1)])
+    epilogue = Epilogue.identity(dtype) if has_epilogue else None
+    program = harness.build(
+        gemm.matmul, [result], a, b, epilogue=epilogue, target=TARGETS["avx512"]
+    )
+    assert "pack_transposed" in [code.name for step in program.steps for code in step.codes]
+
+
 @pytest.mark.parametrize("name", ["avx512", "avx2"])
 def test_no_tile_keeps_its_sums_in_memory(name):
     target, panels = TARGETS[name], Panels(1, 1, 1)

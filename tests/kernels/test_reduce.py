@@ -170,3 +170,12 @@ def test_many_short_rows(length, kind, dtype):
         x.flat[rng.integers(x.size, size=99)] = np.nan
     for view in (x, x.swapaxes(0, 1), x[:, :30]):
         assert_array_equal(reduced(view, kind, (2,)), getattr(view, kind)(2), strict=True)
+
+
+@pytest.mark.parametrize(("dtype", "are_together"), [(np.uint8, True), (bool, False)])
+def test_short_rows_are_folded_together_unless_they_are_masks(dtype, are_together):
+    x = (np.random.default_rng(0).random((900, 24)) < 0.03).astype(dtype)
+    program = build(reduce, [np.empty(900, dtype)], x, kind="max", axes=(1,))
+    names = [code.name for step in program.steps for code in step.codes]
+    assert ("short_rows" in names) == are_together
+    assert_array_equal(reduced(x, "max", (1,)), x.max(1))

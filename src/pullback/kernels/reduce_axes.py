@@ -17,6 +17,7 @@ _INTERLEAVED_FROM = 1 << 10
 """Each width of interleaved results has a kernel of its own, which fewer elements do not earn."""
 
 _FOLD_COST = 6
+"""What it costs to combine the lanes of one result, in operations on vectors."""
 
 _SHORT_RUN = 128
 """Reduced rows this short, with kept axes between them, are too scattered to read in turn."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from math import prod
 
 from pullback.kernels import formulas
-from pullback.kernels.dtypes import int32
+from pullback.kernels.dtypes import bool_, int32
 from pullback.kernels.language import Builder, Pointer, Span, Value
 from pullback.kernels.program import Program, split
 from pullback.kernels.reduce_axes import Axes
@@ -17,14 +17,20 @@ from pullback.kernels.reduce_loops import Recipe
 from pullback.kernels.strided import access_of, clamped, read, rows_at, rows_between, write
 from pullback.kernels.views import View
 
-_LONGEST, _FEWEST_ROWS = 128, 256
+_LONGEST = 128
+"""Beside the reading of a longer row, its fold costs little."""
+
+_FEWEST_ROWS = 256
+"""Fewer rows do not earn a kernel of their own."""
 
 
 def suits(kept: Axes, reduced: Axes, recipe: Recipe) -> bool:
     """For a recipe of the loop `along`."""
     is_short = len(reduced.sizes) == 1 and reduced.sizes[0] <= _LONGEST and recipe.width == 1
     are_many = kept.sizes[-1] >= _rows_together(recipe) and prod(kept.sizes) >= _FEWEST_ROWS
-    return is_short and are_many and recipe.unroll > 1
+    is_cheap = recipe.unroll > 1  # Each row takes a copy of the formula, as unrolling does.
+    is_mask = recipe.reducer.dtype == bool_  # Masks are quick to fold, and slow to shuffle.
+    return is_short and are_many and is_cheap and not is_mask
 
 
 def _rows_together(recipe: Recipe) -> int:

@@ -2,6 +2,8 @@
 
 Their windows overlap, so each cell is loaded once and feeds every output that reads it, while one
 row of the kernel stays in registers. That takes a kernel for each width and stride of window.
+
+Padding along the last axis is read from a pixel of zeros, so an infinite weight gives NaN there.
 """
 
 from collections.abc import Sequence

@@ -17,7 +17,7 @@ _SHARING_COST, _CHUNK_COST = 120_000, 20_000
 _IDLE_SHARE = 0.15
 """How much of a chunk's time a thread idles at the end, because cores differ in speed."""
 _ALWAYS_SHARED, _ENOUGH_CHUNKS = 1 << 24, 16
-"""For the sake of many cores, a chunk has at most this many, or there are this many chunks."""
+"""For the sake of many cores, chunks of more multiplications are cut until there are this many."""
 _STORING_COST = 12
 """What an element of the result costs to store, which is most of a shallow product's time."""
 _SUMMING_COST = 32

@@ -34,6 +34,9 @@ _STEPS_PER_FOLD = 6
 """Adding up the lanes of one result takes as long as this many steps of a tile's row."""
 _FEWEST_SUMS = 4
 """Fewer dot products take several vectors at a time, so that no addition waits for the last."""
+_PREFETCHED_ALONG = 16
+"""The large operand's next rows are prefetched. If it has no more rows than this, too many of those
+would lie beyond it, so each row asks for its own next block instead."""
 _LEAST_PART_DEPTH = 2048
 _READING_COST = 12
 """What an element costs to fetch, in multiplications, when nothing hides the wait for it."""
@@ -76,16 +79,22 @@ def method(target: Target, a: View, b: View) -> Method:
     whole, dtype, lanes = sizes_of(a, b), a.dtype, target.lanes(a.dtype)
     shape, is_tall = choose_shape(target, whole, lanes), whole.rows > whole.columns
     chunk, depth = choose_blocks(whole, shape, dtype, lanes)
-    strides, small = [a.strides[-2], b.strides[-1]], int(is_tall)
+    strides = [a.strides[-2], b.strides[-1]]
+    large, small = (0, 1) if is_tall else (1, 0)
     fetch_left, fetch_right = (in_place(dtype, stride, 1) for stride in strides)
     is_reused = max(whole.rows, whole.columns) >= _WORTH_COPYING
     if is_reused and strides[small] % lanes and dtype == working(dtype):
+        # Vectors that straddle cache lines are slow, so the small operand's rows are aligned.
         align = widener(dtype, lanes, strides[small], depth + lanes)
         fetch_left, fetch_right = (fetch_left, align) if is_tall else (align, fetch_right)
         strides[small] = depth + lanes
     ways = max(_FEWEST_SUMS // prod(shape), 1)
     takes = (working(dtype), int, dtype, dtype, int, int, int, int)
-    multiply = routine(_dots, takes, *strides, shape=shape, lanes=lanes * ways, is_tall=is_tall)
+    has_few_rows = max(whole.rows, whole.columns) <= _PREFETCHED_ALONG and whole.depth > depth
+    ahead = depth if has_few_rows else shape[large] * strides[large]
+    multiply = routine(
+        _dots, takes, *strides, ahead, shape=shape, lanes=lanes * ways, is_tall=is_tall
+    )
     is_met_once = whole.columns <= shape[1] or whole.depth * dtype.itemsize <= 512
     return Method(
         chunk, GROUP_ROWS if is_met_once else _FEW, depth, fetch_left, fetch_right, multiply
@@ -104,6 +113,7 @@ def _dots(
     accumulate: Value,
     left_stride: Value,
     right_stride: Value,
+    ahead: Value,
     *,
     shape: tuple[int, int],
     lanes: int,
@@ -111,8 +121,7 @@ def _dots(
 ) -> None:
     def products(down: list[Value], rights: list[Pointer], sums: Products) -> None:
         lefts = [left + at * left_stride for at in down]
-        large, stride = (lefts, left_stride) if is_tall else (rights, right_stride)
-        sums.add(lefts, rights, depth, large, len(large) * stride)
+        sums.add(lefts, rights, depth, lefts if is_tall else rights, ahead)
 
     multiply_by_dots(
         k, out, out_stride, right, right_stride, rows, columns, accumulate, products, shape, lanes

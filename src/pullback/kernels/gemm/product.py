@@ -9,6 +9,7 @@ from pullback.kernels.dtypes import COMPLEX, HALF, INEXACT, real_part
 from pullback.kernels.epilogue import Epilogue, Outlet
 from pullback.kernels.gemm import batches, dots, driver, shallow, tiled
 from pullback.kernels.program import Program, Unsupported, ceil_div
+from pullback.kernels.targets import Target
 from pullback.kernels.views import View
 
 _SCATTERING_COST = 3
@@ -46,7 +47,7 @@ def _real_matmul(program: Program, outlet: Outlet, a: View, b: View) -> None:
     if batches.suits(outlet, a, b):
         batches.launch(program, outlet.results[0], a, b)
         return
-    if _is_better_transposed(program, a, b):
+    if _is_better_transposed(program.target, outlet, a, b):
         outlet, a, b = outlet.mapped(transposed), transposed(b), transposed(a)
     if dots.suits(program.target, a, b):
         if b.strides[-2] != 1:
@@ -62,14 +63,16 @@ def _real_matmul(program: Program, outlet: Outlet, a: View, b: View) -> None:
     driver.launch(program, outlet, a, b, method)
 
 
-def _is_better_transposed(program: Program, a: View, b: View) -> bool:
+def _is_better_transposed(target: Target, outlet: Outlet, a: View, b: View) -> bool:
     """Whether the rows, as they lie, would fill vectors so much better than the columns do."""
-    (rows, depth), columns, lanes = a.shape[-2:], b.shape[-1], program.target.lanes(a.dtype)
+    (rows, depth), columns, lanes = a.shape[-2:], b.shape[-1], target.lanes(a.dtype)
     if 1 in (rows, columns):
         # A vector goes on the left, unless the matrix is many rows too short for dot products.
-        matrix = a if columns == 1 else transposed(b)
-        has_short_rows = matrix.strides[-1] == 1 and depth <= lanes // 2 and rows * columns > lanes
-        return has_short_rows != (columns == 1)
+        # Even then it does if there is a finisher, which would take a column one element at a time.
+        matrix, vector = (a, b) if columns == 1 else (transposed(b), transposed(a))
+        has_short_rows = matrix.strides[-1] == 1 and depth <= lanes // 2
+        goes_right = has_short_rows and outlet.is_plain and shallow.suits(target, matrix, vector)
+        return goes_right != (columns == 1)
     if a.strides[-2] != 1 or columns > 2 * lanes:
         return False
 

@@ -2,6 +2,7 @@
 
 A tile would spend longer on its set-up than on its sums. Here registers hold an operand instead of
 the sums: a few rows of the left one if the result is wide, or all of the right one if it is narrow.
+The whole depth is always one block, so these routines ignore `depth` and `accumulate`.
 """
 
 from pullback.kernels.dtypes import working
@@ -32,6 +33,7 @@ _MOST_DEPTH = 8
 """Of a wide product. A narrow one may be as deep as there are registers to hold."""
 _MOST_ROWS = _MOST_VECTORS = 4
 _BYTES_AHEAD = 512
+"""How far beyond each store the result is prefetched, or twice as far if it is narrow."""
 
 
 def suits(target: Target, a: View, b: View) -> bool:

@@ -28,6 +28,7 @@ _FEW_ROWS = 24
 _STREAMED_ROWS = 32
 """How many rows of a large right operand are read side by side when it is not packed."""
 _LEAST_PART_DEPTH, _LEAST_BLOCK_DEPTH = 64, 128
+"""A part of the depth has a result of its own, and its blocks are added to that in turn."""
 _MOST_BLOCKS = 256
 """No more blocks of the depth than this are added in a row, which bounds the rounding error."""
 
