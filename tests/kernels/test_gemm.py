@@ -22,10 +22,11 @@ from pullback.kernels.dtypes import (
 )
 from pullback.kernels.epilogue import Epilogue
 from pullback.kernels.fusion import Formula, Instruction
+from pullback.kernels.gemm import dots
 from pullback.kernels.gemm.multiply import Right, multiplier
 from pullback.kernels.gemm.tile import Panels
 from pullback.kernels.gemm.tuning import TUNINGS
-from pullback.kernels.program import Unsupported
+from pullback.kernels.program import Program, Unsupported
 from pullback.kernels.targets import TARGETS
 from tests.kernels import harness
 
@@ -210,6 +211,16 @@ def test_long_sums_stay_accurate(shape):
     m, k, n = shape
     result = product(np.full((m, k), 0.1, float32), np.ones((k, n), float32))
     assert np.abs(result / (k * float(np.float32(0.1))) - 1).max() < 1e-5
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (12, 12), (40, 2)])
+def test_long_dot_products_add_few_blocks_in_a_row(rows, columns):
+    """The error itself shows only with gigabytes of operands."""
+    program = Program(TARGETS["avx512"])
+    a = program.argument((rows, 1 << 30), float32)
+    b = program.argument((columns, 1 << 30), float32).transpose([1, 0])
+    method = dots.method(program.target, a, b)
+    assert method.chunk.depth <= 300 * method.block_depth
 
 
 @pytest.mark.parametrize("shape", [(300, 700, 200), (10, 30_000, 12)])

@@ -11,6 +11,8 @@ GROUP_ROWS = 48
 """How many rows pass over a right block together, and are finished together."""
 MOST_COLUMNS = 2048
 """A group of rows this wide still fits the second cache beside a right block."""
+MOST_BLOCKS = 256
+"""No more blocks of the depth than this are added in a row, which bounds the rounding error."""
 
 _SHARING_COST, _CHUNK_COST = 120_000, 20_000
 """What it costs to call on other threads, and to start a chunk, in multiplications."""

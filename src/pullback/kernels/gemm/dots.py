@@ -11,6 +11,7 @@ from math import prod
 from pullback.kernels.dtypes import DType, working
 from pullback.kernels.gemm.blocking import (
     GROUP_ROWS,
+    MOST_BLOCKS,
     MOST_COLUMNS,
     Costs,
     Sizes,
@@ -71,7 +72,7 @@ def choose_blocks(
     depth = even_part(whole.depth, FIRST_CACHE_BYTES // (2 * few * size), lanes)
     unit = Sizes(1, *shape, min(whole.depth, _LEAST_PART_DEPTH))
     row_bytes = (min(whole.columns, MOST_COLUMNS) + shape[1]) * size
-    most = whole._replace(rows=PRODUCT_BYTES // row_bytes, columns=MOST_COLUMNS)
+    most = Sizes(whole.batch, PRODUCT_BYTES // row_bytes, MOST_COLUMNS, MOST_BLOCKS * depth)
     return choose_chunk(whole, unit, most, Costs(_READING_COST, _READING_COST), depth), depth
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from pullback.kernels.dtypes import DType, working
 from pullback.kernels.gemm.blocking import (
     GROUP_ROWS,
+    MOST_BLOCKS,
     MOST_COLUMNS,
     Costs,
     Sizes,
@@ -29,8 +30,6 @@ _STREAMED_ROWS = 32
 """How many rows of a large right operand are read side by side when it is not packed."""
 _LEAST_PART_DEPTH, _LEAST_BLOCK_DEPTH = 64, 128
 """A part of the depth has a result of its own, and its blocks are added to that in turn."""
-_MOST_BLOCKS = 256
-"""No more blocks of the depth than this are added in a row, which bounds the rounding error."""
 
 
 class Fetched(NamedTuple):
@@ -104,10 +103,10 @@ def choose_blocks(
     # Parts of the depth each need a copy of the result, so only a small one is worth that.
     is_small = whole.rows * whole.columns * dtype.itemsize <= right_bytes
     is_deep = whole.depth > (
-        min(most_depth, 4 * _LEAST_PART_DEPTH) if is_small else _MOST_BLOCKS * most_depth
+        min(most_depth, 4 * _LEAST_PART_DEPTH) if is_small else MOST_BLOCKS * most_depth
     )
     unit = Sizes(1, tile.rows, width, _LEAST_PART_DEPTH if is_deep else whole.depth)
-    most = Sizes(whole.batch, most_rows, most_columns, _MOST_BLOCKS * most_depth)
+    most = Sizes(whole.batch, most_rows, most_columns, MOST_BLOCKS * most_depth)
     chunk = choose_chunk(whole, unit, most, costs, most_depth)
     return chunk, even_part(min(chunk.depth, whole.depth), most_depth)
 
