@@ -42,6 +42,9 @@ _FEWEST_STEPS = 8
 _TRANSPOSED_FROM = 1 << 12
 """A smaller result that lies across the operands' order is scattered as it is computed."""
 
+_FAR_APART = 4
+"""So is one whose neighbours lie closer than this, since its rows are too short to transpose."""
+
 
 def reduce(
     program: Program,
@@ -100,7 +103,8 @@ def _launch(
         kept, reduced = interleaved(kept, reduced)
     is_along = width > 1 or runs_along(formula, kept, reduced, lanes)
     is_reordered = memory_order(operands, kept_axes) != list(range(len(kept_axes)))
-    if not is_along and spacing > 1 and is_reordered and result.size >= _TRANSPOSED_FROM:
+    is_worth_transposing = spacing >= _FAR_APART and result.size >= _TRANSPOSED_FROM
+    if not is_along and is_reordered and is_worth_transposing:
         _launch_in_memory_order(program, result, operands, axes, formula, reducer)
         return
     accesses = [access_of(steps) for steps in (reduced if is_along else kept).strides]
