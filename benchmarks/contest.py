@@ -115,14 +115,14 @@ def in_fresh_processes(case, contestants, device="cpu", rounds=2):
 
 
 def best_turns(found):
-    """For each contestant that was right in all of its turns: the first, with the best times."""
-    return {
-        contestant: turns[0]._replace(
-            steady=min(turn.steady for turn in turns), mean=min(turn.mean for turn in turns)
-        )
-        for contestant, turns in found.items()
-        if all(turns)
-    }
+    """Each contestant's first right turn, with its best times. Ours must be right in every turn."""
+    best = {}
+    for contestant, turns in found.items():
+        right = list(filter(None, turns))
+        if right and (contestant not in OURS or right == turns):
+            steady, mean = min(turn.steady for turn in right), min(turn.mean for turn in right)
+            best[contestant] = right[0]._replace(steady=steady, mean=mean)
+    return best
 
 
 def starts(case, contestants, rounds):
@@ -158,13 +158,13 @@ def standing_workers(contestants, device="cpu", settings=None):
         yield time
 
 
-def fastest(timings, contestants):
+def fastest(timings, contestants, field="steady"):
     """The name and the seconds of the fastest of those that gave a right result."""
-    times = [(name, timings[name].steady) for name in contestants if name in timings]
+    times = [(name, getattr(timings[name], field)) for name in contestants if name in timings]
     return min(times, key=lambda pair: pair[1], default=("none", math.inf))
 
 
-def lead(timings, peers=PEERS, ours=OURS):
+def lead(timings, peers=PEERS, ours=OURS, field="steady"):
     """The fastest of `peers` over the fastest of `ours`; 0 if ours gave no right result."""
-    theirs = fastest(timings, peers)[1]
-    return theirs / fastest(timings, ours)[1] if theirs < math.inf else math.nan
+    theirs = fastest(timings, peers, field)[1]
+    return theirs / fastest(timings, ours, field)[1] if theirs < math.inf else math.nan

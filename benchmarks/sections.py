@@ -16,6 +16,7 @@ _IMPORT_ROUNDS = _START_ROUNDS = 7
 _TURNS = 3
 """A shared machine changes speed from moment to moment, so one turn may catch only one side."""
 _SLOWEST_SHOWN = 5
+_BUSY = "One core busy"
 _CONDITIONS = {
     "AVX2 only": {
         "PULLBACK_CPU": "avx2",
@@ -24,7 +25,7 @@ _CONDITIONS = {
         "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     },
     "One thread": {"PULLBACK_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"},
-    "One core busy": {},
+    _BUSY: {},
 }
 
 
@@ -99,8 +100,8 @@ def start(options):
             theirs, ours = found["jax"][0], found["pullback.compile"]
             cells = map(duration, (*found["torch.compile"], theirs, *ours))
             rows.append([_label(name), *cells, *(f"{time / theirs:.3f}" for time in ours)])
-    columns = ["torch.compile", "warm", "jax", "pullback.compile", "warm"]
-    return {"start": table(["Workload", *columns, "Cold over JAX", "Warm over JAX"], rows)}
+    columns = ["torch.compile", "torch.compile, warm", "jax", "Cold", "Warm"]
+    return {"start": table(["Workload", *columns, "Cold / jax", "Warm / jax"], rows)}
 
 
 def imports(options):
@@ -164,16 +165,14 @@ def conditions(options):
     """The lead over eager PyTorch when both have less of the machine."""
     rows = {name: [_label(name)] for name, _ in _chosen(options)}
     for condition, settings in _CONDITIONS.items():
-        rival = nullcontext() if settings else _busy_core()
+        rival = _busy_core() if condition == _BUSY else nullcontext()
         with rival, contest.standing_workers(OURS, settings=settings) as time:
             for name, case in _chosen(options):
                 timings = time(case, 0.4, _TURNS)
-                if not settings:  # A median would leave out the calls that waited for a core.
-                    timings = {
-                        who: each._replace(steady=each.mean) for who, each in timings.items()
-                    }
                 _progress(f"{name}, {condition}", timings)
-                rows[name].append(ratio(lead(timings)))
+                # A median would leave out the calls that waited for a core.
+                field = "mean" if condition == _BUSY else "steady"
+                rows[name].append(ratio(lead(timings, field=field)))
     return {"conditions": table(["Workload", *_CONDITIONS], rows.values())}
 
 

@@ -25,9 +25,9 @@ def test_the_lead_compares_the_fastest_of_each_side():
     assert math.isnan(contest.lead({"pullback": timings["pullback"]}))
 
 
-def test_the_best_turn_counts_unless_one_was_wrong():
+def test_the_best_turn_counts_unless_one_of_ours_was_wrong():
     slow, fast = Timing(5, 6, 1, 100), Timing(3, 9, 2, 200)
-    found = contest.best_turns({"torch": [slow, fast], "pullback": [fast, None]})
+    found = contest.best_turns({"torch": [None, slow, fast], "pullback": [fast, None]})
     assert found == {"torch": Timing(3, 6, 1, 100)}
 
 
