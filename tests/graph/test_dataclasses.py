@@ -1,6 +1,8 @@
 """Dataclasses are looked into, like named tuples, by `compile` and by the transforms."""
 
 import dataclasses
+import enum
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,3 +105,53 @@ def test_transforms(kind):
     assert pb.vmap(loss, (kind(0, None),))(kind(X, 3.0)).tolist() == [3, 12]
     with pytest.raises(TypeError, match="must have a Batch with"):
         pb.jvp(loss, (kind(X, 3.0),), ((X, 1.0),))
+
+
+@pytest.mark.parametrize("convert", [pb.tensor, np.float32])
+@pytest.mark.parametrize("order", [(0, 0, 0, 1, 2, 0), (2, 2, 2, 1, 0, 2)])
+def test_a_key_is_told_apart_from_its_equals(convert, order):
+    kind = dataclasses.make_dataclass("Task", ["classes"], eq=False)
+    tasks = [kind(2), kind(2), kind(2)]
+    gains = {tasks[0]: 3.0, tasks[1]: 5.0}
+
+    def results(wrap):
+        f = wrap(lambda x, held: x * gains.get(held[0].x, 7.0))
+        for at in order:
+            yield f(convert([1.0, 2.0]), [KINDS[0](tasks[at])])
+
+    assert_agrees(results, recordings=3)
+
+
+@scenario(recordings=2)
+def test_a_member_of_an_enum_stays_itself(wrap):
+    class Size(dataclasses.make_dataclass("Width", ["width"]), enum.Enum):
+        SMALL, LARGE = 1, 2
+
+    f = wrap(lambda x, size: x * (3 if size is Size.SMALL else 5))
+    for size in Size:
+        yield thrice(f, X.numpy(), size)
+
+
+@scenario(recordings=2)
+def test_a_list_is_more_than_its_fields(wrap):
+    gains = dataclasses.make_dataclass("Gains", ["name"], bases=(list,))("first")
+    f = wrap(lambda x, gains: x * gains[-1])
+    for gain in (3.0, 5.0):
+        gains.append(gain)
+        yield thrice(f, X, gains)
+
+
+@scenario(recordings=1)
+def test_a_cached_property_is_no_change(wrap):
+    @dataclasses.dataclass(frozen=True)
+    class Batch:
+        x: Any
+
+        @functools.cached_property
+        def doubled(self):
+            return self.x * 2
+
+    f = wrap(lambda batch: batch.doubled + 1)
+    for step in range(4):
+        batch = Batch(X + step)
+        yield f(batch), batch.doubled

@@ -238,3 +238,23 @@ def test_a_trainer_whose_counters_share_names_with_the_optimizer(wrap):
         trainer.optimizer.lr = trainer.lr = trainer.lr / 2
         train(X)
         yield trainer.weight.detach()
+
+
+@pytest.mark.parametrize(
+    ("read", "recordings"),
+    [
+        (lambda trainer, end: getattr(trainer, "gain", None), 2),
+        (lambda trainer, end: getattr(trainer.inner, "gain", trainer.gain), 2),
+        (lambda trainer, end: getattr(trainer, "ga" + end), 4),
+        (lambda trainer, end: getattr(trainer, f"ga{end}", 1.0), 4),
+        (lambda trainer, end: getattr(trainer, end.join(["ga", ""]), "other"), 4),
+    ],
+)
+def test_getattr_watches_counters_only_if_its_name_is_computed(read, recordings):
+    def results(wrap):
+        trainer = types.SimpleNamespace(gain=1.0, inner=types.SimpleNamespace(), epoch=0)
+        f = wrap(lambda x: x * read(trainer, "in"))
+        for trainer.epoch, trainer.gain in enumerate([1.0, 1.0, 3.0, 3.0]):
+            yield thrice(f, X)
+
+    assert_agrees(results, recordings)

@@ -13,17 +13,22 @@ MOST_DEPTH = 100
 Structure: TypeAlias = "tuple[type, Any, tuple[Structure, ...]] | None"
 """A branch's type, its keys or static part, and its children. None is a leaf. It is hashable."""
 
+_Keeps: TypeAlias = Callable[[Any], bool] | None
 
-def flatten(tree: Any, *, opaque: bool = False) -> tuple[list[Any], Structure]:
+
+def flatten(
+    tree: Any, *, opaque: bool = False, keeps: _Keeps = None
+) -> tuple[list[Any], Structure]:
     """The leaves in order, and the structure around them.
 
-    None is a branch with no leaves. If `opaque`, each `Container` is a leaf.
+    None is a branch with no leaves. If `opaque`, each `Container` is a leaf. So is each
+    dataclass that `keeps` is true of.
     """
     leaves: list[Any] = []
-    return leaves, _take_apart(tree, leaves, 0, opaque)
+    return leaves, _take_apart(tree, leaves, 0, opaque, keeps)
 
 
-def _take_apart(tree: Any, leaves: list[Any], depth: int, opaque: bool) -> Structure:
+def _take_apart(tree: Any, leaves: list[Any], depth: int, opaque: bool, keeps: _Keeps) -> Structure:
     kind = type(tree)
     static: Any = None
     children: Iterable[Any]
@@ -35,7 +40,7 @@ def _take_apart(tree: Any, leaves: list[Any], depth: int, opaque: bool) -> Struc
         children = ()
     elif Container in kind.__mro__ and not opaque:
         children, static = tree.flatten()
-    elif kind is not Tensor and is_record(tree):
+    elif kind is not Tensor and is_record(tree) and not (keeps and keeps(tree)):
         fields = fields_of(tree)
         static, children = tuple(fields), fields.values()
     else:
@@ -43,13 +48,18 @@ def _take_apart(tree: Any, leaves: list[Any], depth: int, opaque: bool) -> Struc
         return None
     if depth >= MOST_DEPTH:
         raise ValueError(f"containers may nest {MOST_DEPTH} deep. Does this one contain itself?")
-    branches = [_take_apart(child, leaves, depth + 1, opaque) for child in children]
+    branches = [_take_apart(child, leaves, depth + 1, opaque, keeps) for child in children]
     return kind, static, tuple(branches)
 
 
 def is_record_type(kind: type) -> bool:
-    """Whether a branch of this type is a dataclass, with the names of its fields as static part."""
-    return hasattr(kind, "__dataclass_fields__") and not issubclass(kind, dict | Container)
+    """Whether a branch of this type is a dataclass, with the names of its fields as static part.
+
+    One with another `__new__`, such as an enum or a list, is more than its fields.
+    """
+    if not hasattr(kind, "__dataclass_fields__") or issubclass(kind, Container):
+        return False
+    return not any("__new__" in vars(base) for base in kind.__mro__[:-1])
 
 
 def is_record(value: Any) -> bool:
@@ -70,6 +80,14 @@ def fields_of(record: Any) -> dict[str, Any]:
         if isinstance(getattr(type(record), name, None), MemberDescriptorType)
     ]
     return {name: getattr(record, name) for name in slots if hasattr(record, name)} | held
+
+
+def records_in(tree: Any) -> Iterator[Any]:
+    """The dataclasses that `flatten` takes apart, in the order in which it enters them."""
+    for leaf in flatten(tree, keeps=lambda record: True)[0]:
+        if is_record(leaf):
+            yield leaf
+            yield from records_in(fields_of(leaf))
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:

@@ -198,12 +198,17 @@ class CompiledObject(Compiled[Parameters, Result]):
 
 def _with_tensors(arguments: Any, converted: list[Tensor]) -> Any:
     """The arguments with tensors in place of NumPy arrays."""
-    leaves, structure = tree.flatten(arguments)
+    leaves, structure = tree.flatten(arguments, keeps=_holds_no_array)
     for at, leaf in enumerate(leaves):
         if isinstance(leaf, np.ndarray):
             leaves[at] = as_tensor(leaf)
             converted.append(leaves[at])
     return tree.unflatten(structure, leaves) if converted else arguments
+
+
+def _holds_no_array(record: Any) -> bool:
+    """Then the function is given the dataclass itself, which it may use as a key."""
+    return not any(isinstance(leaf, np.ndarray) for leaf in tree.flatten(record)[0])
 
 
 def _refuse_writes(trace: Trace, arrays: list[Tensor]) -> None:

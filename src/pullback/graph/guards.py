@@ -85,6 +85,7 @@ class Guards:
 
     def _take_apart(self, structure: tree.Structure, leaves: Any) -> None:
         assert structure is not None
+        self._reached_records = iter(self._trace.reached_records)
         positional, named = structure[2]
         assert positional is not None and named is not None
         self._require(f"len(args) == {len(positional[2])}", "the number of arguments changed")
@@ -106,6 +107,7 @@ class Guards:
         value, reason = source.let(expression), f"the structure of {label} changed"
         self._require(f"type({value}) is {source.name(kind)}", reason)
         if is_record := tree.is_record_type(kind):
+            self._check_identity(value, kind, label)
             value = source.let(f"{source.name(tree.fields_of)}({value})")
         if is_record or issubclass(kind, dict):
             self._require(f"tuple({value}) == {source.name(static)}", reason)
@@ -118,6 +120,14 @@ class Guards:
             self._require(f"len({value}) == {len(branches)}", reason)
         for at, branch in enumerate(branches):
             self._argument(f"{value}[{at}]", branch, leaves, f"part of {label}")
+
+    def _check_identity(self, record: str, kind: type, label: str) -> None:
+        """The function may tell a dataclass from its equals if it can reach one of them itself."""
+        reason = f"{label} is another {kind.__name__}"
+        if (reached := next(self._reached_records)) is not None:
+            self._require(f"{record} is {self._source.name(reached)}", reason)
+        elif others := self._trace.reach.ids_of(kind):
+            self._require(f"id({record}) not in {self._source.name(others)}", reason)
 
     def _leaf(self, expression: str, leaf: Any, label: str) -> None:
         if not isinstance(leaf, Tensor):

@@ -24,12 +24,11 @@ from pullback.core.protocols import Container
 from pullback.core.tensor import Tensor
 from pullback.graph.facts import Fact, attributes, contents, entry, is_plain, namespace_of
 from pullback.graph.foreign import Foreign, is_log, package_of
-from pullback.graph.names import all_names_in, names_in
+from pullback.graph.names import REFLECTION, all_names_in, names_in
 
 _LIBRARIES = ("pullback", "collections")
 """Packages whose code is followed, and is known to read data only from objects of their own."""
 
-_REFLECTION = {"getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter", "__getattr__"}
 _NOT_CALLED = {"__init__", "__new__", "__post_init__", "__repr__", "__init_subclass__", "__del__"}
 _NAMESPACES = ("SimpleNamespace", "Namespace", "_local")
 _BARE = ("builtins", "abc", "typing")
@@ -76,6 +75,10 @@ class Reach:
 
     def has(self, value: Any) -> bool:
         return id(value) in self._seen
+
+    def ids_of(self, kind: type) -> frozenset[int]:
+        """The identities of the objects of this type that were reached."""
+        return frozenset(id(value) for value in self._seen.values() if type(value) is kind)
 
     def _note(self, fact: Fact) -> None:
         if fact.expression:
@@ -171,7 +174,7 @@ class Reach:
     def _visit_code(self, function: FunctionType) -> None:
         code, namespace = function.__code__, function.__globals__
         names = names_in(code)
-        self._is_reflective |= not _REFLECTION.isdisjoint(all_names_in(code) | names.globals)
+        self._is_reflective |= bool(names.reflection)
         self._users_names |= names.attributes | names.methods
         self._learn(names.attributes, weakly=False)
         self._learn(names.methods, weakly=True)
@@ -211,7 +214,7 @@ class Reach:
                     fact = fact._replace(expression="")  # It is followed, but never changes.
                 self._note_if_named(name, fact, in_library)
             elif isinstance(member, FunctionType) and (is_called or name not in _NOT_CALLED):
-                self._is_reflective |= is_users and name in _REFLECTION
+                self._is_reflective |= is_users and name in REFLECTION
                 self._waiting.append((member, name))
         for base in kind.__mro__[1:]:
             self._visit_class(base, is_called)

@@ -1,6 +1,7 @@
 """Leaving the user's objects fit for use when a recording fails or is refused."""
 
 from contextlib import suppress
+from functools import cached_property
 from operator import is_
 from typing import Any
 
@@ -60,6 +61,7 @@ class ArgumentWatch:
     def __exit__(self, kind: object, *exception: object) -> None:
         changed = None
         for container, items, label in self._held:
+            _drop_new_caches(container, items)
             now = _items(container)
             if len(now) != len(items) or not all(map(is_, now, items)):
                 changed = f"a {type(container).__name__} in {label}"
@@ -69,6 +71,15 @@ class ArgumentWatch:
                 f"{self._name}: it changes {changed}, and a compiled function replays only what "
                 "it does to tensors. Change a copy and return that, or update a tensor with .set()"
             )
+
+
+def _drop_new_caches(container: Any, items: list[Any]) -> None:
+    """Filling a dataclass's `cached_property` changes nothing that a caller could miss."""
+    kind = type(container)
+    if tree.is_record_type(kind):
+        for name in tree.fields_of(container).keys() - items[: len(items) // 2]:
+            if isinstance(getattr(kind, name, None), cached_property):
+                object.__delattr__(container, name)
 
 
 def _refill(container: Any, items: list[Any]) -> None:

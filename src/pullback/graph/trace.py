@@ -99,6 +99,9 @@ class Trace:
             """Python state that the function changed, if any."""
             if self.change:
                 self.reach = Reach(roots)
+            records = tree.records_in((args, kwargs))
+            self.reached_records = [each if self.reach.has(each) else None for each in records]
+            """Each dataclass in the arguments if the function can reach it another way, or None."""
             self._collect_escapes(recording)
             self._refuse_what_cannot_be_replayed(may_set_up)
         except Exception:
