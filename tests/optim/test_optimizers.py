@@ -1,3 +1,6 @@
+import sys
+import threading
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -172,7 +175,8 @@ def stepped_twice(kind, device):
 
 
 @pytest.mark.parametrize("kind", [pb.optim.SGD, pb.optim.Adam])
-def test_a_step_writes_over_memory_that_nothing_else_sees(kind):
+def test_a_step_writes_over_memory_that_nothing_else_sees(kind, monkeypatch):
+    monkeypatch.setattr(threading, "active_count", lambda: 1)  # The test runner may have threads.
     with use_kernels("native"):
         x, optimizer = stepped_twice(kind, "cpu")
         address = x.numpy().ctypes.data
@@ -204,3 +208,54 @@ def test_a_step_leaves_a_pending_gradient_at_the_old_value():
     loss = (x * x).sum()
     optimizer.step()
     assert_array_equal(loss.backward()[x].numpy(), 2 * (np.arange(9000) - 1))
+
+
+def test_a_step_changes_nothing_that_another_thread_takes_meanwhile():
+    x, optimizer = stepped_twice(pb.optim.SGD, "cpu")
+    is_due, taken = threading.Event(), []
+
+    def take():
+        is_due.wait()
+        taken.extend([x.detach(), x.tolist()])
+
+    def switch_threads(frame, event, argument):
+        if frame.f_code.co_name == "run_or_compose":
+            is_due.set()
+            reader.join()
+
+    reader, tracer = threading.Thread(target=take, daemon=True), sys.gettrace()
+    reader.start()
+    sys.settrace(switch_threads)
+    try:
+        optimizer.step()
+    finally:
+        sys.settrace(tracer)
+    assert taken[0].tolist() == taken[1] != x.tolist()
+
+
+def test_an_interrupt_at_any_call_of_a_step_leaves_gradients_on():
+    x, optimizer = stepped_twice(pb.optim.Adam, "cpu")
+
+    def is_interrupted_after(calls):
+        def interrupt(frame, event, argument):
+            nonlocal calls
+            if (calls := calls - 1) < 0 and frame.f_code.co_name != "<genexpr>":
+                raise KeyboardInterrupt
+
+        tracer = sys.gettrace()
+        sys.settrace(interrupt)
+        try:
+            pb.optim.clip_grad_norm_([x], pb.tensor(1.0).item())
+            optimizer.step()
+        except KeyboardInterrupt:
+            return True
+        finally:
+            sys.settrace(tracer)
+        return False
+
+    assert not is_interrupted_after(10**9)
+    calls = 0
+    while is_interrupted_after(calls):
+        assert (x * 2).requires_grad
+        calls += 1
+    assert calls

@@ -60,6 +60,7 @@ class Call:
         self.backend = (*self.results, *operands)[0].device.backend
         self.is_differentiable = any(spec.dtype in INEXACT for spec in self.results)
         self.tapes_its_parts = primitive.has_composition and not primitive.has_reverse
+        """Whether its gradient comes from running its composition, and linking each part."""
         self._reads: dict[tuple[bool, ...], tuple[int, ...]] = {}
 
     def reads(self, needs: tuple[bool, ...]) -> tuple[int, ...]:

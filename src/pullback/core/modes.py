@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import ContextDecorator
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 from pullback.kernels.dtypes import DType
 
@@ -36,15 +36,27 @@ class _Modes(threading.local):
 modes = _Modes()
 
 
-class switched(ContextDecorator):
+class switched:
     """Sets some of this thread's modes, for a block or for each call of a function."""
 
     def __init__(self, **settings: Any) -> None:
         self._settings = settings
         self._before: list[dict[str, Any]] = []
 
-    def _recreate_cm(self) -> switched:
-        return switched(**self._settings)
+    def __call__(self, function: Function) -> Function:
+        settings = tuple(self._settings.items())
+
+        @wraps(function)
+        def inside(*args: Any, **kwargs: Any) -> Any:
+            # Not a `with`: a Ctrl-C on the way into `__exit__` would leave the modes switched.
+            own, before = modes.__dict__, {name: getattr(modes, name) for name, _ in settings}
+            try:
+                own.update(settings)
+                return function(*args, **kwargs)
+            finally:
+                own.update(before)
+
+        return cast(Function, inside)
 
     def __enter__(self) -> None:
         self._before.append({name: getattr(modes, name) for name in self._settings})

@@ -355,6 +355,7 @@ def square(x: TensorLike, /) -> Tensor:
 
 
 def _without_kink(x: Tensor, y: Tensor) -> Tensor | None:
+    """`smooth_square`, wherever the `abs` or the norm may be left out."""
     if modes.recording is not None:
         return smooth_square(resolve(x), resolve(y))
     # An expression keeps all of its parts, since `derive` may be asked for any.

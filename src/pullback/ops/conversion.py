@@ -147,8 +147,12 @@ def copied(
         return asarray(data, dtype=dtype, device=device, copy=True)
     if isinstance(data, Tensor) and data._link is not None and modes.read is not None:
         modes.read.append(data._link)  # A transform raises if this cut its only path.
-    with no_grad():
-        return asarray(data, dtype=dtype, device=device, copy=True)
+    return _copy_without_history(data, dtype, device)
+
+
+@no_grad()
+def _copy_without_history(data: Any, dtype: DTypeLike | None, device: DeviceLike | None) -> Tensor:
+    return asarray(data, dtype=dtype, device=device, copy=True)
 
 
 def tensor(

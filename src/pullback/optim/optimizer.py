@@ -3,6 +3,7 @@
 All that changes from step to step is in tensors, the learning rate included, so a step compiles.
 """
 
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -65,12 +66,14 @@ def _step_parameter(
 ) -> None:
     """Writes the new values over the old ones if nothing can see those, which saves bandwidth."""
     changed = [parameter, *moments]
-    is_unseen = modes.observer is None and all(map(is_sole_owner, changed))
+    # Another thread could take a snapshot while the kernel runs, and see it change afterwards.
+    is_alone = modes.observer is None and threading.active_count() == 1
+    is_unseen = is_alone and all(map(is_sole_owner, changed))
     over = (0, *range(2, 2 + len(moments))) if is_unseen else ()
     results = update(parameter, grad, *moments, *scalars, over=over)
     results = results if moments else [results]
     if is_unseen and results[0]._node.data is parameter._node.data:
-        return
+        return  # A kernel wrote in place. A twin would have returned new arrays.
     for tensor, value in zip(changed, results, strict=True):
         tensor.set(value)
 
@@ -154,11 +157,11 @@ class Optimizer:
         for group in self.param_groups:
             clear_grads(group.params, set_to_none)
 
+    @no_grad()
     def step(self) -> None:
         """Updates each parameter that has a gradient."""
-        with no_grad():
-            for group in self.param_groups:
-                self._step_group(group)
+        for group in self.param_groups:
+            self._step_group(group)
 
     def _step_group(self, group: Group) -> None:
         if group.fitted_to != self._layout(group):
