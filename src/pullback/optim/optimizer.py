@@ -63,11 +63,10 @@ def _step_parameter(
     grad: Tensor,
     moments: list[Tensor],
     scalars: list[Tensor],
+    is_alone: bool,
 ) -> None:
     """Writes the new values over the old ones if nothing can see those, which saves bandwidth."""
     changed = [parameter, *moments]
-    # Another thread could take a snapshot while the kernel runs, and see it change afterwards.
-    is_alone = modes.observer is None and threading.active_count() == 1
     is_unseen = is_alone and all(map(is_sole_owner, changed))
     over = (0, *range(2, 2 + len(moments))) if is_unseen else ()
     results = update(parameter, grad, *moments, *scalars, over=over)
@@ -172,6 +171,8 @@ class Optimizer:
             return
         group.steps += 1 if all(is_stepped) else pb.asarray(is_stepped, device=group.steps.device)
         update = self._update(group.options)
+        # Another thread could take a snapshot while a kernel writes, and see it change afterwards.
+        is_alone = modes.observer is None and threading.active_count() == 1
         converted: dict[Any, list[list[Tensor]]] = {}
         for at, (parameter, grad) in enumerate(zip(group.params, grads, strict=True)):
             if grad is None:
@@ -182,7 +183,7 @@ class Optimizer:
                 scalars = self._scalars(group, dtype)
                 converted[kind] = [_each(moved(scalar, device), len(grads)) for scalar in scalars]
             own = [x[at] if spec.ndim else reshaped(x[at], ()) for x in converted[kind]]
-            _step_parameter(update, parameter, grad, list(group.state[at].values()), own)
+            _step_parameter(update, parameter, grad, list(group.state[at].values()), own, is_alone)
 
     def tensors(self) -> dict[str, Tensor]:
         """The optimizer's own state, by name: the handles themselves, not a snapshot."""
