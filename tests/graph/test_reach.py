@@ -17,6 +17,7 @@ import types
 import weakref
 from os import getenv
 
+import numpy as np
 import pytest
 
 import pullback as pb
@@ -88,7 +89,10 @@ def set_global(gain):
 
 
 def by_name():
-    return lambda: globals()["GAIN"], set_global
+    namespace = {"GAIN": 1.0}  # From this module's globals, all of the tests can be reached.
+    return eval("lambda: globals()['GAIN']", namespace), functools.partial(
+        namespace.__setitem__, "GAIN"
+    )
 
 
 def imported_inside():
@@ -258,3 +262,19 @@ def test_getattr_watches_counters_only_if_its_name_is_computed(read, recordings)
             yield thrice(f, X)
 
     assert_agrees(results, recordings)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: [types.SimpleNamespace(size=1) for _ in range(30_000)], "50,000 Python values"),
+        (
+            lambda: [np.broadcast_to(0.0, (1 << 40,))],
+            r"1 GiB of NumPy arrays, such as samples\[0\]",
+        ),
+    ],
+)
+def test_a_data_set_within_reach_is_refused(make, message):
+    samples = make()
+    with pytest.raises(pb.CompileError, match=message):
+        pb.compile(lambda x: x * samples[0].size)(X)

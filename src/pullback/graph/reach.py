@@ -19,12 +19,15 @@ from typing import Any
 
 import numpy as np
 
-from pullback.core.errors import is_our_file
+from pullback.core.errors import CompileError, is_our_file
 from pullback.core.protocols import Container
 from pullback.core.tensor import Tensor
 from pullback.graph.facts import Fact, attributes, contents, entry, is_plain, namespace_of
 from pullback.graph.foreign import Foreign, is_log, package_of
 from pullback.graph.names import REFLECTION, all_names_in, names_in
+
+MOST_FACTS, MOST_ARRAY_BYTES = 50_000, 1 << 30
+"""Each call checks every fact, and compares every array with a copy. A layer has ten facts."""
 
 _LIBRARIES = ("pullback", "collections")
 """Packages whose code is followed, and is known to read data only from objects of their own."""
@@ -64,10 +67,22 @@ class Reach:
         self._home = {package_of(getattr(value, "__module__", None)) for value, _ in roots[:1]}
         self._home -= {"functools", "builtins", "pullback"}
         self._waiting = deque(roots)
+        self._array_bytes = 0
         while self._waiting:
-            self._visit(*self._waiting.popleft())
+            value, label = self._waiting.popleft()
+            self._visit(value, label)
             if not self._waiting:
                 self._ask_foreign()
+            if len(self.facts) > MOST_FACTS or self._array_bytes > MOST_ARRAY_BYTES:
+                raise self._too_much(roots[0][1], label)
+
+    def _too_much(self, name: str, label: str) -> CompileError:
+        is_many = len(self.facts) > MOST_FACTS
+        amount = f"{MOST_FACTS:,} Python values" if is_many else "1 GiB of NumPy arrays"
+        return CompileError(
+            f"{name}: it can reach more than {amount}, such as {label}, and every call would have "
+            "to check them. Keep data sets out of its reach, and pass each batch as an argument"
+        )
 
     def first_change(self) -> str | None:
         """The label of a value that is no longer what it was."""
@@ -117,6 +132,8 @@ class Reach:
                 self.facts += facts
                 self.held.update(id(fact.value) for fact in facts)
                 self._hold(followed, foreign.label)
+            if len(self.facts) > MOST_FACTS:
+                return
 
     def _is_foreign(self, module: str | None) -> bool:
         package = package_of(module)
@@ -136,6 +153,7 @@ class Reach:
             self.tensors.add(id(value))
         elif isinstance(value, np.ndarray):
             self.arrays[id(value)] = value, label
+            self._array_bytes += value.nbytes
         elif isinstance(value, Container):
             self._hold(value.flatten()[0], label)
         elif isinstance(value, FunctionType):
