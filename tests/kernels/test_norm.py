@@ -82,15 +82,23 @@ def test_rows_far_from_zero_beside_ordinary_ones():
     check(x, *others)
 
 
-def test_a_result_that_bypasses_the_cache_at_any_alignment():
-    x, weight, bias, upstream = sample(np.random.default_rng(6), (1600, 1003), float32)
-    check(x, weight, bias, upstream)
-    room = np.zeros(x.size + 6, float32)
+@pytest.mark.parametrize(
+    ("shape", "dtype", "name"),
+    [((1600, 1003), float32, None), ((2600, 624), float32, "avx2"), ((3200, 1001), float16, None),
+     ((6000, 133), float64, None)],
+)  # fmt: skip
+def test_a_result_that_bypasses_the_cache_at_any_alignment(shape, dtype, name):
+    host = jit.host()[0]
+    target = replace(TARGETS[name], architecture=host.architecture) if name else host
+    x, weight, bias, upstream = sample(np.random.default_rng(6), shape, dtype)
+    check(x, weight, bias, upstream, target=target)
+    room = np.zeros(x.size + 6, dtype)
     result = room[3:-3].reshape(x.shape)
-    program = build(norm.forward, [result], x, weight, bias, eps=1e-5, centered=True)
+    program = build(norm.forward, [result], x, weight, bias, eps=1e-5, centered=True, target=target)
     assert dict(program.steps[0].code.constants)["layout"].is_streamed
     Executable(program)([x, weight, bias, result])
-    assert_allclose(result, by_formula(x, weight, bias, upstream)[0], atol=1e-5)
+    expected, tolerance = by_formula(x, weight, bias, upstream)[0], TOLERANCES[dtype]
+    assert_allclose(result, expected, rtol=tolerance * (dtype == float16), atol=tolerance)
     assert_array_equal(room[[0, 1, 2, -3, -2, -1]], 0)
 
 

@@ -35,7 +35,7 @@ def forward(
 ) -> None:
     """Launches the norm of `x`. `affine` is nothing, a weight, or a weight and a bias."""
     _check(x)
-    sizes, layout = plan(program, x, work=2, registers=4, can_stream=True)
+    sizes, layout = plan(program, x, work=2, registers=4, streams=2)
     launch = program.launch(
         _norm, sizes.chunks, as_matrix(program, results[0]), as_matrix(program, x),
         [contiguous(program, view) for view in affine], float(eps), sizes,
@@ -61,7 +61,7 @@ def backward(
         raise Unsupported("a sum over no rows")
     remaining = iter(results)
     of_x, *of_affine = (next(remaining) if is_wanted else None for is_wanted in wanted)
-    sizes, layout = plan(program, x, work=4, can_stream=True)
+    sizes, layout = plan(program, x, work=4, streams=3)
     if any(of_affine):
         fewest = min(_ROWS_PER_PARTIAL.start, ceil_div(sizes.rows, _FEWEST_CHUNKS))
         sizes = sizes._replace(per_chunk=min(max(sizes.per_chunk, fewest), _ROWS_PER_PARTIAL.stop))

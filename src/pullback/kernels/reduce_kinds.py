@@ -72,7 +72,8 @@ class Reducer:
 
     def combine(self, k: Arithmetic, earlier: Any, later: Any) -> Any:
         """Two values as one, for a kind that finds no position."""
-        return formulas.find(_PRIMITIVES[self.kind], [self.dtype])(k, earlier, later)
+        # An extremum tests its first operand for NaN, which need not wait for the running value.
+        return formulas.find(_PRIMITIVES[self.kind], [self.dtype])(k, later, earlier)
 
     def join(self, k: Builder, earlier: State, later: State) -> State:
         """The state of two runs of elements, one after the other."""

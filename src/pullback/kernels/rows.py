@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from pullback.kernels.dtypes import DType, int32, working
+from pullback.kernels.dtypes import DType, int32, int64, working
 from pullback.kernels.elementwise import contiguous, reshaped
 from pullback.kernels.language import Builder, Pointer, Span, Value
 from pullback.kernels.program import Program, split
@@ -25,9 +25,9 @@ Matrix: TypeAlias = tuple[Pointer, Value]
 """The first element, and the distance between rows. Each row is contiguous."""
 
 _BLOCK_BYTES = 8 << 10
-_STREAMED_BYTES = 6 << 20
+_STREAMED_BYTES = 12 << 20
 _STREAMED_ROW_BYTES = 1 << 10
-"""A result this large would leave the cache before it is read, so long rows bypass it."""
+"""Amid this much traffic a result would leave the cache before it is read, so long rows skip it."""
 _VECTORS_PER_SEGMENT = 256
 """A longer row is summed a segment at a time, to keep the rounding error from growing with it."""
 
@@ -57,9 +57,12 @@ class Sizes(NamedTuple):
 
 
 def plan(
-    program: Program, x: View, *, work: int, registers: int = 2, can_stream: bool = False
+    program: Program, x: View, *, work: int, registers: int = 2, streams: int = 0
 ) -> tuple[Sizes, Layout]:
-    """How to go over the last axis of `x`, for `work` on each element, up to `registers` wide."""
+    """How to go over the last axis of `x`, for `work` on each element, up to `registers` wide.
+
+    A kernel that can stream its result says how many arrays like `x` it reads or writes.
+    """
     dtype, width = working(x.dtype), x.shape[-1]
     rows, block_lanes = x.size // width, program.target.lanes(dtype)
     lanes = block_lanes
@@ -70,10 +73,8 @@ def plan(
     narrow = width if width < lanes else None
     is_segmented = width > lanes * _VECTORS_PER_SEGMENT
     is_streamed = (
-        can_stream
-        and x.size * x.dtype.itemsize >= _STREAMED_BYTES
+        streams * x.size * x.dtype.itemsize >= _STREAMED_BYTES
         and width * x.dtype.itemsize >= _STREAMED_ROW_BYTES
-        and lanes * x.dtype.itemsize >= LINE_BYTES
     )
     return sizes, Layout(dtype, lanes, narrow, width % lanes != 0, is_segmented, is_streamed)
 
@@ -142,7 +143,7 @@ class Block:
     def columns(self, target: Pointer | None = None) -> Iterator[Columns]:
         """A loop along one row. If the layout is streamed, it follows the lines of `target`."""
         if self.layout.is_streamed and target is not None:
-            yield from self._aligned_vectors(target)
+            yield from self._lines(target)
             return
         yield from self._whole_vectors(0, self.width)
         yield from self._last_vector()
@@ -180,17 +181,18 @@ class Block:
             for column in self.k.range(start, stop - (lanes - 1), lanes):
                 yield Columns(column, lanes)
 
-    def _aligned_vectors(self, target: Pointer) -> Iterator[Columns]:
-        k, lanes = self.k, self.layout.lanes
+    def _lines(self, target: Pointer) -> Iterator[Columns]:
+        """Each end has a line to itself, since a masked store stalls on any line that is being
+        streamed, even if it writes nothing there."""
+        k, lanes = self.k, LINE_BYTES // target.dtype.itemsize
         head = (-target.address() & (LINE_BYTES - 1)) // target.dtype.itemsize
-        tail = (self.width - head) & (lanes - 1)
-        for column in k.range(head, self.width - tail, lanes):
+        last = self.width - ((self.width - head) & (lanes - 1))
+        for column in k.range(head, last, lanes):
             yield Columns(column, lanes, is_streamed=True)
-        with k.when((head | tail) != 0):
-            for end in k.range(2):
-                start = end * (self.width - tail)
-                inside = k.first_lanes(k.select(end == 0, head, tail), lanes)
-                yield Columns(start, lanes, inside, inside)
+        for end in k.plain_range((head == 0).to(int64), 1 + (last < self.width).to(int64)):
+            start = k.select(end == 0, head - lanes, last)
+            inside = k.first_lanes(self.width - start, lanes) & ~k.first_lanes(-start, lanes)
+            yield Columns(start, lanes, inside, inside)
 
     def _last_vector(self) -> Iterator[Columns]:
         k, lanes = self.k, self.layout.lanes
