@@ -15,8 +15,6 @@ from pullback.kernels.program import HostCall, Launch, Program
 from pullback.kernels.routine import Code, Word
 from pullback.kernels.views import View
 
-_FIRST_ARRAY = 2  # The runner's first arguments are the workspace and the table.
-
 
 class Executable:
     """Runs a program: `executable(arrays)`, with one NumPy array for each of its arguments.
@@ -33,22 +31,31 @@ class Executable:
         self._is_threaded = any(launch.chunks > 1 for launch in launches)
         codes = [code for launch in launches for code in launch.codes]
         self._loaded = jit.load([*pool.unloaded(self._is_threaded), *codes], program.target)
-        self._segments = list(self._join_launches())
+        # The thread's own scratch is safe for one native call, during which no Python runs on it.
+        is_brief = len(launches) == len(self.steps) and self.scratch_bytes <= runtime.SCRATCH_BYTES
+        self._whole = self._table(launches, has_arena=False) if is_brief else None
+        self._segments = [] if is_brief else list(self._join_launches())
         self._run = pool.runner()
 
     def __call__(self, arrays: Sequence[NDArray[Any]]) -> None:
-        if self.scratch_bytes:
-            arrays = [*arrays, self._new_arena()]
         if self._is_threaded and not pool.staffed:
             pool.staff()
-        for table, steps in self._observed() if settings.observers else self._segments:
+        if self._whole is None or settings.observers:
+            self._run_segments([*arrays, self._new_arena()] if self.scratch_bytes else arrays)
+            return
+        settings.counts["launched"] += len(self.steps)
+        if failed := self._run(pool.caller.memory, self._whole, *arrays):
+            raise _error_of(self.steps[failed - 1])
+
+    def _run_segments(self, arrays: Sequence[NDArray[Any]]) -> None:
+        is_joined = self._whole is None and not settings.observers
+        for table, steps in self._segments if is_joined else self._observed():
             if table is None:
                 self._call_host(steps[0], arrays)
                 continue
             settings.counts["launched"] += len(steps)
-            if failed := self._run(pool.caller.workspace, table, *arrays):
-                kind, message = steps[failed - 1].error
-                raise kind(message)
+            if failed := self._run(pool.caller.memory, table, *arrays):
+                raise _error_of(steps[failed - 1])
 
     def _join_launches(self) -> Iterator[tuple[NDArray[Any] | None, list[Any]]]:
         for is_native, group in groupby(self.steps, lambda step: isinstance(step, Launch)):
@@ -68,25 +75,27 @@ class Executable:
             for observer in settings.observers:
                 observer(step, start, stop)
 
-    def _table(self, launches: Sequence[Any]) -> NDArray[Any]:
+    def _table(self, launches: Sequence[Any], *, has_arena: bool = True) -> NDArray[Any]:
         table = [len(launches)]
         for launch in launches:
             if len(launch.words) > runtime.MOST_ROW_WORDS:
                 raise ValueError(f"{launch.name}: too many arguments for one kernel")
-            table += [self._encode(launch.code)[1], launch.chunks, len(launch.words)]
+            table += [self._loaded[launch.code].address, launch.chunks, len(launch.words)]
             for word in launch.words:
-                table += self._encode(word)
+                table += self._encode(word, has_arena)
         return np.array(table, int64)
 
-    def _encode(self, word: Word) -> tuple[int, int]:
+    def _encode(self, word: Word, has_arena: bool) -> tuple[int, int]:
         if isinstance(word, Code):
-            return 0, self._loaded[word].address
+            return runtime.NO_ARRAY, self._loaded[word].address
         if not isinstance(word, View):
-            return 0, word
+            return runtime.NO_ARRAY, word
         if word.buffer.data is not None:
-            return 0, word.buffer.data.ctypes.data + word.offset
+            return runtime.NO_ARRAY, word.buffer.data.ctypes.data + word.offset
         position, offset = self._locate(word)
-        return _FIRST_ARRAY + position, offset
+        if position == self._arena_position and not has_arena:
+            return runtime.OWN_MEMORY, runtime.SCRATCH_START + offset
+        return runtime.FIRST_ARRAY + position, offset
 
     def _locate(self, view: View) -> tuple[int, int]:
         """Which of a call's arrays holds `view`, and how many bytes in."""
@@ -104,3 +113,9 @@ class Executable:
         computed = step.function([array_of(view) for view in step.operands])
         for view, result in zip(step.results, computed, strict=True):
             array_of(view)[...] = result
+
+
+def _error_of(step: Any) -> Exception:
+    kind, message = step.error
+    error: Exception = kind(message)
+    return error

@@ -27,7 +27,7 @@ def _aligned(nbytes: int) -> NDArray[Any]:
 
 class _Caller(threading.local):
     def __init__(self) -> None:
-        self.workspace = _aligned(8 * runtime.MOST_ROW_WORDS + WORKSPACE_BYTES)
+        self.memory = _aligned(runtime.SCRATCH_START + runtime.SCRATCH_BYTES)
 
 
 class _MethodDefinition(ctypes.Structure):

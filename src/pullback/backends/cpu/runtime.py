@@ -11,7 +11,7 @@ from typing import Any
 
 from pullback.kernels.dtypes import int64, uint8
 from pullback.kernels.language import Builder, Pointer, Value
-from pullback.kernels.targets import Target
+from pullback.kernels.targets import WORKSPACE_BYTES, Target
 
 # The pool is an array of words. Those that different threads write are two cache lines apart.
 EPOCH, FUNCTION, ROW, CHUNKS, TEAM = range(5)
@@ -22,8 +22,12 @@ FIRST_SEAT, SEAT_WORDS = 48, 32
 CLAIMED = 0
 ASLEEP, LOCK, WORKSPACE, NUMBER = range(16, 20)
 
-MOST_ROW_WORDS = 4096
-"""The caller's workspace starts with this much room for the current step's row."""
+MOST_ROW_WORDS, SCRATCH_BYTES = 4096, 256 << 10
+SCRATCH_START = 8 * MOST_ROW_WORDS + WORKSPACE_BYTES
+"""A caller's own memory holds the current step's row, its workspace, and then some scratch."""
+
+OWN_MEMORY, NO_ARRAY, FIRST_ARRAY = range(3)
+"""Positions among the runner's arguments. That of the table stands for no array."""
 
 _SPINS_BEFORE_SLEEP = 1 << 13
 _SPINS_BETWEEN_YIELDS = 1 << 8
@@ -123,11 +127,11 @@ def _run_step(
 
 
 def runner_source(target: Target) -> str:
-    """A Python built-in: `run(workspace, table, *arrays)`, bound to the pool's array.
+    """A Python built-in: `run(own_memory, table, *arrays)`, bound to the pool's array.
 
     The table holds the number of steps and then, for each: its function, its number of chunks,
     the length of its row, and a pair for each word of the row. A pair is the position among the
-    built-in's arguments of the array whose address is to be added (0 for none), and a number.
+    built-in's arguments of the array whose address is to be added, and a number.
     The result is 0, or the number of the step that failed, counted from 1.
     """
     k = Builder(target)
@@ -145,7 +149,7 @@ def runner_source(target: Target) -> str:
         step = table + cursor.value
         for word in k.range(step[2]):
             position, number = step[2 * word + 3], step[2 * word + 4]
-            row[word] = k.select(position == 0, 0, data_of(position)) + number
+            row[word] = k.select(position == NO_ARRAY, 0, data_of(position)) + number
         failed.value = _run_step(k, pool, step[0], row, step[1], workspace)
         cursor.value += 2 * step[2] + 3
         done.value += 1
