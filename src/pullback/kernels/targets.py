@@ -1,6 +1,6 @@
 """The numbers that differ between processors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pullback.kernels.dtypes import DType, real_part, working
 
@@ -26,6 +26,15 @@ class Target:
         """How many values of `dtype` (or parts, if complex) one register holds when computing."""
         return self.vector_bytes // real_part(working(dtype)).itemsize
 
+    def has(self, extension: tuple[str, ...]) -> bool:
+        return set(extension) <= set(self.features)
+
+    def extended(self, extension: tuple[str, ...]) -> "Target":
+        return replace(self, features=(*self.features, *extension))
+
+
+BFLOAT16_PAIRS = ("avx512bf16", "sse4a")
+"""An extension of AVX-512. The second feature singles out AMD: on Intel, float32 is faster."""
 
 _AVX2_FEATURES = ("avx", "avx2", "fma", "f16c", "bmi", "bmi2")
 _AVX512_FEATURES = (*_AVX2_FEATURES, "avx512f", "avx512vl", "avx512bw", "avx512dq")

@@ -92,6 +92,16 @@ class View:
     def transpose(self, order: Sequence[int]) -> View:
         return self.restride([self.shape[at] for at in order], [self.strides[at] for at in order])
 
+    def swapped(self) -> View:
+        """Each matrix transposed."""
+        return self.transpose([*range(self.ndim - 2), self.ndim - 1, self.ndim - 2])
+
+    def distinct(self) -> View:
+        """Without the matrices that broadcasting repeats."""
+        axes = zip(self.shape[:-2], self.strides, strict=False)
+        batch = [size if stride else 1 for size, stride in axes]
+        return self.restride([*batch, *self.shape[-2:]], self.strides)
+
     def broadcast(self, shape: Shape) -> View:
         kept = [
             0 if size == 1 else step for size, step in zip(self.shape, self.strides, strict=True)

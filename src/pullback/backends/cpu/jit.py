@@ -18,7 +18,7 @@ from pullback.backends.cpu import cache as disk
 from pullback.backends.cpu import compiler, fingerprint, llvm, threads
 from pullback.backends.cpu.compiler import Machine, baseline
 from pullback.kernels.program import Unsupported
-from pullback.kernels.targets import TARGETS, Target
+from pullback.kernels.targets import BFLOAT16_PAIRS, TARGETS, Target
 
 MOST_LOADED = 2048
 """How many kernels stay in memory when no program uses them any more."""
@@ -59,21 +59,21 @@ _loaded: dict[tuple[Function, Target], Loaded] = {}  # The least recently used c
 def host() -> tuple[Target, Machine]:
     """The best instruction set that this processor has, or the one that `PULLBACK_CPU` names."""
     triple, cpu, features = llvm.binding().host()
+    present = {feature[1:] for feature in features if feature[0] == "+"}
     architecture = triple.partition("-")[0].replace("arm64", "aarch64")
     usable = [
         target
         for target in TARGETS.values()
         if target.architecture == architecture
-        and (architecture == "aarch64" or all(f"+{name}" in features for name in target.features))
+        and (architecture == "aarch64" or present.issuperset(target.features))
     ]
     if not usable:
         raise Unsupported("native kernels need AVX2, AVX-512 or NEON")
     wanted = settings.choice("PULLBACK_CPU", [target.name for target in usable])
-    if wanted in ("auto", usable[0].name):
-        return usable[0], Machine(
-            triple, cpu, ",".join(sorted(features, key=lambda each: each[1:]))
-        )
-    return TARGETS[wanted], baseline(TARGETS[wanted], triple)
+    if wanted not in ("auto", usable[0].name):
+        return TARGETS[wanted], baseline(TARGETS[wanted], triple)
+    best = usable[0].extended(BFLOAT16_PAIRS) if present.issuperset(BFLOAT16_PAIRS) else usable[0]
+    return best, Machine(triple, cpu, ",".join(sorted(features, key=lambda each: each[1:])))
 
 
 def load(functions: Iterable[Function], target: Target) -> dict[Function, Loaded]:

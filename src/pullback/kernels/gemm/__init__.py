@@ -8,6 +8,7 @@
 | `blocking`, `tile_choice` | The sizes of chunks and blocks, and of register tiles |
 | `multiply`, `tile`, `packing` | The routines that multiply and fetch blocks |
 | `batches` | A kernel of its own for a long batch of small matrices |
+| `pairs` | bfloat16, where one instruction takes two steps along the depth |
 | `strassen` | Large products from fewer smaller ones |
 | `tuning` | The numbers for each processor |
 """

@@ -17,7 +17,7 @@ from pullback.kernels.epilogue import Outlet
 from pullback.kernels.gemm.blocking import Sizes, chunk_grid
 from pullback.kernels.gemm.partials import add_partials
 from pullback.kernels.language import Builder, Pointer, Value
-from pullback.kernels.program import Program
+from pullback.kernels.program import Launch, Program
 from pullback.kernels.routine import Callee, Routine, routine
 from pullback.kernels.strided import advance, unravel
 from pullback.kernels.targets import WORKSPACE_BYTES
@@ -54,8 +54,8 @@ def sizes_of(a: View, b: View) -> Sizes:
     return Sizes(prod(a.shape[:-2]), a.shape[-2], b.shape[-1], a.shape[-1])
 
 
-def launch(program: Program, outlet: Outlet, a: View, b: View, method: Method) -> None:
-    """Launches `a @ b`.
+def launch(program: Program, outlet: Outlet, a: View, b: View, method: Method) -> Launch:
+    """Launches `a @ b`, and returns the step that multiplies.
 
     Only the method's fetchers know the strides within a matrix. The outlet may have any shape that
     has the product's columns last, and its other elements in the same order.
@@ -64,19 +64,20 @@ def launch(program: Program, outlet: Outlet, a: View, b: View, method: Method) -
     parts = chunk_grid(whole, method.chunk).depth
     if parts > 1:
         partials = program.scratch((parts, *outlet.shape), dtype)
-        _launch_chunks(program, partials, a, b, whole, method, None)
+        step = _launch_chunks(program, partials, a, b, whole, method, None)
         add_partials(program, partials, outlet.finisher())
     elif outlet.is_plain:
-        _launch_chunks(program, outlet.results[0], a, b, whole, method, None)
+        step = _launch_chunks(program, outlet.results[0], a, b, whole, method, None)
     else:
         unused = program.scratch((0,), dtype)
-        _launch_chunks(program, unused, a, b, whole, method, outlet.finisher())
+        step = _launch_chunks(program, unused, a, b, whole, method, outlet.finisher())
+    return step
 
 
 def _launch_chunks(
     program: Program, out: View, a: View, b: View, whole: Sizes, method: Method,
     finish: Routine | None,
-) -> None:  # fmt: skip
+) -> Launch:  # fmt: skip
     batch, strides = merge_axes(a.shape[:-2], [a.strides[:-2], b.strides[:-2]])
     in_bytes = [
         [step * view.dtype.itemsize for step in strides[at]] for at, view in enumerate((a, b))
@@ -91,6 +92,7 @@ def _launch_chunks(
         row_stride, method.fetch_left, method.fetch_right, method.multiply, finish or _FINISHED,
     )  # fmt: skip
     step.flops = 2 * prod(whole)
+    return step
 
 
 def _gemm(

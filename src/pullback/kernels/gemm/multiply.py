@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from enum import Enum
 
-from pullback.kernels.dtypes import DType, uint8, working
+from pullback.kernels.dtypes import DType, float32, uint8, uint32, working
 from pullback.kernels.gemm.tile import Panels, Sums, Tile, panels_across
 from pullback.kernels.language import Builder, Pointer, Value
 from pullback.kernels.routine import Callee, Routine, routine
@@ -26,10 +26,19 @@ class Right(Enum):
 def takes(dtype: DType) -> tuple[DType | type, ...]:
     """What is passed to `multiply(out, out_stride, left, right, rows, columns, depth, accumulate)`.
 
-    `dtype` is the right operand's; the left one and `out` have its working dtype. Unless
-    `accumulate` is 0, the product is added to `out`.
+    `dtype` is the right operand's; the left one and `out` have its working dtype, except that pairs
+    of bfloat16 are summed in float32. Unless `accumulate` is 0, the product is added to `out`.
     """
-    return (working(dtype), int, working(dtype), dtype, int, int, int, int)
+    return (
+        float32 if dtype == uint32 else working(dtype),
+        int,
+        working(dtype),
+        dtype,
+        int,
+        int,
+        int,
+        int,
+    )
 
 
 def multiplier(

@@ -8,7 +8,7 @@ or columns from the `first` on. It returns the address at which the tile finds t
 buffer's if it packs, and one in the matrix if the block is read in place.
 """
 
-from pullback.kernels.dtypes import DType, uint8, working
+from pullback.kernels.dtypes import DType, uint8, uint16, uint32, working
 from pullback.kernels.gemm.blocking import round_up
 from pullback.kernels.gemm.tile import Panels
 from pullback.kernels.language import Builder, Pointer, Span, Value
@@ -49,6 +49,15 @@ def packer(dtype: DType, lanes: int, across: int, along: int, packed: Panels) ->
     return routine(function, takes, stride, packed.along, packed.between, lanes=lanes)
 
 
+def interleaver(lanes: int, along: int, steps: int, packed: Panels) -> Routine:
+    """The fetcher that packs a matrix of 16-bit numbers as pairs, and counts its depth in those.
+
+    Each of the matrix's `steps` is contiguous. If they are odd, the last is paired with 0.
+    """
+    takes = (uint32, uint16, int, int, int, int)
+    return routine(_interleave, takes, along, steps, packed.along, packed.between, lanes=lanes)
+
+
 def widener(dtype: DType, lanes: int, across: int, stride: int) -> Routine:
     """The fetcher that copies contiguous rows in the working dtype, `stride` elements apart."""
     return routine(_widen, (working(dtype), dtype, int, int, int, int), across, stride, lanes=lanes)
@@ -81,6 +90,26 @@ def _pack(
                     for line in lines:
                         buffer[Span(out.value, lanes)] = line[span]
                         out.value = k.opaque(out.value + width)
+            panel.value += between
+    k.leave(buffer.address())
+
+
+def _interleave(
+    k: Builder, buffer: Pointer, matrix: Pointer, first: Value, count: Value, first_pair: Value,
+    depth: Value, stride: Value, steps: Value, width: Value, between: Value, *, lanes: int,
+) -> None:  # fmt: skip
+    for pair in k.plain_range(depth):
+        step = 2 * (first_pair + pair)
+        is_whole = step + 1 < steps
+        low = matrix + (step * stride + first)
+        high = low + k.select(is_whole, stride, 0)
+        factor = k.select(is_whole, k.constant(1 << 16, uint32), 0)
+        panel = k.variable(pair * width)
+        for left in k.plain_range(0, count, width):
+            for offset in k.plain_range(0, width, lanes):
+                for span in whole_or_masked(k, left + offset, count, lanes):
+                    joined = low[span].to(uint32) | high[span].to(uint32) * factor
+                    buffer[Span(panel.value + offset, lanes)] = joined
             panel.value += between
     k.leave(buffer.address())
 

@@ -7,7 +7,7 @@ import numpy as np
 from pullback.kernels import elementwise
 from pullback.kernels.dtypes import COMPLEX, HALF, INEXACT, real_part
 from pullback.kernels.epilogue import Epilogue, Outlet
-from pullback.kernels.gemm import batches, dots, driver, shallow, tiled
+from pullback.kernels.gemm import batches, dots, driver, pairs, shallow, tiled
 from pullback.kernels.program import Program, Unsupported, ceil_div
 from pullback.kernels.targets import Target
 from pullback.kernels.views import View
@@ -37,21 +37,19 @@ def matmul(
         _real_matmul(program, outlet, a, b)
 
 
-def transposed(view: View) -> View:
-    """`view` with its last two axes swapped."""
-    return view.transpose([*range(view.ndim - 2), view.ndim - 1, view.ndim - 2])
-
-
 def _real_matmul(program: Program, outlet: Outlet, a: View, b: View) -> None:
     outlet, a, b = _batch_as_rows(outlet, a, b)
     if batches.suits(outlet, a, b):
         batches.launch(program, outlet.results[0], a, b)
         return
+    if pairs.suits(program.target, a, b):
+        pairs.launch(program, outlet, a, b)
+        return
     if _is_better_transposed(program.target, outlet, a, b):
-        outlet, a, b = outlet.mapped(transposed), transposed(b), transposed(a)
+        outlet, a, b = outlet.mapped(View.swapped), b.swapped(), a.swapped()
     if dots.suits(program.target, a, b):
         if b.strides[-2] != 1:
-            b = transposed(_compact(program, transposed(b)))
+            b = _compact(program, b.swapped()).swapped()
         method = dots.method(program.target, a, b)
     else:
         if a.dtype in HALF and 1 not in a.strides[-2:]:
@@ -69,7 +67,7 @@ def _is_better_transposed(target: Target, outlet: Outlet, a: View, b: View) -> b
     if 1 in (rows, columns):
         # A vector goes on the left, unless the matrix is many rows too short for dot products.
         # Even then it does if there is a finisher, which would take a column one element at a time.
-        matrix, vector = (a, b) if columns == 1 else (transposed(b), transposed(a))
+        matrix, vector = (a, b) if columns == 1 else (b.swapped(), a.swapped())
         has_short_rows = matrix.strides[-1] == 1 and depth <= lanes // 2
         goes_right = has_short_rows and outlet.is_plain and shallow.suits(target, matrix, vector)
         return goes_right != (columns == 1)
@@ -84,7 +82,7 @@ def _is_better_transposed(target: Target, outlet: Outlet, a: View, b: View) -> b
 
 def _batch_as_rows(outlet: Outlet, a: View, b: View) -> tuple[Outlet, View, View]:
     """One tall product in place of a batch that shares its right operand, if strides allow."""
-    if a.ndim == 2 or _distinct(b).size != b.shape[-2] * b.shape[-1]:
+    if a.ndim == 2 or b.distinct().size != b.shape[-2] * b.shape[-1]:
         return outlet, a, b
 
     def tall(view: View) -> View | None:
@@ -95,16 +93,9 @@ def _batch_as_rows(outlet: Outlet, a: View, b: View) -> tuple[Outlet, View, View
     return outlet.mapped(tall), rows, b.restride(b.shape[-2:], b.strides[-2:])
 
 
-def _distinct(view: View) -> View:
-    """`view` without the repeats along its broadcast batch axes."""
-    axes = zip(view.shape[:-2], view.strides, strict=False)
-    batch = [size if stride else 1 for size, stride in axes]
-    return view.restride([*batch, *view.shape[-2:]], view.strides)
-
-
 def _compact(program: Program, view: View) -> View:
     """A copy of `view` whose matrices are contiguous."""
-    distinct = _distinct(view)
+    distinct = view.distinct()
     copy = program.scratch(distinct.shape, view.dtype)
     elementwise.copy(program, copy, distinct)
     return copy.restride(view.shape, (*copy.broadcast(view.shape).strides[:-1], 1))
@@ -121,7 +112,7 @@ def _complex_matmul(program: Program, outlet: Outlet, a: View, b: View) -> None:
     """One real product: `x + iy` times a row `r` is the pair `(x, y)` times the rows `r`, `ir`."""
     if a.strides[-1] != 1:
         a = _compact(program, a)
-    source = _distinct(b)
+    source = b.distinct()
     *batch, depth, columns = source.shape
     doubled = program.scratch((*batch, depth, 2 * columns), b.dtype)
     elementwise.copy(program, doubled.narrow(b.ndim - 1, 0, columns), source)

@@ -60,6 +60,7 @@ class Sums:
         left_bytes = left_step * left[0].dtype.itemsize
         right_bytes = right_step * right.dtype.itemsize
         remaining = k.variable(k.larger(depth, 0))
+        add = k.add_pair_products if right.dtype == uint32 else k.fma
         for step in k.unrolled_while(lambda: remaining.value != 0, self._steps):
             line = k.pointer(address.value, right.dtype)
             vectors = [line[span] for span in spans]
@@ -67,7 +68,7 @@ class Sums:
                 place = (source.cast(uint8) + offset.value).cast(source.dtype)
                 factor = k.splat(place[0], self._lanes)
                 for vector, total in zip(vectors, sums, strict=True):
-                    total.value = k.fma(factor, vector, total.value)
+                    total.value = add(factor, vector, total.value)
             if after_step is not None:
                 after_step(step, line)
             offset.value = k.opaque(offset.value + left_bytes)

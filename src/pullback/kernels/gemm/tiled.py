@@ -67,12 +67,20 @@ def method(target: Target, a: View, b: View) -> Method:
     left = _left_operand(a, tile, lanes, depth, packs_left)
     right = right_operand(b, tile, lanes, depth, packs_right)
     used = lanes_to_hold(whole.columns, lanes) if tile.vectors == 1 else lanes
-    multiply = multiplier(tile, used, right.dtype, left.panels, right.panels, lies)
-    if edge is not None:
-        panels = left.panels._replace(between=edge.rows * left.panels.across)
-        last = multiplier(edge, lanes, right.dtype, panels, right.panels, lies)
-        multiply = with_edge(right.dtype, multiply, last, tile.vectors * lanes, right.panels)
+    multiply = multiply_with(tile, edge, used, left, right, lies)
     return Method(chunk, group_rows(tile), depth, left.fetch, right.fetch, multiply)
+
+
+def multiply_with(
+    tile: Tile, edge: Tile | None, lanes: int, left: Fetched, right: Fetched, lies: Right
+) -> Routine:
+    """The routine `multiply`, with any `edge` for the columns that `tile` leaves over."""
+    multiply = multiplier(tile, lanes, right.dtype, left.panels, right.panels, lies)
+    if edge is None:
+        return multiply
+    panels = left.panels._replace(between=edge.rows * left.panels.across)
+    last = multiplier(edge, lanes, right.dtype, panels, right.panels, lies)
+    return with_edge(right.dtype, multiply, last, tile.vectors * lanes, right.panels)
 
 
 def _tiles_and_right(target: Target, whole: Sizes, b: View) -> tuple[Tile, Tile | None, Right]:

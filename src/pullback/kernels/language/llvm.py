@@ -181,6 +181,14 @@ class Emitter(Arithmetic):
         name = "roundeven" if name == "rint" else name
         return self.invoke(f"llvm.{name}.{overload_of(dtype, lanes)}", dtype, lanes, *values)
 
+    def add_pair_products(self, left: Value, right: Value, total: Value) -> Value:
+        """`total` plus the products of the two bfloat16 in each uint32 lane: `BFLOAT16_PAIRS`."""
+        kind, lanes = f"<{2 * total.lanes} x bfloat>", total.lanes
+        halves = [f"{kind} {self.assign(f'bitcast {typed(x)} to {kind}')}" for x in (left, right)]
+        name = f"llvm.x86.avx512bf16.dpbf16ps.{32 * lanes}"
+        call = self.declare(name, type_of(float32, lanes), [typed(total), *halves])
+        return self.emit(call, float32, lanes)
+
     def splat(self, value: Value, lanes: int) -> Value:
         if value.lanes == lanes:
             return value

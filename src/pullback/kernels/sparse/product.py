@@ -78,7 +78,7 @@ def _suits_gathers(program: Program, shares: Shares, dense: View) -> bool:
     """A gather beats loading lanes one by one only on AVX-512, and only if rows fill vectors."""
     is_vector = dense.shape[1] == 1 and dense.dtype in (float32, float64)
     has_long_rows = shares.entries >= 2 * program.target.lanes(dense.dtype) * shares.rows
-    return is_vector and has_long_rows and program.target is AVX512
+    return is_vector and has_long_rows and program.target.name == AVX512.name
 
 
 def _plan(

@@ -13,7 +13,6 @@ from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.source import Array, written
 from pullback.kernels.attention.operands import SWAP_TIME_AND_HEADS
 from pullback.kernels.dtypes import FLOAT, DType, working
-from pullback.kernels.gemm.product import transposed
 from pullback.kernels.program import Unsupported
 from pullback.kernels.views import View
 
@@ -66,7 +65,7 @@ def backward(
     wide, totals = working(queries.dtype), list[View]()
     for first, count in _blocks(queries, keys):
         incoming = gradient.narrow(2, first, count)
-        of_weights = _product(program, incoming, transposed(values), wide)
+        of_weights = _product(program, incoming, values.swapped(), wide)
         of_products = program.scratch(of_weights.shape, queries.dtype)
         weights = _weights(
             program, queries, keys, bias, first, count, causal=causal, scale=scale, peaks=None,
@@ -75,7 +74,7 @@ def backward(
         )  # fmt: skip
         gemm.matmul(program, [of_queries.narrow(2, first, count)], of_products, keys)
         factors = (of_products, queries.narrow(2, first, count)), (weights, incoming)
-        shares = [_product(program, transposed(a), b, wide) for a, b in factors]
+        shares = [_product(program, a.swapped(), b, wide) for a, b in factors]
         for total, share in zip(totals, shares, strict=False):
             elementwise.single(program, [total], total, share, name="add")
         totals = totals or shares
@@ -117,7 +116,7 @@ def _weights(
 ) -> View:
     """Launches the weights of a block of queries, and what the fields in `more` ask for."""
     block, length = queries.narrow(2, first, count), keys.shape[2]
-    products = _product(program, block, transposed(keys), working(queries.dtype))
+    products = _product(program, block, keys.swapped(), working(queries.dtype))
     weights = program.scratch(products.shape, queries.dtype)
     source, target = rows.as_matrix(program, products), rows.as_matrix(program, weights)
     bias = bias and bias.broadcast((*queries.shape[:3], length)).narrow(2, first, count)

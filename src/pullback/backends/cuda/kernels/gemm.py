@@ -7,7 +7,6 @@ from pullback.backends.cuda.kernels import elementwise
 from pullback.backends.cuda.program import CudaProgram, Gemm
 from pullback.kernels.dtypes import COMPLEX, INEXACT
 from pullback.kernels.epilogue import Epilogue
-from pullback.kernels.gemm.product import transposed
 from pullback.kernels.program import Unsupported
 from pullback.kernels.views import View, merge_axes
 
@@ -83,7 +82,7 @@ def readable(program: CudaProgram, view: View) -> View:
         return elementwise.contiguous(program, matrix).broadcast(view.shape)
     # The copy keeps whichever of rows and columns is contiguous, so that its reads stay so.
     if view.strides[-2] == 1 and view.strides[-1] != 1:
-        return transposed(elementwise.contiguous(program, transposed(view)))
+        return elementwise.contiguous(program, view.swapped()).swapped()
     return elementwise.contiguous(program, view)
 
 

@@ -12,7 +12,6 @@ from pullback.backends.cuda.kernels.convolution.windows import Windows
 from pullback.backends.cuda.program import CudaProgram
 from pullback.kernels.dtypes import INEXACT, DType, working
 from pullback.kernels.epilogue import Epilogue
-from pullback.kernels.gemm.product import transposed
 from pullback.kernels.program import Unsupported
 from pullback.kernels.views import Shape, View
 
@@ -45,7 +44,7 @@ def input_gradient(
     """Launches the transpose of `forward` in its image, whose sizes are `space`."""
     image = _goal(program, results, gradient.dtype, epilogue)
     windows = Windows(program, image.shape, gradient.shape, kernel.shape[:-2], **geometry)
-    weights = gemm.readable(program, transposed(windows.by_group(kernel)))
+    weights = gemm.readable(program, windows.by_group(kernel).swapped())
     for images, gradients in windows.parts(image, gradient):
         patches = windows.new_patches(images, working(image.dtype))
         gemm.matmul(program, [patches], windows.by_group(gradients), weights)
@@ -64,7 +63,7 @@ def kernel_gradient(
     for images, gradients in windows.parts(image, gradient):
         share = program.scratch(goal.shape, working(image.dtype))
         patches = windows.unfolded(images)
-        gemm.matmul(program, [share], transposed(patches), windows.by_group(gradients))
+        gemm.matmul(program, [share], patches.swapped(), windows.by_group(gradients))
         if total is not None:
             elementwise.single(program, [share], share, total, name="add")
         total = share
