@@ -22,7 +22,7 @@ _PREFETCH_FROM_BYTES = 1 << 20
 """A smaller dense matrix stays in a core's own cache, where prefetching only adds instructions."""
 _STRADDLING_FROM_BYTES = 1 << 17
 """Except that rows of several vectors that straddle cache lines are slow even from there."""
-_BYTES_AHEAD = 2 << 10
+_BYTES_AHEAD = 4 << 10
 
 
 def matmul(

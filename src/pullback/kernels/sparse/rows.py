@@ -22,6 +22,8 @@ from pullback.kernels.sparse.sweep import reals_in
 from pullback.kernels.strided import from_parts, parts_of
 from pullback.kernels.views import View
 
+_ENTRIES_AHEAD = 48
+
 
 def row_sum(program: Program, results: Sequence[View], values: View, *pattern: View) -> None:
     """Launches the sum of each row's values."""
@@ -154,4 +156,5 @@ def _permute(
 ) -> None:
     highest = count - 1
     for at in k.range(*k.share(count, per_chunk)):
+        (values + order[k.smaller(at + _ENTRIES_AHEAD, highest)]).prefetch()
         result[at] = values[clamped(k, order[at], highest)]
