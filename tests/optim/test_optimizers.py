@@ -164,6 +164,33 @@ def test_gradients_can_be_cleared_to_zeros():
         assert model.weight.grad is None
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_many_unlike_parameters_each_take_their_own_steps(threads, monkeypatch, device):
+    """Dtypes, missing gradients, snapshots and sizes all cut the runs that step together."""
+    monkeypatch.setattr(threading, "active_count", lambda: threads)
+    rng = np.random.default_rng(0)
+    shapes = [(3,)] * 40 + [(), (0, 2), (700, 1000), (5, 2), (600, 1000), ()] + [(2, 2)] * 6
+    values = [rng.standard_normal(shape) for shape in shapes]
+    dtypes = [pb.float64 if at in (46, 47, 50) else pb.float32 for at in range(len(shapes))]
+    leaves = [pb.tensor(*pair, device, True) for pair in zip(values, dtypes, strict=True)]
+    optimizer = pb.optim.Adam(leaves, lr=0.1)
+    means, squares, counts = ([0] * len(shapes) for _ in range(3))
+    for chance in (0, 0.3, 0, 0.1):
+        optimizer.zero_grad()
+        for at in np.flatnonzero(rng.random(len(shapes)) >= chance):
+            leaves[at].grad = grad = rng.standard_normal(shapes[at])
+            counts[at] += 1
+            means[at] = 0.9 * means[at] + 0.1 * grad
+            squares[at] = 0.999 * squares[at] + 0.001 * grad**2
+            spread = np.sqrt(squares[at] / (1 - 0.999 ** counts[at]))
+            values[at] = values[at] - 0.1 * means[at] / (1 - 0.9 ** counts[at]) / (spread + 1e-8)
+        snapshot, before = leaves[35].detach(), leaves[35].tolist()
+        optimizer.step()
+        assert snapshot.tolist() == before
+    for leaf, value in zip(leaves, values, strict=True):
+        assert_allclose(leaf.numpy(), value, atol=1e-5)
+
+
 def stepped_twice(kind, device):
     """A parameter and its optimizer, whose state by now has memory of its own."""
     x = pb.tensor(np.arange(9000, dtype=np.float32), device=device, requires_grad=True)

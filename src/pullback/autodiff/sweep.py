@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from heapq import heappop, heappush
 from typing import Any
 
-from pullback.core.dispatch import dispatch
+from pullback.core.dispatch import NO_PARAMS, dispatch
 from pullback.core.modes import modes
 from pullback.core.spec import Spec
 from pullback.core.tape import History, Leaf, Link, Part, Step
@@ -45,7 +45,7 @@ def sweep(
             parts = pending[whole]
             parts[index] = g if parts[index] is None else add(parts[index], g)
         elif history in pending:
-            pending[history] = dispatch(ADD, (pending[history], g), {})[0]
+            pending[history] = dispatch(ADD, (pending[history], g), NO_PARAMS)[0]
         else:
             pending[history] = g
             if type(history) is Link:

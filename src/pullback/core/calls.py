@@ -42,7 +42,10 @@ class Call:
     """`primitive` on operands of these specs. Making one checks them."""
 
     # Every operation reads these, and slots are the quickest attributes.
-    __slots__ = ("__dict__", "is_differentiable", "is_single", "primitive", "results")
+    __slots__ = (
+        "__dict__", "chosen", "is_differentiable", "is_single", "operands", "params", "primitive",
+        "results", "saves", "tapes_its_parts",
+    )  # fmt: skip
 
     def __init__(
         self, primitive: Primitive, operands: Sequence[Spec], params: dict[str, Any]
@@ -61,20 +64,24 @@ class Call:
         self.is_differentiable = any(spec.dtype in INEXACT for spec in self.results)
         self.tapes_its_parts = primitive.has_composition and not primitive.has_reverse
         """Whether its gradient comes from running its composition, and linking each part."""
-        self._reads: dict[tuple[bool, ...], tuple[int, ...]] = {}
+        self.saves: dict[tuple[bool, ...], tuple[int, ...]] = {}
+        """What `reads` has answered."""
+        self.chosen: Runner | None = None
+        """What `run` does, once it has run."""
 
     def reads(self, needs: tuple[bool, ...]) -> tuple[int, ...]:
         """The positions of the operands and results to save for the reverse rule."""
-        positions = self._reads.get(needs)
-        if positions is None:
-            count, wanted = len(needs) + len(self.results), self.primitive.reads(needs)
-            positions = tuple(range(count) if wanted is None else (at % count for at in wanted))
-            self._reads[needs] = positions
-        return positions
+        count, wanted = len(needs) + len(self.results), self.primitive.reads(needs)
+        self.saves[needs] = tuple(range(count) if wanted is None else (at % count for at in wanted))
+        return self.saves[needs]
 
-    @cached_property
-    def run(self) -> Runner:
-        """The fastest way to compute this. It returns None if the composition must do that."""
+    def run(self, arrays: list[Any]) -> Any:
+        """Computes this the fastest way. It returns None if the composition must do that."""
+        if self.chosen is None:
+            self.chosen = self._choose()
+        return self.chosen(arrays)
+
+    def _choose(self) -> Runner:
         if self.primitive.kernel is None or settings.kernels == "twin":
             return self.twin
         if not any(spec.size for spec in self.results):
@@ -90,14 +97,24 @@ class Call:
         if function is None:
             return lambda arrays: None
         if self.primitive.is_view:
-            return self.backend.on_device(lambda arrays: function(*arrays))
+            return self.backend.on_device(lambda arrays: function(arrays[0]))
         narrow, is_single = [spec.dtype for spec in self.results], self.is_single
+
+        kind, dtype = self.backend.xp.ndarray, narrow[0] if is_single else None
+        count = len(self.operands)
 
         def rounded(arrays: list[Any]) -> Any:
             silent = _silent.copy()  # One context cannot be entered twice at a time.
-            computed = silent.run(function, *arrays)
+            if count == 2:  # Unpacking costs as much as a small addition does.
+                computed = silent.run(function, arrays[0], arrays[1])
+            elif count == 1:
+                computed = silent.run(function, arrays[0])
+            else:
+                computed = silent.run(function, *arrays)
+            if type(computed) is kind and computed.dtype is dtype:
+                return computed
             if is_single:
-                return silent.run(asarray, computed, narrow[0])
+                return silent.run(asarray, computed, dtype)
             return silent.run(list, map(asarray, computed, narrow))
 
         return self.backend.on_device(rounded)

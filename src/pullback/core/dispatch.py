@@ -14,6 +14,8 @@ from pullback.core.tape import Link, Part, clock
 from pullback.core.tensor import Tensor, wrap
 from pullback.kernels.dtypes import INEXACT
 
+NO_PARAMS: dict[str, Any] = {}
+
 _new = object.__new__
 
 
@@ -30,47 +32,61 @@ def apply_many(primitive: Primitive, /, *operands: Tensor, **params: Any) -> lis
 def dispatch(primitive: Primitive, operands: Sequence[Tensor], params: Any) -> list[Tensor]:
     """The results of any primitive, as a list."""
     recording = modes.recording
-    is_symbolic, is_linked = recording is not None, False
     if recording is not None:
-        operands = [recording.resolve(operand) for operand in operands]
-    key: list[Any] = [primitive]
-    arrays = []
-    for operand in operands:
-        node = operand._node
-        key.append(node.spec)
-        arrays.append(node.data)
-        if node.data is None:
-            is_symbolic = True
-        if operand._link is not None:
-            is_linked = True
-    if params:
-        key += params.items()
-    call = known.get(tuple(key))
+        operands = list(map(recording.resolve, operands))
+    key: tuple[Any, ...]
+    if len(operands) == 2:  # The usual counts are written out, in half the time of the loop.
+        x, y = operands
+        first, second = x._node, y._node
+        key, arrays = (primitive, first.spec, second.spec), [first.data, second.data]
+        is_symbolic = first.data is None or second.data is None
+        is_linked = x._link is not None or y._link is not None
+    elif len(operands) == 1:
+        first = operands[0]._node
+        key, arrays = (primitive, first.spec), [first.data]
+        is_symbolic, is_linked = first.data is None, operands[0]._link is not None
+    else:
+        specs, arrays, is_symbolic, is_linked = [], [], False, False
+        for x in operands:
+            node = x._node
+            specs.append(node.spec)
+            arrays.append(node.data)
+            if node.data is None:
+                is_symbolic = True
+            if x._link is not None:
+                is_linked = True
+        key = (primitive, *specs)
+    call = known.get((*key, *params.items()) if params else key)
     if call is None:
-        call = bind(primitive, key[1 : 1 + len(arrays)], params)
+        call = bind(primitive, key[1:], params)
     is_linked = is_linked and call.is_differentiable and modes.grad_enabled
     if is_linked and call.tapes_its_parts:
         return compose(call, operands)
 
-    if is_symbolic:
-        nodes = tuple([operand._node for operand in operands])
-        op = Op(call, nodes, modes.grad_enabled, modes.in_reverse, modes.site or user_site())
-        results = list(map(wrap, op.results()))
-    elif (computed := call.run(arrays)) is None:
-        unlinked = [wrap(operand._node) for operand in operands]
-        results = [wrap(result._node) for result in compose(call, unlinked)]
+    if is_symbolic or recording is not None:
+        results = _recorded(call, operands)
+    elif (computed := (call.chosen or call.run)(arrays)) is None:
+        results = _detached(compose(call, _detached(operands)))
     elif call.is_single:
         results = [_holding(call.results[0], computed)]
     else:
-        results = []
-        for at, array in enumerate(computed):
-            results.append(_holding(call.results[at], array))
+        results = list(map(_holding, call.results, computed))
 
     if is_linked:
         link(call, operands, results)
     if modes.observer is not None:
         modes.observer(call, operands, results)
     return results
+
+
+def _recorded(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
+    nodes = tuple([operand._node for operand in operands])
+    op = Op(call, nodes, modes.grad_enabled, modes.in_reverse, modes.site or user_site())
+    return list(map(wrap, op.results()))
+
+
+def _detached(tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [wrap(tensor._node) for tensor in tensors]
 
 
 def _holding(spec: Spec, array: Any) -> Tensor:
@@ -99,16 +115,20 @@ def compose(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
 
 def link(call: Call, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
     """Gives `results` their place on the tape."""
-    parents, linked = [], []
-    for operand in operands:
-        parents.append(operand._link)
-        linked.append(operand._link is not None)
     whole = Link()
-    whole.call, whole.order = call, next(clock)
-    whole.parents, whole.needs = parents, tuple(linked)
+    whole.call, whole.order, count = call, next(clock), len(operands)
+    needs: tuple[bool, ...]
+    if count == 2:
+        first, second = whole.parents = operands[0]._link, operands[1]._link
+        needs = first is not None, second is not None
+    elif count == 1:
+        whole.parents, needs = (operands[0]._link,), (operands[0]._link is not None,)
+    else:
+        whole.parents = [operand._link for operand in operands]
+        needs = tuple([parent is not None for parent in whole.parents])
+    whole.needs, positions = needs, call.saves.get(needs)
     saved = whole.saved = {}
-    count = len(parents)
-    for at in call.reads(whole.needs):
+    for at in call.reads(needs) if positions is None else positions:
         saved[at] = (operands[at] if at < count else results[at - count])._node
     if call.is_single:
         results[0]._link = whole

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pullback.backends import Backend
 from pullback.core.calls import Call, bind
-from pullback.core.dispatch import apply_many, dispatch
+from pullback.core.dispatch import NO_PARAMS, apply_many, dispatch
 from pullback.core.graph import Graph
 from pullback.core.modes import modes, switched
 from pullback.core.node import Node, Op, leaves_behind
@@ -78,7 +78,7 @@ class Pointwise(Primitive):
                 for position in slope.positions:
                     operands.append(step.values[position])
                 composite = slope.widened if g._node.spec.dtype in HALF else slope.fused
-                gradients.append(composite.run_or_compose(operands, {}))
+                gradients.append(composite.run_or_compose(operands))
         return gradients
 
     def batch(self, size: int, batched: Sequence[bool], *operands: Tensor, **params: Any) -> Any:
@@ -146,8 +146,7 @@ class Elementwise(Pointwise):
 class Composite(Pointwise):
     """A function of elementwise operations, as a fused primitive that runs as one kernel.
 
-    Without `slopes`, the function's own operations are differentiated. The param `over` names an
-    operand for each result to be written over.
+    Without `slopes`, the function's own operations are differentiated.
     """
 
     kernel = "elementwise.fused"
@@ -176,17 +175,11 @@ class Composite(Pointwise):
             self._traced[scalars] = _formula_of(Graph(inputs, [each._node for each in results]))
         return self._traced[scalars]
 
-    def infer(self, *specs: Spec, over: Sequence[int] = ()) -> Spec | list[Spec]:
+    def infer(self, *specs: Spec) -> Spec | list[Spec]:
         formula, _ = self.trace(specs)
         shape = common_shape(self.name, [spec.shape for spec in specs])
         results = [specs[0].like(shape, formula.dtype_of(output)) for output in formula.outputs]
-        if over and [specs[at] for at in over] != results:
-            raise ValueError(f"{self.name}: {results} do not fit over operands {over} of {specs}")
         return results[0] if len(results) == 1 else results
-
-    def overwrites(self, params: Any) -> Sequence[int]:
-        over: Sequence[int] = params.get("over", ())
-        return over
 
     def composition(self, *operands: Tensor) -> Any:
         returned = self._function(*operands)
@@ -197,14 +190,14 @@ class Composite(Pointwise):
         results = [expanded(result, shape) for result in results]
         return results[0] if len(results) == 1 else results
 
-    def run_or_compose(self, operands: Sequence[Tensor], params: dict[str, Any]) -> Any:
+    def run_or_compose(self, operands: Sequence[Tensor]) -> Any:
         """One operation on known values. A graph gets the parts instead, and fuses them itself."""
         for operand in operands:
             if operand._node.data is None:
                 return self.composition(*operands)
         if modes.recording is not None:
             return self.composition(*operands)
-        results = dispatch(self, operands, params)
+        results = dispatch(self, operands, NO_PARAMS)
         return results[0] if len(results) == 1 else results
 
     def bind_twin(self, call: Call) -> Callable[..., Any] | None:
@@ -297,7 +290,6 @@ def fuse(function: Callable[..., Any], *, at_any_size: bool = False) -> Callable
 
     It takes only tensors, applies only elementwise operations to them and to Python numbers, and
     returns a tensor or a tuple of them. Each result has the operands' common shape.
-    A caller that alone sees some operands may pass their positions as `over`, to be written over.
     """
     primitive = Composite(function.__name__, function, register=False, at_any_size=at_any_size)
-    return lambda *operands, **params: primitive.run_or_compose(operands, params)
+    return lambda *operands: primitive.run_or_compose(operands)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pullback.core.arrays import literal
 from pullback.core.devices import CPU, Device
-from pullback.core.dispatch import dispatch
+from pullback.core.dispatch import NO_PARAMS, dispatch
 from pullback.core.dtypes import (
     default_of_kind,
     get_default_dtype,
@@ -24,8 +24,6 @@ from pullback.core.tensor import Tensor, TensorLike
 from pullback.kernels.dtypes import INEXACT, DType, float32
 from pullback.ops.conversion import asarray, cast
 from pullback.ops.operands import as_tensor, holds_tensor
-
-_NO_PARAMS: dict[str, Any] = {}
 
 
 def inexact(dtype: DType) -> DType:
@@ -81,13 +79,13 @@ def _like_first(spec: Spec, values: tuple[Any, ...]) -> list[Tensor] | None:
 
 
 def unary(primitive: Primitive, x: TensorLike) -> Tensor:
-    return dispatch(primitive, (x if isinstance(x, Tensor) else as_tensor(x),), _NO_PARAMS)[0]
+    return dispatch(primitive, (x if isinstance(x, Tensor) else as_tensor(x),), NO_PARAMS)[0]
 
 
 def unary_inexact(primitive: Primitive, x: TensorLike) -> Tensor:
     """Applies `primitive` to `x`, as a float if it is not one."""
     x = as_tensor(x)
-    return dispatch(primitive, (cast(x, inexact(x._node.spec.dtype)),), _NO_PARAMS)[0]
+    return dispatch(primitive, (cast(x, inexact(x._node.spec.dtype)),), NO_PARAMS)[0]
 
 
 def binary(
@@ -99,18 +97,18 @@ def binary(
         spec = x._node.spec
         if isinstance(y, Tensor):
             if y._node.spec.dtype is spec.dtype and (then is None or spec.dtype in INEXACT):
-                return dispatch(primitive, (x, y), _NO_PARAMS)[0]
+                return dispatch(primitive, (x, y), NO_PARAMS)[0]
         elif (type(y) is float or type(y) is int) and spec.dtype in INEXACT:
-            return dispatch(primitive, (x, literal(y, spec.dtype, spec.device)), _NO_PARAMS)[0]
+            return dispatch(primitive, (x, literal(y, spec.dtype, spec.device)), NO_PARAMS)[0]
     elif (type(x) is float or type(x) is int) and isinstance(y, Tensor):
         spec = y._node.spec
         if spec.dtype in INEXACT:
-            return dispatch(primitive, (literal(x, spec.dtype, spec.device), y), _NO_PARAMS)[0]
+            return dispatch(primitive, (literal(x, spec.dtype, spec.device), y), NO_PARAMS)[0]
     for operand in (x, y):
         if isinstance(operand, Overloading):
             result: Tensor = operand.take_over(primitive.name, x, y)
             return result
-    return dispatch(primitive, promote(x, y, then=then), _NO_PARAMS)[0]
+    return dispatch(primitive, promote(x, y, then=then), NO_PARAMS)[0]
 
 
 def autocast_operands(*operands: Tensor) -> list[Tensor]:

@@ -10,13 +10,14 @@ from pullback.kernels.dtypes import DType
 from pullback.ops.conversion import cast
 from pullback.ops.elementwise import fuse
 from pullback.optim.groups import Group
-from pullback.optim.optimizer import Optimizer, as_update
+from pullback.optim.optimizer import Optimizer
+from pullback.optim.updates import Update
 
 
 @lru_cache(maxsize=64)
 def _adam(
     is_decoupled: bool, betas: tuple[float, float], eps: float, weight_decay: float, maximize: bool
-) -> Callable[..., Any]:
+) -> Update:
     def rule(
         value: Tensor,
         grad: Tensor,
@@ -35,7 +36,7 @@ def _adam(
         square = betas[1] * square + (1 - betas[1]) * grad * grad
         return [value - stride * mean / (pb.sqrt(square) * unbias + eps), mean, square]
 
-    return as_update(rule, 2)
+    return Update(rule, 2)
 
 
 @lru_cache(maxsize=64)
@@ -83,7 +84,7 @@ class Adam(Optimizer):
     def _moments(self, options: Mapping[str, Any]) -> Sequence[str]:
         return "exp_avg", "exp_avg_sq"
 
-    def _update(self, options: Mapping[str, Any]) -> Callable[..., Any]:
+    def _update(self, options: Mapping[str, Any]) -> Update:
         return _adam(self._is_decoupled, **options)
 
     def _scalars(self, group: Group, dtype: DType) -> Sequence[Tensor]:

@@ -4,74 +4,61 @@ All that changes from step to step is in tensors, the learning rate included, so
 """
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import pullback as pb
-from pullback.core.dispatch import apply_many
 from pullback.core.modes import modes, no_grad, switched
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import COMPLEX, HALF, DType, real_part, working
+from pullback.kernels.dtypes import HALF, DType, real_part, working
 from pullback.ops.assignment import is_sole_owner
-from pullback.ops.conversion import cast, moved
-from pullback.ops.elementwise import fuse
-from pullback.ops.movement import reshaped
-from pullback.ops.slicing import SPLIT
+from pullback.ops.conversion import moved
 from pullback.ops.state import clear_grads, relocate, restore, snapshot
 from pullback.optim.groups import Group, groups_of
-
-Rule: TypeAlias = Callable[..., Sequence[Tensor]]
-"""From real `(value, grad, *moments, *scalars)` to `(value, *moments)`, element by element."""
+from pullback.optim.updates import Update, pieces
 
 _RESIDUAL = "residual"
+_MOST_PARAMETERS, _MOST_ELEMENTS = 32, 1 << 20
+"""The bounds of a run. Its old and new values may have to exist side by side."""
 
 
-def as_update(rule: Rule, moments: int) -> Callable[..., Any]:
-    """`rule` as one kernel, for a parameter of any dtype.
+class _Run(NamedTuple):
+    """Neighbouring parameters that one operation updates, or that all lack a gradient."""
 
-    A complex parameter is two real ones. One in half precision has, after its moments, the float32
-    residual that rounding took from it: without that, updates smaller than its last bit are lost.
-    """
-
-    def update(value: Tensor, grad: Tensor, *rest: Tensor) -> Sequence[Tensor]:
-        held, scalars = rest[:moments], rest[moments:]
-        if value.dtype in COMPLEX:
-            real = rule(*[x.real for x in (value, grad, *held)], *scalars)
-            imag = rule(*[x.imag for x in (value, grad, *held)], *scalars)
-            return list(map(pb.complex, real, imag))
-        if value.dtype not in HALF:
-            return rule(value, grad, *rest)
-        residual, scalars = scalars[0], scalars[1:]
-        wide = residual.dtype
-        exact, *new = rule(cast(value, wide) + residual, cast(grad, wide), *held, *scalars)
-        rounded = cast(exact, value.dtype)
-        return [rounded, *new, exact - cast(rounded, wide)]
-
-    return fuse(update, at_any_size=True)
+    kind: Any
+    """None without gradients, or else the dtype, the device, and whether to write in place."""
+    grads: list[Any]
+    changed: list[Tensor]
+    """Each parameter, followed by its state."""
 
 
-def _each(scalar: Tensor, count: int) -> list[Tensor]:
-    """One element for each of `count` parameters, from a vector or from a number for them all."""
-    return (
-        apply_many(SPLIT, scalar, sizes=(1,) * count, axis=0) if scalar.ndim else [scalar] * count
+def _runs(group: Group, grads: Sequence[Tensor | None]) -> list[_Run]:
+    # Another thread could take a snapshot while a kernel writes, and see it change afterwards.
+    is_alone = modes.observer is None and threading.active_count() == 1
+    runs: list[_Run] = []
+    elements = 0
+    for parameter, grad, state in zip(group.params, grads, group.state, strict=True):
+        spec, changed, kind = parameter._node.spec, [parameter, *state.values()], None
+        if grad is not None:
+            kind = spec.dtype, spec.device, is_alone and all(map(is_sole_owner, changed))
+        elements += spec.size
+        is_full = not runs or elements > _MOST_ELEMENTS or len(runs[-1].grads) == _MOST_PARAMETERS
+        if is_full or kind != runs[-1].kind:
+            runs.append(_Run(kind, [grad], changed))
+            elements = spec.size
+        else:
+            runs[-1].grads.append(grad)
+            runs[-1].changed.extend(changed)
+    return runs
+
+
+def _step_run(update: Update, run: _Run, scalars: Sequence[Tensor]) -> None:
+    (*_, in_place), grads, changed = run
+    count, operands = len(grads), [*changed, *grads, *scalars]
+    results = update.run_or_compose(
+        operands, count=count, width=len(changed) // count, in_place=in_place
     )
-
-
-def _step_parameter(
-    update: Callable[..., Any],
-    parameter: Tensor,
-    grad: Tensor,
-    moments: list[Tensor],
-    scalars: list[Tensor],
-    is_alone: bool,
-) -> None:
-    """Writes the new values over the old ones if nothing can see those, which saves bandwidth."""
-    changed = [parameter, *moments]
-    is_unseen = is_alone and all(map(is_sole_owner, changed))
-    over = (0, *range(2, 2 + len(moments))) if is_unseen else ()
-    results = update(parameter, grad, *moments, *scalars, over=over)
-    results = results if moments else [results]
-    if is_unseen and results[0]._node.data is parameter._node.data:
+    if in_place and results[0]._node.data is changed[0]._node.data:
         return  # A kernel wrote in place. A twin would have returned new arrays.
     for tensor, value in zip(changed, results, strict=True):
         tensor.set(value)
@@ -100,8 +87,8 @@ class Optimizer:
         """The names of the tensors that are kept for each parameter. They start as zeros."""
         raise NotImplementedError
 
-    def _update(self, options: Mapping[str, Any]) -> Callable[..., Any]:
-        """The result of `as_update` for these options."""
+    def _update(self, options: Mapping[str, Any]) -> Update:
+        """The rule for these options, as an operation."""
         raise NotImplementedError
 
     def _scalars(self, group: Group, dtype: DType) -> Sequence[Tensor]:
@@ -170,20 +157,17 @@ class Optimizer:
         if not any(is_stepped):
             return
         group.steps += 1 if all(is_stepped) else pb.asarray(is_stepped, device=group.steps.device)
-        update = self._update(group.options)
-        # Another thread could take a snapshot while a kernel writes, and see it change afterwards.
-        is_alone = modes.observer is None and threading.active_count() == 1
-        converted: dict[Any, list[list[Tensor]]] = {}
-        for at, (parameter, grad) in enumerate(zip(group.params, grads, strict=True)):
-            if grad is None:
+        update, runs = self._update(group.options), _runs(group, grads)
+        sizes = tuple([len(run.grads) for run in runs])
+        scalars: dict[Any, list[list[Tensor]]] = {}
+        for at, run in enumerate(runs):
+            if run.kind is None:
                 continue
-            spec = parameter._node.spec
-            kind = dtype, device = real_part(working(spec.dtype)), spec.device
-            if kind not in converted:
-                scalars = self._scalars(group, dtype)
-                converted[kind] = [_each(moved(scalar, device), len(grads)) for scalar in scalars]
-            own = [x[at] if spec.ndim else reshaped(x[at], ()) for x in converted[kind]]
-            _step_parameter(update, parameter, grad, list(group.state[at].values()), own, is_alone)
+            dtype, device = place = run.kind[:2]
+            if place not in scalars:
+                whole = self._scalars(group, real_part(working(dtype)))
+                scalars[place] = [pieces(moved(scalar, device), sizes) for scalar in whole]
+            _step_run(update, run, [each[at] for each in scalars[place]])
 
     def tensors(self) -> dict[str, Tensor]:
         """The optimizer's own state, by name: the handles themselves, not a snapshot."""

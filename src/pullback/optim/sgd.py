@@ -1,6 +1,6 @@
 """Stochastic gradient descent."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -9,13 +9,14 @@ from pullback.core.tensor import Tensor
 from pullback.kernels.dtypes import DType
 from pullback.ops.conversion import cast
 from pullback.optim.groups import Group
-from pullback.optim.optimizer import Optimizer, as_update
+from pullback.optim.optimizer import Optimizer
+from pullback.optim.updates import Update
 
 
 @lru_cache(maxsize=64)
 def _descent(
     momentum: float, weight_decay: float, nesterov: bool, maximize: bool, **_: float
-) -> Callable[..., Any]:
+) -> Update:
     def downhill(value: Tensor, grad: Tensor) -> Tensor:
         grad = -grad if maximize else grad
         return grad + weight_decay * value if weight_decay else grad
@@ -30,7 +31,7 @@ def _descent(
         velocity = momentum * velocity + (grad if share is None else share * grad)
         return [value - lr * (grad + momentum * velocity if nesterov else velocity), velocity]
 
-    return as_update(with_momentum, 1) if momentum else as_update(plain, 0)
+    return Update(with_momentum, 1) if momentum else Update(plain, 0)
 
 
 class SGD(Optimizer):
@@ -68,7 +69,7 @@ class SGD(Optimizer):
     def _moments(self, options: Mapping[str, Any]) -> Sequence[str]:
         return ("momentum_buffer",) if options["momentum"] else ()
 
-    def _update(self, options: Mapping[str, Any]) -> Callable[..., Any]:
+    def _update(self, options: Mapping[str, Any]) -> Update:
         return _descent(**options)
 
     def _scalars(self, group: Group, dtype: DType) -> Sequence[Tensor]:
