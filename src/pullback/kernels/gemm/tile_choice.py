@@ -9,6 +9,8 @@ from pullback.kernels.program import ceil_div
 
 _TILE_GAIN, _TILE_CYCLES = 1.06, 1500
 """Each tile must be compiled, so any but the first has to gain this factor and this many cycles."""
+_EDGE_CYCLES = 100_000
+"""A tile for the last columns pays if it gains this many, however long the product takes."""
 _MOST_VECTORS = 6
 _UNROLLED_FROM, _UNROLLED_STEPS = 1 << 19, 4
 """The usual tile is unrolled from this many multiplications, and any other from 16 times that."""
@@ -33,7 +35,8 @@ def choose_tiles(tuning: Tuning, lanes: int, whole: Sizes) -> tuple[Tile, Tile |
     if edge.vectors >= usual.vectors or edge.vectors * lanes < rest.columns:
         return tile, None
     both = _cycles(usual, lanes, most) + _cycles(edge, lanes, rest)
-    if _price(both, False) >= _price(_cycles(tile, lanes, whole), tile[:2] == usual[:2]):
+    price = min(_price(both, False), both + _EDGE_CYCLES)
+    if price >= _price(_cycles(tile, lanes, whole), tile[:2] == usual[:2]):
         return tile, None
     return usual._replace(steps=_UNROLLED_STEPS if prod(whole) >= _UNROLLED_FROM else 1), edge
 
