@@ -25,6 +25,8 @@ from pullback.kernels.views import View
 
 _LENGTH = 8
 _FEWEST_CHANNELS = 4
+_PREFETCH_FROM_BYTES, _PREFETCHED_WINDOW = 1 << 20, 3
+"""A large image under a narrow window waits for memory. Elsewhere prefetching only costs time."""
 
 
 class Strip(NamedTuple):
@@ -33,6 +35,7 @@ class Strip(NamedTuple):
     window: int
     stride: int
     lanes: int
+    prefetches: bool
 
 
 def suits(program: Program, source: View, kernel: View, axes: Sequence[Axis]) -> bool:
@@ -59,11 +62,13 @@ def launch(
     count = pixels // last.outputs * ceil_div(last.outputs, _LENGTH)
     chunks, per_chunk = split(count, kernel.size + 4 * channels)
     lanes = min(program.target.lanes(dtype), 1 << (channels.bit_length() - 1))
+    is_large = source.size * dtype.itemsize >= _PREFETCH_FROM_BYTES and channels > lanes * 2
+    strip = Strip(last.window, last.stride, lanes, is_large and last.window <= _PREFETCHED_WINDOW)
     step = program.launch(
         _depthwise_strips, chunks, outlet.results[0] if outlet.is_plain else outlet.finisher(),
         source, kernel, program.constant(np.zeros(channels, dtype)), walk, count, per_chunk,
         (last.size, last.outputs, last.before, source.strides[-2], channels),
-        strip=Strip(last.window, last.stride, lanes),
+        strip=strip,
     )  # fmt: skip
     step.flops = 2 * pixels * kernel.size
 
@@ -85,10 +90,12 @@ def _depthwise_strips(
         for nearest in k.plain_range(0, channels, strip.lanes):
             span = Span(k.smaller(nearest, channels - strip.lanes), strip.lanes)  # It moves back.
             totals = [k.variable(k.constant(0, source.dtype, strip.lanes)) for _ in range(_LENGTH)]
+            newest = k.variable(0)
             for is_inside in k.either((first >= 0) & (first + reach <= size)):
                 for cell, tap in run.taps():
                     weights = [(kernel + tap + at * channels)[span] for at in range(strip.window)]
-                    line = source + (run.origins[0] + cell)
+                    newest.value = run.origins[0] + cell
+                    line = source + newest.value
                     for at in range(reach):
                         place = line + at * spacing
                         if not is_inside:
@@ -96,7 +103,12 @@ def _depthwise_strips(
                             address = k.select(exists, place.address(), zeros.address())
                             place = k.pointer(address, source.dtype)
                         _feed(k, totals, weights, place[span], at, strip.stride)
+            if strip.prefetches:  # Of the next strip's rows, only the last is new to the cache.
+                for at in range(reach, reach + _LENGTH * strip.stride):
+                    (source + (newest.value + at * spacing + span.start)).prefetch()
             for at, total in enumerate(totals):
+                if strip.prefetches and isinstance(output, Pointer):
+                    (block + ((at + _LENGTH) * channels + span.start)).prefetch()
                 with k.when(length > at):
                     (block + at * channels)[span] = total.value
         if not isinstance(output, Pointer):
