@@ -179,3 +179,11 @@ def test_short_rows_are_folded_together_unless_they_are_masks(dtype, are_togethe
     names = [code.name for step in program.steps for code in step.codes]
     assert ("short_rows" in names) == are_together
     assert_array_equal(reduced(x, "max", (1,)), x.max(1))
+
+
+@pytest.mark.parametrize("kind", ["max", "min"])
+@pytest.mark.parametrize("first", [0.0, -0.0])
+def test_a_tie_of_zeros_between_rows_goes_to_the_later(kind, first):
+    rows = np.repeat(np.float32([[first], [-first]]), 100, axis=1)
+    (result,) = run(reduce, [((100,), rows.dtype)], rows, kind=kind, axes=(0,))
+    assert_array_equal(np.signbit(result), np.signbit(rows[1]))

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pullback as pb
+from pullback.core import calls
 from pullback.core.calls import use_kernels
 from tests.nn.peer import torch
 
@@ -191,6 +192,29 @@ def test_many_unlike_parameters_each_take_their_own_steps(threads, monkeypatch, 
         assert_allclose(leaf.numpy(), value, atol=1e-5)
 
 
+def test_gradients_that_come_and_go_need_no_new_programs():
+    rng = np.random.default_rng(0)
+    leaves = [pb.ones((at + 1, 4), requires_grad=True) for at in range(12)]
+    optimizer = pb.optim.Adam(leaves)
+
+    def calls_after(steps):
+        for _ in range(steps):
+            for leaf in leaves:
+                leaf.grad = pb.ones_like(leaf) if rng.random() < 0.7 else None
+            optimizer.step()
+        return sum(getattr(key[0], "name", "") == "update" for key in calls.known)
+
+    with use_kernels("auto"):  # It forgets all calls.
+        assert len(leaves) <= calls_after(100) <= 2 * (len(leaves) + 1)
+
+
+def test_debug_nans_sees_a_new_nan_beside_an_old_one():
+    leaves = [pb.ones(2, requires_grad=True) for _ in range(2)]
+    leaves[0].grad, leaves[1].grad = pb.full((2,), np.nan), pb.full((2,), np.inf)
+    with pb.debug_nans(), pytest.raises(FloatingPointError, match="update made a NaN"):
+        pb.optim.Adam(leaves).step()
+
+
 def stepped_twice(kind, device):
     """A parameter and its optimizer, whose state by now has memory of its own."""
     x = pb.tensor(np.arange(9000, dtype=np.float32), device=device, requires_grad=True)
@@ -246,7 +270,7 @@ def test_a_step_changes_nothing_that_another_thread_takes_meanwhile():
         taken.extend([x.detach(), x.tolist()])
 
     def switch_threads(frame, event, argument):
-        if frame.f_code.co_name == "run_or_compose":
+        if frame.f_code.co_qualname == "Update.__call__":
             is_due.set()
             reader.join()
 

@@ -65,14 +65,16 @@ class Call:
         self.tapes_its_parts = primitive.has_composition and not primitive.has_reverse
         """Whether its gradient comes from running its composition, and linking each part."""
         self.saves: dict[tuple[bool, ...], tuple[int, ...]] = {}
-        """What `reads` has answered."""
+        """What `reads` has answered. `dispatch` looks here first, which saves it a call."""
         self.chosen: Runner | None = None
-        """What `run` does, once it has run."""
+        """What `run` does, once it has run. Likewise."""
 
     def reads(self, needs: tuple[bool, ...]) -> tuple[int, ...]:
         """The positions of the operands and results to save for the reverse rule."""
-        count, wanted = len(needs) + len(self.results), self.primitive.reads(needs)
-        self.saves[needs] = tuple(range(count) if wanted is None else (at % count for at in wanted))
+        if needs not in self.saves:
+            count, wanted = len(needs) + len(self.results), self.primitive.reads(needs)
+            positions = range(count) if wanted is None else (at % count for at in wanted)
+            self.saves[needs] = tuple(positions)
         return self.saves[needs]
 
     def run(self, arrays: list[Any]) -> Any:

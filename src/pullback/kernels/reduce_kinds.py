@@ -72,8 +72,7 @@ class Reducer:
 
     def combine(self, k: Arithmetic, earlier: Any, later: Any) -> Any:
         """Two values as one, for a kind that finds no position."""
-        # An extremum tests its first operand for NaN, which need not wait for the running value.
-        return formulas.find(_PRIMITIVES[self.kind], [self.dtype])(k, later, earlier)
+        return formulas.find(_PRIMITIVES[self.kind], [self.dtype])(k, earlier, later)
 
     def join(self, k: Builder, earlier: State, later: State) -> State:
         """The state of two runs of elements, one after the other."""

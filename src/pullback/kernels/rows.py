@@ -182,8 +182,11 @@ class Block:
                 yield Columns(column, lanes)
 
     def _lines(self, target: Pointer) -> Iterator[Columns]:
-        """Each end has a line to itself, since a masked store stalls on any line that is being
-        streamed, even if it writes nothing there."""
+        """A loop over the cache lines of `target`: the whole ones, and then those at its ends.
+
+        A masked store stalls on any line that is being streamed, even if it writes nothing there,
+        so each end's vector covers one line exactly.
+        """
         k, lanes = self.k, LINE_BYTES // target.dtype.itemsize
         head = (-target.address() & (LINE_BYTES - 1)) // target.dtype.itemsize
         last = self.width - ((self.width - head) & (lanes - 1))

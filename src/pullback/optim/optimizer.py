@@ -5,10 +5,10 @@ All that changes from step to step is in tensors, the learning rate included, so
 
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import pullback as pb
-from pullback.core.modes import modes, no_grad, switched
+from pullback.core.modes import no_grad, switched
 from pullback.core.tensor import Tensor
 from pullback.kernels.dtypes import HALF, DType, real_part, working
 from pullback.ops.assignment import is_sole_owner
@@ -22,42 +22,34 @@ _MOST_PARAMETERS, _MOST_ELEMENTS = 32, 1 << 20
 """The bounds of a run. Its old and new values may have to exist side by side."""
 
 
-class _Run(NamedTuple):
-    """Neighbouring parameters that one operation updates, or that all lack a gradient."""
+def _runs(params: Sequence[Tensor]) -> list[slice]:
+    """Neighbours of one dtype and device, which one operation can update.
 
-    kind: Any
-    """None without gradients, or else the dtype, the device, and whether to write in place."""
-    grads: list[Any]
-    changed: list[Tensor]
-    """Each parameter, followed by its state."""
-
-
-def _runs(group: Group, grads: Sequence[Tensor | None]) -> list[_Run]:
-    # Another thread could take a snapshot while a kernel writes, and see it change afterwards.
-    is_alone = modes.observer is None and threading.active_count() == 1
-    runs: list[_Run] = []
-    elements = 0
-    for parameter, grad, state in zip(group.params, grads, group.state, strict=True):
-        spec, changed, kind = parameter._node.spec, [parameter, *state.values()], None
-        if grad is not None:
-            kind = spec.dtype, spec.device, is_alone and all(map(is_sole_owner, changed))
+    Each run needs a program, so runs depend on nothing that changes from step to step.
+    """
+    runs, first, elements = [], 0, 0
+    for at, parameter in enumerate(params):
+        spec, leader = parameter._node.spec, params[first]._node.spec
         elements += spec.size
-        is_full = not runs or elements > _MOST_ELEMENTS or len(runs[-1].grads) == _MOST_PARAMETERS
-        if is_full or kind != runs[-1].kind:
-            runs.append(_Run(kind, [grad], changed))
-            elements = spec.size
-        else:
-            runs[-1].grads.append(grad)
-            runs[-1].changed.extend(changed)
-    return runs
+        is_full = at - first == _MOST_PARAMETERS or elements > _MOST_ELEMENTS
+        if at > first and (
+            is_full or spec.dtype is not leader.dtype or spec.device is not leader.device
+        ):
+            runs.append(slice(first, at))
+            first, elements = at, spec.size
+    return [*runs, slice(first, len(params))]
 
 
-def _step_run(update: Update, run: _Run, scalars: Sequence[Tensor]) -> None:
-    (*_, in_place), grads, changed = run
-    count, operands = len(grads), [*changed, *grads, *scalars]
-    results = update.run_or_compose(
-        operands, count=count, width=len(changed) // count, in_place=in_place
-    )
+def _step_together(
+    update: Update, group: Group, run: slice, grads: Sequence[Any], scalars: Sequence[Tensor]
+) -> None:
+    """Writes the new values over the old ones if nothing can see those, which saves bandwidth."""
+    changed = []
+    for parameter, state in zip(group.params[run], group.state[run], strict=True):
+        changed += [parameter, *state.values()]
+    # Another thread could take a snapshot while a kernel writes, and see it change afterwards.
+    in_place = threading.active_count() == 1 and all(map(is_sole_owner, changed))
+    results = update(changed, grads[run], scalars, in_place=in_place)
     if in_place and results[0]._node.data is changed[0]._node.data:
         return  # A kernel wrote in place. A twin would have returned new arrays.
     for tensor, value in zip(changed, results, strict=True):
@@ -157,17 +149,26 @@ class Optimizer:
         if not any(is_stepped):
             return
         group.steps += 1 if all(is_stepped) else pb.asarray(is_stepped, device=group.steps.device)
-        update, runs = self._update(group.options), _runs(group, grads)
-        sizes = tuple([len(run.grads) for run in runs])
-        scalars: dict[Any, list[list[Tensor]]] = {}
-        for at, run in enumerate(runs):
-            if run.kind is None:
+        update, runs = self._update(group.options), _runs(group.params)
+        sizes = tuple([run.stop - run.start for run in runs])
+        converted: dict[Any, list[list[Tensor]]] = {}
+        for number, run in enumerate(runs):
+            if not any(is_stepped[run]):
                 continue
-            dtype, device = place = run.kind[:2]
-            if place not in scalars:
-                whole = self._scalars(group, real_part(working(dtype)))
-                scalars[place] = [pieces(moved(scalar, device), sizes) for scalar in whole]
-            _step_run(update, run, [each[at] for each in scalars[place]])
+            spec = group.params[run.start]._node.spec
+            kind = dtype, device = real_part(working(spec.dtype)), spec.device
+            if kind not in converted:
+                converted[kind] = [
+                    pieces(moved(x, device), sizes) for x in self._scalars(group, dtype)
+                ]
+            scalars = [each[number] for each in converted[kind]]
+            if all(is_stepped[run]):
+                _step_together(update, group, run, grads, scalars)
+                continue
+            singles = [pieces(x, (1,) * sizes[number]) for x in scalars]
+            for at, *own in zip(range(run.start, run.stop), *singles, strict=True):
+                if is_stepped[at]:
+                    _step_together(update, group, slice(at, at + 1), grads, own)
 
     def tensors(self) -> dict[str, Tensor]:
         """The optimizer's own state, by name: the handles themselves, not a snapshot."""

@@ -1,7 +1,8 @@
 """An optimizer's rule as an operation, which updates a run of parameters at once."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from math import prod
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import pullback as pb
 from pullback.backends import Backend
@@ -56,64 +57,83 @@ def pieces(scalar: Tensor, sizes: tuple[int, ...]) -> list[Tensor]:
     return apply_many(SPLIT, scalar, sizes=sizes, axis=0)
 
 
-def _by_parameter(items: Sequence[T], count: int, width: int) -> Iterator[Sequence[T]]:
-    return (items[at : at + width] for at in range(0, count * width, width))
+class _Counts(NamedTuple):
+    """How operands lie: the values and state of `parameters`, their gradients, and then scalars."""
+
+    parameters: int
+    held: int
+    """The tensors of one parameter: its value, followed by its state."""
+
+    def changed(self, operands: Sequence[T]) -> Sequence[T]:
+        return operands[: self.parameters * self.held]
+
+    def own(self, operands: Sequence[T]) -> Iterator[list[T]]:
+        """For each parameter, what the rule takes before the scalars."""
+        for at in range(self.parameters):
+            value, *state = operands[at * self.held : (at + 1) * self.held]
+            yield [value, operands[self.parameters * self.held + at], *state]
+
+    def scalars(self, operands: Sequence[T]) -> Sequence[T]:
+        return operands[self.parameters * (self.held + 1) :]
 
 
 class Update(Primitive):
-    """Takes the values of `count` parameters, each followed by its state, so that it has `width`.
+    """A rule with this many `moments`, for any number of parameters of one dtype."""
 
-    Then come their gradients, and scalars that are 0-d or have an element for each parameter. It
-    gives the new values and state. A caller that alone sees the old ones may ask for `in_place`.
-    """
-
-    kernel = "elementwise.fused"
+    kernel = Composite.kernel  # It is launched once for each parameter.
 
     def __init__(self, rule: Rule, moments: int) -> None:
         super().__init__("update", register=False)
         self._one = Composite("update", for_any_dtype(rule, moments), register=False)
 
-    def run_or_compose(self, operands: Sequence[Tensor], **params: Any) -> list[Tensor]:
-        """One operation on known values. A graph gets the parts instead, and fuses them itself."""
-        if modes.recording is None and all(x._node.data is not None for x in operands):
-            return dispatch(self, operands, params)
-        return self.composition(*operands, **params)
+    def __call__(
+        self, changed: Sequence[Tensor], grads: Sequence[Tensor], scalars: Sequence[Tensor], *,
+        in_place: bool,
+    ) -> list[Tensor]:  # fmt: skip
+        """New values for `changed`, which lists each parameter followed by its state.
 
-    def _operands(self, items: Sequence[T], count: int, width: int) -> Iterator[list[T]]:
-        """What the rule takes for each parameter, apart from the scalars."""
-        pairs = zip(_by_parameter(items, count, width), items[count * width :], strict=False)
-        return ([held[0], grad, *held[1:]] for held, grad in pairs)
+        A scalar is 0-d or has an element for each parameter. Only a caller that alone sees
+        `changed` may ask for `in_place`.
+        """
+        operands, counts = (
+            [*changed, *grads, *scalars],
+            _Counts(len(grads), len(changed) // len(grads)),
+        )
+        # A graph fuses the parts itself, and an observer must see each parameter apart.
+        is_watched = modes.recording is not None or modes.observer is not None
+        if is_watched or any(x._node.data is None for x in operands):
+            return self.composition(*operands, counts=counts, in_place=False)
+        return dispatch(self, operands, {"counts": counts, "in_place": in_place})
 
-    def infer(self, *specs: Spec, count: int, width: int, in_place: bool) -> Sequence[Spec]:
-        scalars = [spec.like(()) for spec in specs[count * (width + 1) :]]
-        for own in self._operands(specs, count, width):
-            held, found = [own[0], *own[2:]], self._one.infer(*own, *scalars)
-            if (found if width > 1 else [found]) != held:
-                raise ValueError(f"step: the gradient {own[1]} does not fit the parameter {own[0]}")
-        return specs[: count * width]
+    def infer(self, *specs: Spec, counts: _Counts, in_place: bool) -> Sequence[Spec]:
+        scalars = [spec.like(()) for spec in counts.scalars(specs)]
+        for value, grad, *state in counts.own(specs):
+            found = self._one.infer(value, grad, *state, *scalars)
+            if found != ([value, *state] if state else value):
+                raise ValueError(f"step: the gradient {grad} does not fit the parameter {value}")
+        return counts.changed(specs)
 
-    def composition(
-        self, *operands: Tensor, count: int, width: int, in_place: bool
-    ) -> list[Tensor]:
-        scalars = [pieces(x, (1,) * count) for x in operands[count * (width + 1) :]]
+    def composition(self, *operands: Tensor, counts: _Counts, in_place: bool) -> list[Tensor]:
+        scalars = [pieces(x, (1,) * counts.parameters) for x in counts.scalars(operands)]
         results: list[Tensor] = []
-        for at, own in enumerate(self._operands(operands, count, width)):
+        for at, own in enumerate(counts.own(operands)):
             own += [x[at] if own[0].ndim else reshaped(x[at], ()) for x in scalars]
             found = self._one.run_or_compose(own)
-            results += found if width > 1 else [found]
+            results += found if counts.held > 1 else [found]
         return results
 
     def work(self, operands: Sequence[Spec], results: Sequence[Spec], params: Any) -> int:
         return NATIVE_FROM
 
     def overwrites(self, params: Any) -> Sequence[int]:
-        return range(params["count"] * params["width"] if params["in_place"] else 0)
+        return range(prod(params["counts"]) if params["in_place"] else 0)
 
     def launch(
         self, backend: Backend, program: Any, results: Any, *operands: "View", **params: Any
     ) -> None:
-        count, width = params["count"], params["width"]
-        shared = operands[count * (width + 1) :]
-        for at, own in enumerate(self._operands(operands, count, width)):
-            own += [x.restride((), (), at * x.strides[0]) if x.ndim else x for x in shared]
-            self._one.launch(backend, program, results[at * width : (at + 1) * width], *own)
+        counts: _Counts = params["counts"]
+        for at, own in enumerate(counts.own(operands)):
+            for x in counts.scalars(operands):
+                own.append(x.restride((), (), at * x.strides[0]) if x.ndim else x)
+            written = results[at * counts.held : (at + 1) * counts.held]
+            self._one.launch(backend, program, written, *own)

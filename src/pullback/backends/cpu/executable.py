@@ -1,9 +1,9 @@
 """A program with its kernels compiled and its buffers placed, ready to run many times."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,9 @@ from pullback.kernels.dtypes import int64, uint8
 from pullback.kernels.program import HostCall, Launch, Program
 from pullback.kernels.routine import Code, Word
 from pullback.kernels.views import View
+
+_Segment: TypeAlias = tuple[NDArray[Any] | None, list[Any]]
+"""Launches and the table that runs them, or None and one step in Python."""
 
 
 class Executable:
@@ -40,16 +43,19 @@ class Executable:
     def __call__(self, arrays: Sequence[NDArray[Any]]) -> None:
         if self._is_threaded and not pool.staffed:
             pool.staff()
-        if self._whole is None or settings.observers:
-            self._run_segments([*arrays, self._new_arena()] if self.scratch_bytes else arrays)
-            return
-        settings.counts["launched"] += len(self.steps)
-        if failed := self._run(pool.caller.memory, self._whole, *arrays):
-            raise _error_of(self.steps[failed - 1])
+        if settings.observers:
+            self._run_segments(self._observed(), arrays)
+        elif self._whole is None:
+            self._run_segments(self._segments, arrays)
+        else:
+            settings.counts["launched"] += len(self.steps)
+            if failed := self._run(pool.caller.memory, self._whole, *arrays):
+                raise _error_of(self.steps[failed - 1])
 
-    def _run_segments(self, arrays: Sequence[NDArray[Any]]) -> None:
-        is_joined = self._whole is None and not settings.observers
-        for table, steps in self._segments if is_joined else self._observed():
+    def _run_segments(self, segments: Iterable[_Segment], arrays: Sequence[NDArray[Any]]) -> None:
+        if self.scratch_bytes:
+            arrays = [*arrays, self._new_arena()]
+        for table, steps in segments:
             if table is None:
                 self._call_host(steps[0], arrays)
                 continue
@@ -57,7 +63,7 @@ class Executable:
             if failed := self._run(pool.caller.memory, table, *arrays):
                 raise _error_of(steps[failed - 1])
 
-    def _join_launches(self) -> Iterator[tuple[NDArray[Any] | None, list[Any]]]:
+    def _join_launches(self) -> Iterator[_Segment]:
         for is_native, group in groupby(self.steps, lambda step: isinstance(step, Launch)):
             if is_native:
                 launches = list(group)
@@ -65,7 +71,7 @@ class Executable:
             else:
                 yield from ((None, [step]) for step in group)
 
-    def _observed(self) -> Iterator[tuple[NDArray[Any] | None, list[Any]]]:
+    def _observed(self) -> Iterator[_Segment]:
         """One segment for each step, timed while the caller runs it."""
         tables = [self._table([step]) if isinstance(step, Launch) else None for step in self.steps]
         for table, step in zip(tables, self.steps, strict=True):

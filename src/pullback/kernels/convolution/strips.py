@@ -103,7 +103,8 @@ def _depthwise_strips(
                             address = k.select(exists, place.address(), zeros.address())
                             place = k.pointer(address, source.dtype)
                         _feed(k, totals, weights, place[span], at, strip.stride)
-            if strip.prefetches:  # Of the next strip's rows, only the last is new to the cache.
+            # The next strip's outputs are new to the cache, and so is the last of its rows.
+            if strip.prefetches:
                 for at in range(reach, reach + _LENGTH * strip.stride):
                     (source + (newest.value + at * spacing + span.start)).prefetch()
             for at, total in enumerate(totals):

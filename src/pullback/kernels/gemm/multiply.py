@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from enum import Enum
 
-from pullback.kernels.dtypes import DType, float32, uint8, uint32, working
-from pullback.kernels.gemm.tile import Panels, Sums, Tile, panels_across
+from pullback.kernels.dtypes import DType, float32, uint8, working
+from pullback.kernels.gemm.tile import PAIR, Panels, Sums, Tile, panels_across
 from pullback.kernels.language import Builder, Pointer, Value
 from pullback.kernels.routine import Callee, Routine, routine
 from pullback.kernels.strided import clamped
@@ -29,16 +29,8 @@ def takes(dtype: DType) -> tuple[DType | type, ...]:
     `dtype` is the right operand's; the left one and `out` have its working dtype, except that pairs
     of bfloat16 are summed in float32. Unless `accumulate` is 0, the product is added to `out`.
     """
-    return (
-        float32 if dtype == uint32 else working(dtype),
-        int,
-        working(dtype),
-        dtype,
-        int,
-        int,
-        int,
-        int,
-    )
+    summed = float32 if dtype == PAIR else working(dtype)
+    return (summed, int, working(dtype), dtype, int, int, int, int)
 
 
 def multiplier(

@@ -6,13 +6,13 @@ The instruction takes subnormal numbers for 0.
 """
 
 from pullback.kernels import elementwise
-from pullback.kernels.dtypes import bfloat16, uint16, uint32
+from pullback.kernels.dtypes import bfloat16, uint16
 from pullback.kernels.epilogue import Outlet
 from pullback.kernels.gemm import driver, tiled
 from pullback.kernels.gemm.blocking import Costs, Sizes, fetching_cost, round_up
 from pullback.kernels.gemm.multiply import Right
 from pullback.kernels.gemm.packing import in_place, interleaver, packed_panels, packer
-from pullback.kernels.gemm.tile import Panels, Tile
+from pullback.kernels.gemm.tile import PAIR, Panels, Tile
 from pullback.kernels.gemm.tile_choice import choose_tiles
 from pullback.kernels.gemm.tuning import TUNINGS
 from pullback.kernels.program import Program, ceil_div
@@ -40,13 +40,13 @@ def launch(program: Program, outlet: Outlet, a: View, b: View) -> None:
 
 def _method(target: Target, whole: Sizes, a: View, turned: View) -> driver.Method:
     """For operands whose depth comes last. That of `whole` counts pairs."""
-    tuning, lanes = TUNINGS[target.name], target.lanes(uint32)
+    tuning, lanes = TUNINGS[target.name], target.lanes(PAIR)
     tile, edge = choose_tiles(tuning, lanes, whole)
     packs_left = not _is_paired(a)
     is_crossed = packs_left, not _is_paired(turned)
     costs = Costs(fetching_cost(packs_left), fetching_cost(True), is_crossed)
-    most_depth = tuning.depth_bytes // uint32.itemsize // (2 if packs_left else 1)
-    chunk, depth = tiled.choose_blocks(target, uint32, whole, tile, most_depth, costs)
+    most_depth = tuning.depth_bytes // PAIR.itemsize // (2 if packs_left else 1)
+    chunk, depth = tiled.choose_blocks(target, PAIR, whole, tile, most_depth, costs)
     left, right = _left(a, tile, lanes, depth), _right(turned, tile, lanes, depth)
     multiply = tiled.multiply_with(tile, edge, lanes, left, right, Right.PADDED)
     return driver.Method(chunk, tiled.group_rows(tile), depth, left.fetch, right.fetch, multiply)
@@ -61,7 +61,7 @@ def _readable(program: Program, matrix: View) -> View:
     if _is_paired(matrix) or matrix.strides[-2] == 1:
         return matrix
     source, (*others, depth) = matrix.distinct().as_bits(), matrix.shape
-    pairs = program.scratch((*source.shape[:-1], ceil_div(depth, 2)), uint32)
+    pairs = program.scratch((*source.shape[:-1], ceil_div(depth, 2)), PAIR)
     strides = (*(2 * stride for stride in pairs.strides[:-1]), 1)
     elementwise.copy(program, pairs.reinterpret(uint16).restride(source.shape, strides), source)
     if depth % 2:
@@ -76,16 +76,16 @@ def _left(matrix: View, tile: Tile, lanes: int, depth: int) -> tiled.Fetched:
     if _is_paired(matrix):
         across = matrix.strides[-2] // 2
         panels = Panels(across, 1, tile.rows * across)
-        return tiled.Fetched(in_place(uint32, across, 1), panels, uint32)
+        return tiled.Fetched(in_place(PAIR, across, 1), panels, PAIR)
     packed = packed_panels(round_up(tiled.group_rows(tile), lanes), depth)
     fetch = interleaver(lanes, matrix.strides[-1], matrix.shape[-1], packed)
-    return tiled.Fetched(fetch, packed._replace(between=tile.rows), uint32)
+    return tiled.Fetched(fetch, packed._replace(between=tile.rows), PAIR)
 
 
 def _right(matrix: View, tile: Tile, lanes: int, depth: int) -> tiled.Fetched:
     panels = packed_panels(tile.vectors * lanes, depth)
     if _is_paired(matrix):
-        fetch = packer(uint32, lanes, matrix.strides[-2] // 2, 1, panels)
+        fetch = packer(PAIR, lanes, matrix.strides[-2] // 2, 1, panels)
     else:
         fetch = interleaver(lanes, matrix.strides[-1], matrix.shape[-1], panels)
-    return tiled.Fetched(fetch, panels, uint32)
+    return tiled.Fetched(fetch, panels, PAIR)

@@ -12,6 +12,9 @@ from pullback.kernels.dtypes import DType, int32, uint8, uint32
 from pullback.kernels.language import Builder, Pointer, Span, Value
 from pullback.kernels.strided import clamped
 
+PAIR = uint32
+"""As an operand's dtype: two bfloat16, which are neighbours along the depth."""
+
 
 class Tile(NamedTuple):
     rows: int
@@ -60,7 +63,7 @@ class Sums:
         left_bytes = left_step * left[0].dtype.itemsize
         right_bytes = right_step * right.dtype.itemsize
         remaining = k.variable(k.larger(depth, 0))
-        add = k.add_pair_products if right.dtype == uint32 else k.fma
+        add = k.add_pair_products if right.dtype == PAIR else k.fma
         for step in k.unrolled_while(lambda: remaining.value != 0, self._steps):
             line = k.pointer(address.value, right.dtype)
             vectors = [line[span] for span in spans]
