@@ -73,8 +73,12 @@ def entry(mapping: Any, key: str | int, label: str) -> Fact:
 def contents(value: Any, label: str) -> Iterator[Fact]:
     """Facts about all that is in a mutable container, if `value` is one."""
     if isinstance(value, dict | MappingProxyType):
-        yield Fact("tuple({})", value, tuple(value), f"the keys of {label}")
-        if len(value) <= _LONGEST_SPELLED_OUT and all(type(key) in (str, int) for key in value):
+        keys, is_short = tuple(value), len(value) <= _LONGEST_SPELLED_OUT
+        if is_short and all(type(key) is str for key in keys):  # `same` takes five times as long.
+            yield Fact(f"(tuple({{}}) == {keys!r})", value, True, f"the keys of {label}")
+        else:
+            yield Fact("tuple({})", value, keys, f"the keys of {label}")
+        if is_short and all(type(key) in (str, int) for key in value):
             yield from (entry(value, key, f"{label}[{key!r}]") for key in value)
         else:
             yield Fact("tuple({}.values())", value, tuple(value.values()), label)
