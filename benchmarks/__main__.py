@@ -1,8 +1,10 @@
 """Times pullback beside PyTorch, JAX, NumPy and SciPy. A lead above 1 means pullback is faster."""
 
 import argparse
+import compileall
 import json
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks import report, sweep
@@ -45,6 +47,9 @@ def main():
     options = parse_options()
     if options.data:
         os.environ["PULLBACK_CORA"] = str(options.data.resolve() / "cora.npz")
+    # The peers were installed with their bytecode. A checkout may lack its own, and would then be
+    # parsed during the import and the first calls.
+    compileall.compile_dir(find_spec("pullback").submodule_search_locations[0], quiet=1)
     for name in options.sections or (["workloads"] if options.only else SECTIONS):
         blocks = SECTIONS[name](options)
         print(*blocks.values(), sep="\n\n", end="\n\n", flush=True)

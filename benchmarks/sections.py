@@ -1,11 +1,9 @@
 """Each function measures one section of the report, and returns its Markdown by block name."""
 
-import compileall
 import statistics
 import subprocess
 import sys
 from contextlib import contextmanager, nullcontext
-from importlib.util import find_spec
 
 from benchmarks import chart, contest, inputs, sweep
 from benchmarks.contest import OURS, PEERS, fastest, lead
@@ -106,8 +104,6 @@ def start(options):
 
 def imports(options):
     """The time to import each library, NumPy included, in a fresh interpreter."""
-    # An installed package comes with its bytecode, which a checkout may lack.
-    compileall.compile_dir(find_spec("pullback").submodule_search_locations[0], quiet=1)
     samples = {name: [] for name in ("numpy", "pullback", "jax", "torch")}
     for name in list(samples) * _IMPORT_ROUNDS:
         code = f"from time import perf_counter as now; t = now(); import {name}; print(now() - t)"
