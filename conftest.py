@@ -34,3 +34,10 @@ def guard_pages(request, monkeypatch):
     if settings.guard == "auto":
         side = ("after", "after", "before")[zlib.crc32(request.node.name.encode()) % 3]
         monkeypatch.setattr(settings, "guard", side)
+
+
+@pytest.fixture
+def quiet_numpy():
+    """For references that overflow or divide by zero on purpose."""
+    with np.errstate(all="ignore"):
+        yield

@@ -10,9 +10,9 @@ import argparse
 import numpy as np
 
 from pullback.backends.cpu import CpuBackend
-from pullback.kernels.elementwise import single
-from tests.kernels.formulas.references import UNARY, corners, errors_in_ulp, samples
-from tests.kernels.harness import build, evaluated
+from pullback.backends.cpu.kernels.elementwise import single
+from tests.backends.cpu.kernels.harness import build, evaluated
+from tests.codegen.formulas.references import UNARY, corners, errors_in_ulp, samples
 
 BATCH = 1 << 15
 

@@ -17,7 +17,7 @@ import time
 import numpy as np
 
 import pullback as pb
-from pullback.backends.cpu import jit
+from pullback.backends.cpu.runtime import jit
 from tests.robustness.workloads import Training
 
 MOST_GROWTH = 4.0

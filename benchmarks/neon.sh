@@ -26,6 +26,6 @@ if [ ! -e "$home/ready" ]; then
     touch "$home/ready"
 fi
 
-[ $# -gt 0 ] || set -- tests/ops/test_table.py::test_kernels tests/kernels/formulas
+[ $# -gt 0 ] || set -- tests/ops/test_table.py::test_kernels tests/codegen/formulas
 export PYTHONPATH=$PWD/src:$home/packages PULLBACK_KERNELS=native
 arm_python -m pytest -q "$@"

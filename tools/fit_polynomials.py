@@ -1,4 +1,4 @@
-"""Prints `kernels/formulas/coefficients.py`: the polynomials inside the elementary functions.
+"""Prints `codegen/formulas/coefficients.py`: the polynomials inside the elementary functions.
 
 Each minimises the greatest weighted error over its interval. Coefficients are rounded to their
 dtype from the lowest on, and those that remain are fitted again to make up for the rounding.
@@ -95,7 +95,7 @@ def fit(function, weight, interval, count, dtype):
 
 def main():
     print('"""Polynomials, lowest coefficient first. `tools/fit_polynomials.py` writes them."""')
-    print("\nfrom pullback.kernels.dtypes import float32, float64")
+    print("\nfrom pullback.ir.dtypes import float32, float64")
     for name, meaning, function, weight, interval, counts in POLYNOMIALS:
         print(f"\n{name} = {{")
         for dtype, count in counts.items():

@@ -7,12 +7,12 @@ import importlib as _importlib
 import typing as _typing
 from math import e, inf, nan, pi
 
-import pullback.ops.assignment
-import pullback.ops.printing  # Tensor calls into these two.
+import pullback.ops.indexing.assignment
+import pullback.ops.values.printing  # Tensor calls into these two.
 from pullback.autodiff.backward import Gradients
 from pullback.autodiff.reverse import grad, value_and_grad, vjp
 from pullback.backends import settings as _settings
-from pullback.backends.cpu.threads import get_num_threads, set_num_threads
+from pullback.backends.cpu.runtime.threads import get_num_threads, set_num_threads
 from pullback.backends.cuda import allow_tf32
 from pullback.backends.settings import kernel_stats
 from pullback.core import hints as _hints
@@ -21,7 +21,7 @@ from pullback.core.dtypes import get_default_dtype, set_default_dtype
 from pullback.core.errors import CompileError
 from pullback.core.modes import enable_grad, no_grad
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import (
+from pullback.ir.dtypes import (
     bfloat16,
     complex64,
     complex128,
@@ -37,8 +37,8 @@ from pullback.kernels.dtypes import (
     uint32,
     uint64,
 )
-from pullback.kernels.dtypes import bool_ as bool
-from pullback.ops.arithmetic import (
+from pullback.ir.dtypes import bool_ as bool
+from pullback.ops.elementwise.arithmetic import (
     abs,
     add,
     affine,
@@ -68,21 +68,7 @@ from pullback.ops.arithmetic import (
     subtract,
     trunc,
 )
-from pullback.ops.conversion import asarray, astype, tensor
-from pullback.ops.creation import (
-    arange,
-    empty,
-    empty_like,
-    eye,
-    full,
-    full_like,
-    linspace,
-    ones,
-    ones_like,
-    zeros,
-    zeros_like,
-)
-from pullback.ops.logic import (
+from pullback.ops.elementwise.logic import (
     bitwise_and,
     bitwise_invert,
     bitwise_left_shift,
@@ -105,24 +91,7 @@ from pullback.ops.logic import (
     signbit,
     where,
 )
-from pullback.ops.matmul import matmul
-from pullback.ops.reductions import argmax, argmin, max, min, prod, sum
-from pullback.ops.shapes import (
-    broadcast_arrays,
-    broadcast_shapes,
-    broadcast_to,
-    expand_dims,
-    extend,
-    matrix_transpose,
-    moveaxis,
-    permute_dims,
-    reshape,
-    squeeze,
-    swapaxes,
-)
-from pullback.ops.slicing import concat, flip, split, stack, unstack
-from pullback.ops.statistics import all, any, logsumexp, mean, std, var
-from pullback.ops.transcendental import (
+from pullback.ops.elementwise.transcendental import (
     acos,
     acosh,
     asin,
@@ -148,6 +117,37 @@ from pullback.ops.transcendental import (
     tan,
     tanh,
 )
+from pullback.ops.products.matmul import matmul
+from pullback.ops.reductions.basic import argmax, argmin, max, min, prod, sum
+from pullback.ops.reductions.statistics import all, any, logsumexp, mean, std, var
+from pullback.ops.shapes.reshaping import (
+    broadcast_arrays,
+    broadcast_shapes,
+    broadcast_to,
+    expand_dims,
+    extend,
+    matrix_transpose,
+    moveaxis,
+    permute_dims,
+    reshape,
+    squeeze,
+    swapaxes,
+)
+from pullback.ops.shapes.slicing import concat, flip, split, stack, unstack
+from pullback.ops.values.conversion import asarray, astype, tensor
+from pullback.ops.values.creation import (
+    arange,
+    empty,
+    empty_like,
+    eye,
+    full,
+    full_like,
+    linspace,
+    ones,
+    ones_like,
+    zeros,
+    zeros_like,
+)
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
@@ -155,116 +155,95 @@ __array_api_version__ = "2025.12"
 newaxis = None
 
 _LAZY = {
-    "__array_namespace_info__": "ops.inspection",
-    "allclose": "ops.numerics",
-    "angle": "ops.numerics",
-    "argsort": "ops.sorting",
+    "__array_namespace_info__": "ops.values.inspection",
+    "allclose": "ops.elementwise.numerics",
+    "angle": "ops.elementwise.numerics",
+    "argsort": "ops.indexing.sorting",
     "autocast": "nn.precision",
-    "can_cast": "ops.inspection",
-    "checkpoint": "autodiff.recompute",
-    "compile": "graph.compiler",
-    "cond": "autodiff.branch",
+    "can_cast": "ops.values.inspection",
+    "checkpoint": "transforms.recompute",
+    "compile": "capture.compiled",
+    "cond": "transforms.branch",
     "distributed": "distributed",
-    "convolution": "ops.convolution",
-    "convolution_transpose": "ops.convolution",
-    "count_nonzero": "ops.sets",
-    "cumulative_prod": "ops.cumulative",
-    "cumulative_sum": "ops.cumulative",
+    "convolution": "ops.networks.convolution",
+    "convolution_transpose": "ops.networks.convolution",
+    "count_nonzero": "ops.indexing.sets",
+    "cumulative_prod": "ops.reductions.cumulative",
+    "cumulative_sum": "ops.reductions.cumulative",
     "custom_vjp": "autodiff.custom",
     "debug_nans": "autodiff.debugging",
-    "derive": "graph.symbolic",
-    "diag": "ops.matrices",
-    "diff": "ops.cumulative",
-    "dot": "ops.contractions",
-    "einsum": "ops.einsum",
+    "derive": "symbolic.expressions",
+    "diag": "ops.shapes.matrices",
+    "diff": "ops.reductions.cumulative",
+    "dot": "ops.products.contractions",
+    "einsum": "ops.products.einsum",
     "draw": "drawing.files",
-    "evaluate": "graph.symbolic",
-    "fast_matmul": "ops.strassen",
+    "evaluate": "symbolic.expressions",
+    "fast_matmul": "ops.products.strassen",
     "fft": "fft",
-    "finfo": "ops.inspection",
+    "finfo": "ops.values.inspection",
     "from_dlpack": "interop.dlpack",
-    "hessian": "autodiff.jacobians",
-    "iinfo": "ops.inspection",
+    "hessian": "transforms.jacobians",
+    "iinfo": "ops.values.inspection",
     "interop": "interop",
-    "isclose": "ops.numerics",
-    "isdtype": "ops.inspection",
-    "isin": "ops.sets",
-    "jacobian": "autodiff.jacobians",
+    "isclose": "ops.elementwise.numerics",
+    "isdtype": "ops.values.inspection",
+    "isin": "ops.indexing.sets",
+    "jacobian": "transforms.jacobians",
     "jvp": "autodiff.forward",
     "linalg": "linalg",
     "load": "io.checkpoints",
-    "load_graph": "graph.storage",
-    "meshgrid": "ops.tiling",
-    "nan_to_num": "ops.numerics",
+    "load_graph": "symbolic.storage",
+    "meshgrid": "ops.shapes.tiling",
+    "nan_to_num": "ops.elementwise.numerics",
     "nn": "nn",
-    "nonzero": "ops.sets",
+    "nonzero": "ops.indexing.sets",
     "optim": "optim",
-    "pad": "ops.tiling",
-    "profile": "graph.profiler",
+    "pad": "ops.shapes.tiling",
+    "profile": "profiling",
     "random": "random",
-    "repeat": "ops.tiling",
-    "result_type": "ops.inspection",
-    "roll": "ops.tiling",
+    "repeat": "ops.shapes.tiling",
+    "result_type": "ops.values.inspection",
+    "roll": "ops.shapes.tiling",
     "save": "io.checkpoints",
-    "save_graph": "graph.storage",
-    "scan": "autodiff.scanning",
-    "searchsorted": "ops.sorting",
+    "save_graph": "symbolic.storage",
+    "scan": "transforms.scanning",
+    "searchsorted": "ops.indexing.sorting",
     "seed": "random.streams",
-    "segment_sum": "ops.taking",
-    "sort": "ops.sorting",
+    "segment_sum": "ops.indexing.taking",
+    "sort": "ops.indexing.sorting",
     "sparse": "sparse",
     "special": "special",
-    "take": "ops.taking",
-    "take_along_axis": "ops.taking",
-    "tensordot": "ops.contractions",
+    "take": "ops.indexing.taking",
+    "take_along_axis": "ops.indexing.taking",
+    "tensordot": "ops.products.contractions",
     "testing": "testing",
-    "tile": "ops.tiling",
-    "top_k": "ops.sorting",
-    "tril": "ops.matrices",
-    "triu": "ops.matrices",
-    "unique_all": "ops.sets",
-    "unique_counts": "ops.sets",
-    "unique_inverse": "ops.sets",
-    "unique_values": "ops.sets",
-    "variable": "graph.symbolic",
-    "vecdot": "ops.contractions",
-    "vmap": "autodiff.vectorize",
+    "tile": "ops.shapes.tiling",
+    "top_k": "ops.indexing.sorting",
+    "tril": "ops.shapes.matrices",
+    "triu": "ops.shapes.matrices",
+    "unique_all": "ops.indexing.sets",
+    "unique_counts": "ops.indexing.sets",
+    "unique_inverse": "ops.indexing.sets",
+    "unique_values": "ops.indexing.sets",
+    "variable": "symbolic.expressions",
+    "vecdot": "ops.products.contractions",
+    "vmap": "transforms.vectorize",
 }
 """The module that each lazy name comes from. A name that equals it is the module itself."""
 
 if _typing.TYPE_CHECKING:
     from pullback import distributed, fft, interop, linalg, nn, optim, random, sparse, special
-    from pullback.autodiff.branch import cond
     from pullback.autodiff.custom import custom_vjp
     from pullback.autodiff.debugging import debug_nans
     from pullback.autodiff.forward import jvp
-    from pullback.autodiff.jacobians import hessian, jacobian
-    from pullback.autodiff.recompute import checkpoint
-    from pullback.autodiff.scanning import scan
-    from pullback.autodiff.vectorize import vmap
+    from pullback.capture.compiled import compile
     from pullback.drawing.files import draw
-    from pullback.graph.compiler import compile
-    from pullback.graph.profiler import profile
-    from pullback.graph.storage import load_graph, save_graph
-    from pullback.graph.symbolic import derive, evaluate, variable
     from pullback.interop.dlpack import from_dlpack
     from pullback.io.checkpoints import load, save
     from pullback.nn.precision import autocast
-    from pullback.ops.contractions import dot, tensordot, vecdot
-    from pullback.ops.convolution import convolution, convolution_transpose
-    from pullback.ops.cumulative import cumulative_prod, cumulative_sum, diff
-    from pullback.ops.einsum import einsum
-    from pullback.ops.inspection import (
-        __array_namespace_info__,
-        can_cast,
-        finfo,
-        iinfo,
-        isdtype,
-        result_type,
-    )
-    from pullback.ops.matrices import diag, tril, triu
-    from pullback.ops.numerics import allclose, angle, isclose, nan_to_num
-    from pullback.ops.sets import (
+    from pullback.ops.elementwise.numerics import allclose, angle, isclose, nan_to_num
+    from pullback.ops.indexing.sets import (
         count_nonzero,
         isin,
         nonzero,
@@ -273,11 +252,32 @@ if _typing.TYPE_CHECKING:
         unique_inverse,
         unique_values,
     )
-    from pullback.ops.sorting import argsort, searchsorted, sort, top_k
-    from pullback.ops.strassen import fast_matmul
-    from pullback.ops.taking import segment_sum, take, take_along_axis
-    from pullback.ops.tiling import meshgrid, pad, repeat, roll, tile
+    from pullback.ops.indexing.sorting import argsort, searchsorted, sort, top_k
+    from pullback.ops.indexing.taking import segment_sum, take, take_along_axis
+    from pullback.ops.networks.convolution import convolution, convolution_transpose
+    from pullback.ops.products.contractions import dot, tensordot, vecdot
+    from pullback.ops.products.einsum import einsum
+    from pullback.ops.products.strassen import fast_matmul
+    from pullback.ops.reductions.cumulative import cumulative_prod, cumulative_sum, diff
+    from pullback.ops.shapes.matrices import diag, tril, triu
+    from pullback.ops.shapes.tiling import meshgrid, pad, repeat, roll, tile
+    from pullback.ops.values.inspection import (
+        __array_namespace_info__,
+        can_cast,
+        finfo,
+        iinfo,
+        isdtype,
+        result_type,
+    )
+    from pullback.profiling import profile
     from pullback.random.streams import seed
+    from pullback.symbolic.expressions import derive, evaluate, variable
+    from pullback.symbolic.storage import load_graph, save_graph
+    from pullback.transforms.branch import cond
+    from pullback.transforms.jacobians import hessian, jacobian
+    from pullback.transforms.recompute import checkpoint
+    from pullback.transforms.scanning import scan
+    from pullback.transforms.vectorize import vmap
 else:
 
     def __getattr__(name):
@@ -291,7 +291,7 @@ else:
         return sorted({*globals(), *_LAZY})
 
     del pullback
-    _LAYERS = ("autodiff", "backends", "core", "interop", "kernels", "ops")
+    _LAYERS = ("autodiff", "backends", "core", "interop", "ir", "ops")
     __all__ = [name for name in __dir__() if name[0] != "_" and name not in _LAYERS]
 
     if _settings.launched_rank() is not None:  # The others would wait for a rank that fails early.

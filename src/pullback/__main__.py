@@ -9,10 +9,9 @@ from importlib import metadata
 import numpy as np
 
 import pullback as pb
-from pullback.backends import settings
-from pullback.backends.cpu import cache
-from pullback.graph.explain import in_bytes
-from pullback.kernels.program import Unsupported
+from pullback.backends import cache, settings
+from pullback.compiler.explain import in_bytes
+from pullback.ir.program import Unsupported
 
 _OPTIONAL = ("scipy", "safetensors", "pygraphviz", "mpi4py", "cupy-cuda13x")
 
@@ -26,7 +25,7 @@ def _versions(names: tuple[str, ...]) -> str:
 
 
 def _processor() -> str:
-    from pullback.backends.cpu import jit
+    from pullback.backends.cpu.runtime import jit
 
     try:
         target, machine = jit.host()

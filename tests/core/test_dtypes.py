@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pullback as pb
-from pullback.kernels.dtypes import ALL
+from pullback.ir.dtypes import ALL
 
 
 def test_half_precision_sums_do_not_stall():

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pullback as pb
-from pullback.backends.cpu.threads import available_cores
+from pullback.backends.cpu.runtime.threads import available_cores
 from pullback.backends.settings import launched_rank
 from pullback.distributed import DataParallel, all_reduce, broadcast, rank, size
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import pullback as pb
-from pullback.kernels.dtypes import ALL
+from pullback.ir.dtypes import ALL
 
 
 def pickled(value):

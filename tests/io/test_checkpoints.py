@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 from safetensors.numpy import load_file, save_file
 
 import pullback as pb
-from pullback.kernels.dtypes import ALL
+from pullback.ir.dtypes import ALL
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals, links and modes")
 

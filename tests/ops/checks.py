@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pullback as pb
 from pullback.core import tree
-from pullback.kernels.dtypes import COMPLEX, INEXACT, complex_of, real_part
+from pullback.ir.dtypes import COMPLEX, INEXACT, complex_of, real_part
 
 BY_COVERAGE = [
     *(pb.float32, pb.complex64, pb.bfloat16, pb.int32, pb.float64, pb.float16, pb.uint8, pb.bool),

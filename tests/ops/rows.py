@@ -8,7 +8,7 @@ from operator import attrgetter
 import numpy as np
 
 import pullback as pb
-from pullback.kernels.dtypes import COMPLEX, FLOAT, INEXACT, UNSIGNED, bool_
+from pullback.ir.dtypes import COMPLEX, FLOAT, INEXACT, UNSIGNED, bool_
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import pullback as pb
-from pullback.ops.attention import attention
+from pullback.ops.networks.attention import attention
 from tests.ops.against_torch import assert_agrees_with_torch
 
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pullback as pb
 from pullback.core.calls import use_kernels
-from tests.kernels.test_convolution import CASES, Case, random_case
+from tests.backends.cpu.kernels.test_convolution import CASES, Case, random_case
 
 
 def both_ways(function, upstream, *arrays, **options):

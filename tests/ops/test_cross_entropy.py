@@ -9,7 +9,7 @@ from torch.nn import functional
 import pullback as pb
 from pullback.core.calls import use_kernels
 from pullback.core.modes import switched
-from pullback.ops.cross_entropy import cross_entropy
+from pullback.ops.networks.cross_entropy import cross_entropy
 from tests.ops.against_torch import assert_agrees_with_torch
 
 

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch.nn import functional
 
 import pullback as pb
-from pullback.ops.normalization import layer_norm, rms_norm
-from tests.kernels.test_norm import by_formula
+from pullback.ops.networks.normalization import layer_norm, rms_norm
+from tests.backends.cpu.kernels.test_norm import by_formula
 from tests.ops.against_torch import assert_agrees_with_torch
 
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pullback as pb
 from pullback.core.calls import use_kernels
-from pullback.ops.pooling import avg_pool, max_pool
+from pullback.ops.networks.pooling import avg_pool, max_pool
 from tests.ops.test_convolution import both_ways, channels_first
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import pullback as pb
-from pullback.ops.softmax import log_softmax, softmax
+from pullback.ops.networks.softmax import log_softmax, softmax
 from tests.ops.against_torch import assert_agrees_with_torch
 
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import pullback as pb
 from pullback.core.calls import use_kernels
-from pullback.ops import strassen
+from pullback.ops.products import strassen
 from tests.ops.test_convolution import both_ways, normal
 
 

@@ -16,7 +16,7 @@ import pytest
 import pullback as pb
 from pullback.core.calls import Call, use_kernels
 from pullback.core.primitive import PRIMITIVES
-from pullback.kernels.dtypes import INEXACT
+from pullback.ir.dtypes import INEXACT
 from tests.ops import checks
 from tests.ops.checks import assert_close, assert_matches_reference, dtypes_of, tensors
 from tests.ops.table import all_rows

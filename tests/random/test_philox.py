@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import pullback as pb
+from pullback.backends.cpu.kernels.random import block
 from pullback.core.calls import use_kernels
-from pullback.kernels.random import block
 
 ONES = 2**64 - 1
 

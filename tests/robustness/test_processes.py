@@ -88,7 +88,7 @@ def test_idle_workers_sleep_and_wake_again():
             time.sleep(0.05)
             return activity()
 
-        import pullback.backends.cpu.pool as pool
+        import pullback.backends.cpu.runtime.pool as pool
         others = set(glob.glob("/proc/self/task/*"))
         pool.staff()
         assert sums()

@@ -3,7 +3,7 @@
 import numpy as np
 
 import pullback as pb
-from tests.kernels.sparse.patterns import sample
+from tests.backends.cpu.kernels.sparse.patterns import sample
 
 
 def holey(rng, shape, dtype="float64", density=0.4):

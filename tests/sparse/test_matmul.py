@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pullback as pb
 from pullback.core.calls import use_kernels
-from tests.kernels.sparse.patterns import assert_close, in_double, matrix_of, sample
+from tests.backends.cpu.kernels.sparse.patterns import assert_close, in_double, matrix_of, sample
 from tests.sparse.samples import check_through_values, dense_of, holey
 
 FORMS = ["plain", "transpose", "adjoint"]

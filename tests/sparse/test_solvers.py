@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import pullback as pb
 from pullback.sparse import iterative, superlu
-from tests.kernels.sparse.patterns import sample
+from tests.backends.cpu.kernels.sparse.patterns import sample
 from tests.sparse.samples import check_through_values, dense_of, holey, positive_definite
 
 

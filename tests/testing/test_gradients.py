@@ -5,7 +5,7 @@ import pytest
 
 import pullback as pb
 from pullback.core.dispatch import apply
-from pullback.ops.elementwise import Composite
+from pullback.ops.elementwise.base import Composite
 from pullback.testing import check_grads
 
 

@@ -1,1 +1,1 @@
-"""One reverse sweep, and the ways of differentiating and transforming that stand on it."""
+"""One reverse sweep, and the ways of differentiating that stand on it."""

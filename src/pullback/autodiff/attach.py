@@ -6,17 +6,16 @@ from itertools import compress
 from typing import NamedTuple, Protocol
 
 from pullback.autodiff import linearity
-from pullback.autodiff.batching import Mapped, Role, Staged
+from pullback.autodiff.batching import Mapped, Role, Staged, map_first_axis
 from pullback.autodiff.reverse import scattered
 from pullback.autodiff.trace import Trace
-from pullback.autodiff.vectorize import map_first_axis
 from pullback.core.dispatch import apply_many
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import INEXACT
-from pullback.ops.conversion import detach
-from pullback.ops.movement import filled
+from pullback.ir.dtypes import INEXACT
+from pullback.ops.shapes.movement import filled
+from pullback.ops.values.conversion import detach
 
 
 class Rule(Protocol):

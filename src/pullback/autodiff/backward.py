@@ -8,11 +8,11 @@ from pullback.core.dispatch import apply
 from pullback.core.modes import modes
 from pullback.core.tape import Leaf
 from pullback.core.tensor import Tensor, TensorLike, resolve, wrap
-from pullback.kernels.dtypes import INEXACT
-from pullback.ops.arithmetic import add
-from pullback.ops.assignment import as_grad
-from pullback.ops.conversion import IDENTITY, detach
-from pullback.ops.movement import filled
+from pullback.ir.dtypes import INEXACT
+from pullback.ops.elementwise.arithmetic import add
+from pullback.ops.indexing.assignment import as_grad
+from pullback.ops.shapes.movement import filled
+from pullback.ops.values.conversion import IDENTITY, detach
 
 
 class Gradients(Mapping[Tensor, Tensor]):

@@ -1,6 +1,6 @@
 """Running a graph on a batch: each operation once, through its batching rule."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from pullback.core.node import Op
 from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, constant
-from pullback.ops.movement import expanded
+from pullback.ops.shapes.movement import expanded
 
 
 class Role(IntEnum):
@@ -81,6 +81,14 @@ def map_trace(
         raise ValueError(f"{name}: out_axes is None for a result that differs between the elements")
     outputs = [result.in_role(Role.BATCHED, size) for result in batched]
     return trace.finish([*outputs, *(other.tensor for other in others)])
+
+
+def map_first_axis(
+    name: str, function: Callable[..., Sequence[Tensor]], size: int, arguments: Sequence[Mapped]
+) -> list[Tensor]:
+    """`vmap` for a function from tensors to a list of them."""
+    specs = [element_spec(x) if role is Role.BATCHED else x._node.spec for x, role in arguments]
+    return map_trace(name, Trace(name, function, specs), size, arguments)
 
 
 def roles_after(graph: Graph, size: int, roles: Sequence[Role]) -> list[Role]:

@@ -18,8 +18,8 @@ from pullback.core.modes import modes, switched
 from pullback.core.spec import Spec
 from pullback.core.tape import History, Link, clock
 from pullback.core.tensor import Tensor, resolve, wrap
-from pullback.kernels.dtypes import INEXACT
-from pullback.ops.conversion import detach
+from pullback.ir.dtypes import INEXACT
+from pullback.ops.values.conversion import detach
 
 _in_forward: ContextVar[frozenset[custom_vjp]] = ContextVar("in_forward", default=frozenset())
 """The functions whose forward rule is running."""

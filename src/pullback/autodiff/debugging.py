@@ -13,8 +13,8 @@ from pullback.core.errors import Site, user_site
 from pullback.core.modes import modes, switched
 from pullback.core.tape import Link
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import INEXACT
-from pullback.ops.elementwise import Pointwise
+from pullback.ir.dtypes import INEXACT
+from pullback.ops.elementwise.base import Pointwise
 
 
 def debug_nans() -> switched:

@@ -13,8 +13,8 @@ from pullback.autodiff.trace import Trace
 from pullback.autodiff.trees import fitted
 from pullback.core.modes import switched
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import INEXACT
-from pullback.ops.movement import filled
+from pullback.ir.dtypes import INEXACT
+from pullback.ops.shapes.movement import filled
 
 
 def pushforward(name: str, evaluation: Evaluation) -> Callable[..., list[Tensor]]:

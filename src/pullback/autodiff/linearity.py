@@ -14,9 +14,9 @@ from pullback.core.dispatch import compose
 from pullback.core.graph import Graph
 from pullback.core.node import Node, Op
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import INEXACT
-from pullback.ops.elementwise import Composite, Pointwise
-from pullback.ops.movement import Movement
+from pullback.ir.dtypes import INEXACT
+from pullback.ops.elementwise.base import Composite, Pointwise
+from pullback.ops.shapes.movement import Movement
 
 is_required = ContextVar("is_required", default=False)
 

@@ -14,9 +14,9 @@ from pullback.core.dispatch import apply
 from pullback.core.modes import modes, switched
 from pullback.core.tape import History, Leaf, Link
 from pullback.core.tensor import Tensor, resolve, wrap
-from pullback.kernels.dtypes import COMPLEX, INEXACT
-from pullback.ops.conversion import IDENTITY, detach
-from pullback.ops.movement import filled
+from pullback.ir.dtypes import COMPLEX, INEXACT
+from pullback.ops.shapes.movement import filled
+from pullback.ops.values.conversion import IDENTITY, detach
 
 
 def watched(x: Tensor) -> Tensor:

@@ -9,10 +9,10 @@ from pullback.core.modes import modes
 from pullback.core.spec import Spec
 from pullback.core.tape import History, Leaf, Link, Part, Step
 from pullback.core.tensor import Tensor, wrap
-from pullback.kernels.dtypes import INEXACT
-from pullback.ops.arithmetic import ADD, add
-from pullback.ops.conversion import cast
-from pullback.ops.reductions import sum_to
+from pullback.ir.dtypes import INEXACT
+from pullback.ops.elementwise.arithmetic import ADD, add
+from pullback.ops.reductions.basic import sum_to
+from pullback.ops.values.conversion import cast
 
 HERE = object()
 

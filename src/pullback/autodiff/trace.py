@@ -9,9 +9,9 @@ from pullback.core.node import Node, Op, Variable, leaves_behind, ops_behind
 from pullback.core.recording import Recording
 from pullback.core.spec import Spec
 from pullback.core.tensor import UNREAD, Tensor, constant, wrap
-from pullback.kernels.dtypes import INEXACT
-from pullback.ops.assignment import set_value
-from pullback.ops.conversion import IDENTITY
+from pullback.ir.dtypes import INEXACT
+from pullback.ops.indexing.assignment import set_value
+from pullback.ops.values.conversion import IDENTITY
 
 
 class Free(NamedTuple):

@@ -11,9 +11,9 @@ from pullback.core.dtypes import kind_of
 from pullback.core.protocols import Container
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import INEXACT
-from pullback.ops.conversion import asarray, cast
+from pullback.ir.dtypes import INEXACT
 from pullback.ops.operands import as_tensor
+from pullback.ops.values.conversion import asarray, cast
 
 _SLOT = object()
 

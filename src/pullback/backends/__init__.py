@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from pullback.kernels.dtypes import DType
+from pullback.ir.dtypes import DType
 
 
 class Compiled(Protocol):

@@ -3,7 +3,7 @@
 from bisect import bisect
 from collections.abc import Iterable, Sequence
 
-from pullback.kernels.views import Buffer, View
+from pullback.ir.views import Buffer, View
 
 ALIGNMENT = 64
 

@@ -15,7 +15,7 @@ from pullback.core.modes import modes, switched
 from pullback.core.node import Node, Variable, leaves_behind
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, constant, resolve, wrap
-from pullback.kernels.dtypes import COMPLEX, FLOAT, DType, uint64
+from pullback.ir.dtypes import COMPLEX, FLOAT, DType, uint64
 
 _MOST_LITERALS = 1024
 _literals: dict[tuple[Any, ...], Tensor] = {}

@@ -14,8 +14,8 @@ import numpy as np
 from pullback.backends import Compiled, settings
 from pullback.core.primitive import NATIVE_FROM, Primitive
 from pullback.core.spec import Spec
-from pullback.kernels import dtypes
-from pullback.kernels.dtypes import INEXACT
+from pullback.ir import dtypes
+from pullback.ir.dtypes import INEXACT
 
 Runner: TypeAlias = Callable[[list[Any]], Any]
 """From the operands' arrays to the result's, or to a sequence of them."""
@@ -169,7 +169,7 @@ class Call:
         return native
 
     def _build(self, layout: Layout) -> Compiled | None:
-        from pullback.kernels.program import Unsupported
+        from pullback.ir.program import Unsupported
 
         try:
             program = self.backend.program()

@@ -12,7 +12,7 @@ from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tape import Link, Part, clock
 from pullback.core.tensor import Tensor, wrap
-from pullback.kernels.dtypes import INEXACT
+from pullback.ir.dtypes import INEXACT
 
 NO_PARAMS: dict[str, Any] = {}
 

@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pullback.kernels import dtypes
-from pullback.kernels.dtypes import ALL, COMPLEX, FLOAT, HALF, INTEGER, DType, bool_, int64
+from pullback.ir import dtypes
+from pullback.ir.dtypes import ALL, COMPLEX, FLOAT, HALF, INTEGER, DType, bool_, int64
 
 DTypeLike: TypeAlias = DType | type | str
 Scalar: TypeAlias = bool | int | float | complex

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
-from pullback.kernels.dtypes import DType
+from pullback.ir.dtypes import DType
 
 if TYPE_CHECKING:
     from pullback.core.calls import Call

@@ -12,7 +12,7 @@ from pullback.core.spec import Spec
 if TYPE_CHECKING:
     from pullback.core.calls import Call
     from pullback.core.tensor import Tensor
-    from pullback.kernels.views import View
+    from pullback.ir.views import View
 
 PRIMITIVES: dict[str, Primitive] = {}
 """Every primitive of the modules imported so far, by name. Saved graphs use these names."""
@@ -31,7 +31,7 @@ class Primitive:
     """
 
     kernel: str | None = None
-    """The launcher, as `"module.function"`. See `pullback.kernels.program`."""
+    """The launcher, as `"module.function"`. See `pullback.ir.program`."""
 
     takes_epilogue = False
     """Whether the launcher takes `epilogue=`, so that plans can fuse elementwise work into it."""

@@ -9,8 +9,8 @@ from weakref import WeakValueDictionary
 
 from pullback.core.devices import Device
 from pullback.core.dtypes import as_dtype
-from pullback.kernels.dtypes import DType
-from pullback.kernels.views import Shape as Shape
+from pullback.ir.dtypes import DType
+from pullback.ir.views import Shape as Shape
 
 MOST_AXES = 64
 _MOST_BYTES = 1 << 62

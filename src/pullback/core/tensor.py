@@ -22,17 +22,17 @@ from pullback.core.modes import modes
 from pullback.core.node import Node
 from pullback.core.spec import Shape
 from pullback.core.tape import History, Leaf
-from pullback.kernels.dtypes import DType
+from pullback.ir.dtypes import DType
 
 if TYPE_CHECKING:
     import pullback.autodiff.backward
     import pullback.core.arrays
-    import pullback.ops.assignment
-    import pullback.ops.conversion
-    import pullback.ops.indexing
-    import pullback.ops.interchange
-    import pullback.ops.printing
-    import pullback.ops.shapes
+    import pullback.ops.indexing.assignment
+    import pullback.ops.indexing.subscripts
+    import pullback.ops.shapes.reshaping
+    import pullback.ops.values.conversion
+    import pullback.ops.values.interchange
+    import pullback.ops.values.printing
     from pullback.autodiff.backward import Gradients
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -72,7 +72,7 @@ class Tensor:
         device: DeviceLike | None = None,
         requires_grad: bool = False,
     ) -> None:
-        copy = pb.ops.conversion.copied(data, dtype, device, requires_grad)
+        copy = pb.ops.values.conversion.copied(data, dtype, device, requires_grad)
         wrap(copy._node, copy._link, into=self)
         if requires_grad:
             self.requires_grad_()
@@ -105,10 +105,10 @@ class Tensor:
         return self.shape[0]
 
     def __repr__(self) -> str:
-        return pb.ops.printing.describe(self)
+        return pb.ops.values.printing.describe(self)
 
     def __str__(self) -> str:
-        return pb.ops.printing.describe(self, bare=True)
+        return pb.ops.values.printing.describe(self, bare=True)
 
     def _repr_html_(self) -> str:
         html: str = import_module("pullback.drawing.notebook").tensor_html(self)
@@ -155,16 +155,18 @@ class Tensor:
 
     @grad.setter
     def grad(self, grad: TensorLike | None) -> None:
-        resolve(self)._grad = None if grad is None else pb.ops.assignment.as_grad(self, grad)
+        resolve(self)._grad = (
+            None if grad is None else pb.ops.indexing.assignment.as_grad(self, grad)
+        )
 
     def requires_grad_(self, flag: bool = True) -> Self:
         """Makes this tensor a leaf that gets gradients, or stops that. Returns it."""
-        pb.ops.assignment.require_grad(self, flag)
+        pb.ops.indexing.assignment.require_grad(self, flag)
         return self
 
     def detach(self) -> Tensor:
         """The same value, with no history."""
-        return pb.ops.conversion.detach(self)
+        return pb.ops.values.conversion.detach(self)
 
     def backward(self, seed: TensorLike | None = None, *, retain_graph: bool = False) -> Gradients:
         """Adds the gradient of `sum(self * seed)` to each leaf's `.grad`, and returns them all."""
@@ -181,22 +183,22 @@ class Tensor:
 
     def item(self) -> Any:
         """The only element, as a Python number."""
-        return pb.ops.conversion.only_item(self, "item")
+        return pb.ops.values.conversion.only_item(self, "item")
 
     def __bool__(self) -> bool:
-        return bool(pb.ops.conversion.only_item(self, "bool"))
+        return bool(pb.ops.values.conversion.only_item(self, "bool"))
 
     def __int__(self) -> int:
-        return int(pb.ops.conversion.only_item(self, "int"))
+        return int(pb.ops.values.conversion.only_item(self, "int"))
 
     def __float__(self) -> float:
-        return float(pb.ops.conversion.only_item(self, "float"))
+        return float(pb.ops.values.conversion.only_item(self, "float"))
 
     def __complex__(self) -> complex:
-        return complex(pb.ops.conversion.only_item(self, "complex"))
+        return complex(pb.ops.values.conversion.only_item(self, "complex"))
 
     def __index__(self) -> int:
-        return pb.ops.conversion.as_index(self)
+        return pb.ops.values.conversion.as_index(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return pb.interop.to_array(self, dtype, copy)
@@ -231,7 +233,7 @@ class Tensor:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        return pb.ops.interchange.cuda_array_interface(self)
+        return pb.ops.values.interchange.cuda_array_interface(self)
 
     def evaluate(self, dtype: DTypeLike | None = None) -> NDArray[Any]:
         """The value of this expression for its variables' current values, as a NumPy array."""
@@ -241,7 +243,7 @@ class Tensor:
         self, device: DeviceLike | DTypeLike | None = None, dtype: DTypeLike | None = None
     ) -> Tensor:
         """This tensor on another device, in another dtype, or both."""
-        return pb.ops.conversion.to(self, device, dtype)
+        return pb.ops.values.conversion.to(self, device, dtype)
 
     def to_device(self, device: DeviceLike, /, *, stream: None = None) -> Tensor:
         return pb.astype(self, self.dtype, device=device)
@@ -254,15 +256,15 @@ class Tensor:
 
     def copy(self) -> Tensor:
         """A contiguous copy that keeps the history, and is a view of nothing."""
-        return pb.ops.conversion.copy(self)
+        return pb.ops.values.conversion.copy(self)
 
     # Reading and writing elements. A write points this handle at a new value.
 
     def __getitem__(self, key: Any) -> Tensor:
-        return pb.ops.indexing.get_item(self, key)
+        return pb.ops.indexing.subscripts.get_item(self, key)
 
     def __setitem__(self, key: Any, value: TensorLike) -> None:
-        pb.ops.assignment.set_item(self, key, value)
+        pb.ops.indexing.assignment.set_item(self, key, value)
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[at] for at in range(len(self)))
@@ -272,7 +274,7 @@ class Tensor:
 
     def set(self, value: TensorLike) -> None:
         """Replaces the value with one of the same shape, and records no gradient."""
-        pb.ops.assignment.set_whole(self, value)
+        pb.ops.indexing.assignment.set_whole(self, value)
 
     # Operators.
 
@@ -283,7 +285,7 @@ class Tensor:
         return pb.add(other, self)
 
     def __iadd__(self, other: TensorLike) -> Self:
-        return pb.ops.assignment.update(self, pb.add(self, other))
+        return pb.ops.indexing.assignment.update(self, pb.add(self, other))
 
     def __sub__(self, other: TensorLike) -> Tensor:
         return pb.subtract(self, other)
@@ -292,7 +294,7 @@ class Tensor:
         return pb.subtract(other, self)
 
     def __isub__(self, other: TensorLike) -> Self:
-        return pb.ops.assignment.update(self, pb.subtract(self, other))
+        return pb.ops.indexing.assignment.update(self, pb.subtract(self, other))
 
     def __mul__(self, other: TensorLike) -> Tensor:
         return pb.multiply(self, other)
@@ -301,7 +303,7 @@ class Tensor:
         return pb.multiply(other, self)
 
     def __imul__(self, other: TensorLike) -> Self:
-        return pb.ops.assignment.update(self, pb.multiply(self, other))
+        return pb.ops.indexing.assignment.update(self, pb.multiply(self, other))
 
     def __truediv__(self, other: TensorLike) -> Tensor:
         return pb.divide(self, other)
@@ -310,7 +312,7 @@ class Tensor:
         return pb.divide(other, self)
 
     def __itruediv__(self, other: TensorLike) -> Self:
-        return pb.ops.assignment.update(self, pb.divide(self, other))
+        return pb.ops.indexing.assignment.update(self, pb.divide(self, other))
 
     def __floordiv__(self, other: TensorLike) -> Tensor:
         return pb.floor_divide(self, other)
@@ -319,7 +321,7 @@ class Tensor:
         return pb.floor_divide(other, self)
 
     def __ifloordiv__(self, other: TensorLike) -> Self:
-        return pb.ops.assignment.update(self, pb.floor_divide(self, other))
+        return pb.ops.indexing.assignment.update(self, pb.floor_divide(self, other))
 
     def __mod__(self, other: TensorLike) -> Tensor:
         return pb.remainder(self, other)
@@ -328,7 +330,7 @@ class Tensor:
         return pb.remainder(other, self)
 
     def __imod__(self, other: TensorLike) -> Self:
-        return pb.ops.assignment.update(self, pb.remainder(self, other))
+        return pb.ops.indexing.assignment.update(self, pb.remainder(self, other))
 
     def __pow__(self, other: TensorLike) -> Tensor:
         return pb.pow(self, other)
@@ -337,7 +339,7 @@ class Tensor:
         return pb.pow(other, self)
 
     def __ipow__(self, other: TensorLike) -> Self:
-        return pb.ops.assignment.update(self, pb.pow(self, other))
+        return pb.ops.indexing.assignment.update(self, pb.pow(self, other))
 
     def __matmul__(self, other: TensorLike) -> Tensor:
         return pb.matmul(self, other)
@@ -346,7 +348,7 @@ class Tensor:
         return pb.matmul(other, self)
 
     def __imatmul__(self, other: TensorLike) -> Self:
-        return pb.ops.assignment.update(self, pb.matmul(self, other))
+        return pb.ops.indexing.assignment.update(self, pb.matmul(self, other))
 
     def __and__(self, other: TensorLike) -> Tensor:
         return pb.bitwise_and(self, other)
@@ -355,7 +357,7 @@ class Tensor:
         return pb.bitwise_and(other, self)
 
     def __iand__(self, other: TensorLike) -> Self:
-        return pb.ops.assignment.update(self, pb.bitwise_and(self, other))
+        return pb.ops.indexing.assignment.update(self, pb.bitwise_and(self, other))
 
     def __or__(self, other: TensorLike) -> Tensor:
         return pb.bitwise_or(self, other)
@@ -364,7 +366,7 @@ class Tensor:
         return pb.bitwise_or(other, self)
 
     def __ior__(self, other: TensorLike) -> Self:
-        return pb.ops.assignment.update(self, pb.bitwise_or(self, other))
+        return pb.ops.indexing.assignment.update(self, pb.bitwise_or(self, other))
 
     def __xor__(self, other: TensorLike) -> Tensor:
         return pb.bitwise_xor(self, other)
@@ -373,7 +375,7 @@ class Tensor:
         return pb.bitwise_xor(other, self)
 
     def __ixor__(self, other: TensorLike) -> Self:
-        return pb.ops.assignment.update(self, pb.bitwise_xor(self, other))
+        return pb.ops.indexing.assignment.update(self, pb.bitwise_xor(self, other))
 
     def __lshift__(self, other: TensorLike) -> Tensor:
         return pb.bitwise_left_shift(self, other)
@@ -382,7 +384,7 @@ class Tensor:
         return pb.bitwise_left_shift(other, self)
 
     def __ilshift__(self, other: TensorLike) -> Self:
-        return pb.ops.assignment.update(self, pb.bitwise_left_shift(self, other))
+        return pb.ops.indexing.assignment.update(self, pb.bitwise_left_shift(self, other))
 
     def __rshift__(self, other: TensorLike) -> Tensor:
         return pb.bitwise_right_shift(self, other)
@@ -391,7 +393,7 @@ class Tensor:
         return pb.bitwise_right_shift(other, self)
 
     def __irshift__(self, other: TensorLike) -> Self:
-        return pb.ops.assignment.update(self, pb.bitwise_right_shift(self, other))
+        return pb.ops.indexing.assignment.update(self, pb.bitwise_right_shift(self, other))
 
     def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
         return pb.equal(self, other) if isinstance(other, _COMPARABLE) else NotImplemented
@@ -511,7 +513,7 @@ class Tensor:
 
     def flatten(self, first: int = 0, last: int = -1, /) -> Tensor:
         """The axes from `first` to `last` joined into one."""
-        return pb.ops.shapes.flatten(self, first, last)
+        return pb.ops.shapes.reshaping.flatten(self, first, last)
 
     def squeeze(self, axis: Axes = None) -> Tensor:
         return pb.squeeze(self, axis)
@@ -521,12 +523,12 @@ class Tensor:
 
     def transpose(self, *axes: Any) -> Tensor:
         """The axes in the order given, or reversed."""
-        return pb.ops.shapes.transpose(self, axes) if axes else self.T
+        return pb.ops.shapes.reshaping.transpose(self, axes) if axes else self.T
 
     @property
     def T(self) -> Tensor:
         """The axes in reverse order."""
-        return pb.ops.shapes.reversed_axes(self)
+        return pb.ops.shapes.reshaping.reversed_axes(self)
 
     @property
     def mT(self) -> Tensor:

@@ -11,12 +11,12 @@ from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.distributed.world import World, rank, size, world
-from pullback.kernels.dtypes import INEXACT, REAL, working
-from pullback.ops.conversion import cast
-from pullback.ops.logic import where
-from pullback.ops.movement import filled
+from pullback.ir.dtypes import INEXACT, REAL, working
+from pullback.ops.elementwise.logic import where
 from pullback.ops.operands import as_tensor
-from pullback.ops.reductions import total_dtype
+from pullback.ops.reductions.basic import total_dtype
+from pullback.ops.shapes.movement import filled
+from pullback.ops.values.conversion import cast
 
 
 class Collective(Primitive):

@@ -11,10 +11,10 @@ from pullback.core.dispatch import apply_many
 from pullback.core.tensor import Tensor, resolve
 from pullback.distributed.collectives import broadcast, summed
 from pullback.distributed.world import size
-from pullback.kernels.dtypes import working
-from pullback.ops.conversion import cast
-from pullback.ops.movement import filled, reshaped
-from pullback.ops.slicing import SPLIT, concat
+from pullback.ir.dtypes import working
+from pullback.ops.shapes.movement import filled, reshaped
+from pullback.ops.shapes.slicing import SPLIT, concat
+from pullback.ops.values.conversion import cast
 from pullback.optim.groups import Group
 from pullback.optim.optimizer import Optimizer
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pullback.backends.cpu.threads import available_cores, get_num_threads, set_num_threads
+from pullback.backends.cpu.runtime.threads import available_cores, get_num_threads, set_num_threads
 from pullback.backends.settings import launched_rank
 from pullback.core.extras import import_extra
 from pullback.distributed.failure import end_job_on_error

@@ -7,19 +7,19 @@ from statistics import median
 from typing import Any
 
 from pullback.autodiff.sweep import whole_of
+from pullback.backends.cpu.program import Launch
+from pullback.capture.entry import Entry
+from pullback.capture.trace import Value
+from pullback.compiler.explain import describe_group
+from pullback.compiler.fusion import Group
+from pullback.compiler.plan import Plan
 from pullback.core.errors import Site
 from pullback.core.graph import Graph
 from pullback.core.node import Node, Op, Variable
 from pullback.core.tape import Leaf, Link
 from pullback.core.tensor import Tensor
-from pullback.graph.entry import Entry
-from pullback.graph.explain import describe_group
-from pullback.graph.fusion import Group
-from pullback.graph.plan import Plan
-from pullback.graph.profiler import Profile
-from pullback.graph.trace import Value
-from pullback.kernels.program import Launch
-from pullback.ops.formula_text import formula_text
+from pullback.ops.values.formula_text import formula_text
+from pullback.profiling import Profile
 
 
 @dataclass(eq=False)
@@ -101,7 +101,7 @@ def of_histories(named: Mapping[str, Tensor]) -> list[Box]:
 
 def _code_of(step: Any) -> str:
     if isinstance(step, Launch):
-        from pullback.backends.cpu import jit
+        from pullback.backends.cpu.runtime import jit
 
         return "\n".join(code.generate(jit.host()[0]) for code in step.codes)
     return step.kernel.definition if hasattr(step, "kernel") else ""

@@ -7,13 +7,13 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from pullback.capture.compiled import Compiled
 from pullback.core.files import replacing
 from pullback.core.tensor import Tensor
 from pullback.drawing import diagram
 from pullback.drawing.diagram import Box
 from pullback.drawing.dot import as_dot, as_svg
-from pullback.graph.compiler import Compiled
-from pullback.graph.profiler import Profile
+from pullback.profiling import Profile
 
 MOST_BOXES = 20_000
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import COMPLEX
+from pullback.ir.dtypes import COMPLEX
 
 _MOST_CELLS = 12
 _PIXELS = 96

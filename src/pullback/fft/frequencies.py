@@ -3,11 +3,11 @@
 from pullback.core.devices import DeviceLike, device_or_cpu
 from pullback.core.dtypes import DTypeLike, dtype_or_default
 from pullback.core.tensor import Axes, Tensor, TensorLike
-from pullback.kernels.dtypes import float64
-from pullback.ops.conversion import cast
-from pullback.ops.creation import positions
+from pullback.ir.dtypes import float64
 from pullback.ops.operands import as_axes, as_shape, as_tensor
-from pullback.ops.tiling import roll
+from pullback.ops.shapes.tiling import roll
+from pullback.ops.values.conversion import cast
+from pullback.ops.values.creation import positions
 
 
 def _length(name: str, n: int) -> int:

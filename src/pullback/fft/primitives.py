@@ -8,10 +8,10 @@ from pullback.core.primitive import Primitive
 from pullback.core.spec import Shape, Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import complex_of, real_part
-from pullback.ops.conversion import cast
-from pullback.ops.creation import positions
-from pullback.ops.movement import reshaped
+from pullback.ir.dtypes import complex_of, real_part
+from pullback.ops.shapes.movement import reshaped
+from pullback.ops.values.conversion import cast
+from pullback.ops.values.creation import positions
 
 OPPOSITE = {"backward": "forward", "forward": "backward", "ortho": "ortho"}
 

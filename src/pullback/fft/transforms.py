@@ -9,13 +9,13 @@ from typing import Literal
 from pullback.core.dispatch import apply
 from pullback.core.tensor import Axes, Tensor, TensorLike
 from pullback.fft.primitives import FFT, IFFT, IRFFT, OPPOSITE, RFFT, Fourier
-from pullback.kernels.dtypes import COMPLEX, complex_of, working
-from pullback.ops.arithmetic import conj
-from pullback.ops.conversion import astype, cast
+from pullback.ir.dtypes import COMPLEX, complex_of, working
+from pullback.ops.elementwise.arithmetic import conj
 from pullback.ops.operands import as_axes, as_ints, as_tensor
 from pullback.ops.promotion import inexact
-from pullback.ops.slicing import narrow
-from pullback.ops.tiling import pad
+from pullback.ops.shapes.slicing import narrow
+from pullback.ops.shapes.tiling import pad
+from pullback.ops.values.conversion import astype, cast
 
 Norm = Literal["backward", "ortho", "forward"] | None
 Sizes = Sequence[int] | None

@@ -9,7 +9,7 @@ from pullback.core import devices
 from pullback.core.arrays import from_array, to_numpy
 from pullback.core.tape import Leaf
 from pullback.core.tensor import Tensor, resolve, wrap
-from pullback.ops.conversion import copy
+from pullback.ops.values.conversion import copy
 
 AnyTensor = TypeVar("AnyTensor", bound=Tensor)
 

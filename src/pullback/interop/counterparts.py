@@ -16,7 +16,7 @@ from pullback.interop import compositions
 from pullback.interop.compositions import outer_of, with_ndim
 from pullback.linalg.lapack import adjoint
 from pullback.ops.operands import as_tensor
-from pullback.ops.tiling import PadMode
+from pullback.ops.shapes.tiling import PadMode
 
 Function = Callable[..., Any]
 

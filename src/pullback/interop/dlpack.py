@@ -8,10 +8,10 @@ from pullback.core.arrays import concrete
 from pullback.core.devices import CPU, DeviceLike
 from pullback.core.tensor import Tensor
 from pullback.interop.capsules import BFLOAT, UNSIGNED, recode
-from pullback.kernels.dtypes import bfloat16, uint16
-from pullback.ops.conversion import asarray
-from pullback.ops.interchange import EXPORTS, GPU, HOST, is_on_gpu
+from pullback.ir.dtypes import bfloat16, uint16
 from pullback.ops.operands import is_tracked
+from pullback.ops.values.conversion import asarray
+from pullback.ops.values.interchange import EXPORTS, GPU, HOST, is_on_gpu
 
 
 def dlpack_device(x: Tensor) -> tuple[int, int]:

@@ -11,7 +11,7 @@ from pullback.core.devices import Device, DeviceLike, device_or_cpu
 from pullback.core.files import replacing
 from pullback.io import container
 from pullback.io.structure import MOST_DEPTH, Arrays, decode, encode
-from pullback.kernels.dtypes import uint8
+from pullback.ir.dtypes import uint8
 
 VERSION = 1
 _KEY = "pullback"

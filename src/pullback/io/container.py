@@ -10,7 +10,7 @@ import numpy as np
 
 from pullback.core.extras import import_extra
 from pullback.io.structure import Arrays
-from pullback.kernels.dtypes import bfloat16, bool_, uint8
+from pullback.ir.dtypes import bfloat16, bool_, uint8
 
 MOST_HEADER_BYTES = 8 << 20
 _SIZE_BYTES = 8

@@ -16,7 +16,7 @@ from pullback.core.devices import Device
 from pullback.core.dtypes import as_dtype
 from pullback.core.protocols import Container
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import complex128, float64, int32
+from pullback.ir.dtypes import complex128, float64, int32
 
 MOST_DEPTH = 32
 

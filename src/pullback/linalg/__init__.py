@@ -14,10 +14,10 @@ from pullback.linalg.pseudoinverse import matrix_rank, pinv
 from pullback.linalg.singular_values import svd, svdvals
 from pullback.linalg.systems import inv, solve
 from pullback.linalg.triangular import cholesky, qr
-from pullback.ops.contractions import outer, tensordot, vecdot
-from pullback.ops.matmul import matmul
-from pullback.ops.matrices import diagonal, trace
-from pullback.ops.shapes import matrix_transpose
+from pullback.ops.products.contractions import outer, tensordot, vecdot
+from pullback.ops.products.matmul import matmul
+from pullback.ops.shapes.matrices import diagonal, trace
+from pullback.ops.shapes.reshaping import matrix_transpose
 
 __all__ = [
     "LinAlgError",

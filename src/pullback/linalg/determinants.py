@@ -7,15 +7,15 @@ from pullback.core.dispatch import apply, apply_many
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.kernels.dtypes import COMPLEX, real_part
+from pullback.ir.dtypes import COMPLEX, real_part
 from pullback.linalg.existence import resolution, unless_undefined
 from pullback.linalg.finite import or_harmless, sparing_unused
 from pullback.linalg.lapack import OnMatrices, square_matrices, times, where_finite
 from pullback.linalg.singular_values import svdvals
 from pullback.linalg.systems import INVERSE
-from pullback.ops.arithmetic import along, conjugated
-from pullback.ops.conversion import detach
-from pullback.ops.matrices import trace
+from pullback.ops.elementwise.arithmetic import along, conjugated
+from pullback.ops.shapes.matrices import trace
+from pullback.ops.values.conversion import detach
 
 _SAFE_TO_INVERT = 1e-200
 """Above this determinant, it times the inverse gives the cofactors, and is faster than an SVD."""

@@ -7,7 +7,7 @@ from pullback.core.dispatch import apply, apply_many
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.kernels.dtypes import COMPLEX, complex_of, real_part
+from pullback.ir.dtypes import COMPLEX, complex_of, real_part
 from pullback.linalg.existence import inverse_gaps, shared_by_ties, unless_undefined
 from pullback.linalg.finite import sparing_unused
 from pullback.linalg.lapack import (
@@ -20,9 +20,9 @@ from pullback.linalg.lapack import (
 )
 from pullback.linalg.systems import INVERSE
 from pullback.linalg.vectors import or_zeros, phases
-from pullback.ops.arithmetic import conj
-from pullback.ops.inspection import finfo
-from pullback.ops.matrices import diagonal, from_diagonal
+from pullback.ops.elementwise.arithmetic import conj
+from pullback.ops.shapes.matrices import diagonal, from_diagonal
+from pullback.ops.values.inspection import finfo
 
 _REPEATED = (
     "{}: the eigenvectors of a repeated eigenvalue are not unique, and have no gradient (which "

@@ -11,12 +11,12 @@ from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import float64
+from pullback.ir.dtypes import float64
 from pullback.linalg.lapack import times
-from pullback.ops.conversion import detach
-from pullback.ops.inspection import finfo
-from pullback.ops.logic import where
-from pullback.ops.movement import all_batched, expanded
+from pullback.ops.elementwise.logic import where
+from pullback.ops.shapes.movement import all_batched, expanded
+from pullback.ops.values.conversion import detach
+from pullback.ops.values.inspection import finfo
 
 _ROUNDINGS = 8
 

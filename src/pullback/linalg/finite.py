@@ -12,12 +12,12 @@ from typing import Any
 
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import INEXACT
-from pullback.ops.arithmetic import chain
-from pullback.ops.conversion import cast
-from pullback.ops.creation import positions
-from pullback.ops.logic import isfinite, where
-from pullback.ops.movement import reshaped
+from pullback.ir.dtypes import INEXACT
+from pullback.ops.elementwise.arithmetic import chain
+from pullback.ops.elementwise.logic import isfinite, where
+from pullback.ops.shapes.movement import reshaped
+from pullback.ops.values.conversion import cast
+from pullback.ops.values.creation import positions
 
 Rule = Callable[[Any, Step, Any], Sequence[Tensor | None]]
 

@@ -8,12 +8,12 @@ from numpy.linalg import LinAlgError
 from pullback.core.dispatch import apply_many
 from pullback.core.primitive import Primitive
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.ops.arithmetic import conjugated
-from pullback.ops.conversion import cast
-from pullback.ops.matmul import product
-from pullback.ops.matrices import as_matrices
-from pullback.ops.movement import all_batched
+from pullback.ops.elementwise.arithmetic import conjugated
+from pullback.ops.products.matmul import product
 from pullback.ops.promotion import inexact
+from pullback.ops.shapes.matrices import as_matrices
+from pullback.ops.shapes.movement import all_batched
+from pullback.ops.values.conversion import cast
 
 
 class OnMatrices(Primitive):

@@ -3,17 +3,17 @@
 from math import inf
 
 from pullback.core.tensor import Axes, Tensor, TensorLike
-from pullback.kernels.dtypes import COMPLEX, real_part, working
+from pullback.ir.dtypes import COMPLEX, real_part, working
 from pullback.linalg.lapack import matrices
 from pullback.linalg.singular_values import svdvals
-from pullback.ops.conversion import cast, detach
-from pullback.ops.logic import isfinite, where
-from pullback.ops.movement import reshaped
+from pullback.ops.elementwise.logic import isfinite, where
 from pullback.ops.operands import as_axes, as_tensor
 from pullback.ops.promotion import inexact
-from pullback.ops.reductions import kept_shape
-from pullback.ops.shapes import moveaxis
-from pullback.ops.statistics import kinked_sqrt
+from pullback.ops.reductions.basic import kept_shape
+from pullback.ops.reductions.statistics import kinked_sqrt
+from pullback.ops.shapes.movement import reshaped
+from pullback.ops.shapes.reshaping import moveaxis
+from pullback.ops.values.conversion import cast, detach
 
 
 def vector_norm(

@@ -2,13 +2,13 @@
 
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.linalg.systems import inv
-from pullback.ops.contractions import paired_vectors
-from pullback.ops.conversion import copy
-from pullback.ops.creation import eye
-from pullback.ops.matrices import as_matrices
-from pullback.ops.movement import expanded
 from pullback.ops.operands import as_ints
-from pullback.ops.slicing import stack, unstack
+from pullback.ops.products.contractions import paired_vectors
+from pullback.ops.shapes.matrices import as_matrices
+from pullback.ops.shapes.movement import expanded
+from pullback.ops.shapes.slicing import stack, unstack
+from pullback.ops.values.conversion import copy
+from pullback.ops.values.creation import eye
 
 
 def cross(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:

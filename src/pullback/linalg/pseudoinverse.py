@@ -7,15 +7,15 @@ from pullback.core.dispatch import apply_many
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.kernels.dtypes import bool_, real_part
+from pullback.ir.dtypes import bool_, real_part
 from pullback.linalg.existence import unless_undefined
 from pullback.linalg.finite import sparing_unused
 from pullback.linalg.lapack import OnMatrices, adjoint, matrices, times, where_finite
 from pullback.linalg.singular_values import svdvals
-from pullback.ops.conversion import asarray, detach
-from pullback.ops.inspection import finfo
-from pullback.ops.movement import expanded
 from pullback.ops.operands import common_shape
+from pullback.ops.shapes.movement import expanded
+from pullback.ops.values.conversion import asarray, detach
+from pullback.ops.values.inspection import finfo
 
 _TRUNCATED = (
     "pinv: the gradient needs the singular values that rtol drops to be negligible. "

@@ -6,14 +6,14 @@ from pullback.core.dispatch import apply, apply_many
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.kernels.dtypes import COMPLEX, real_part
+from pullback.ir.dtypes import COMPLEX, real_part
 from pullback.linalg.existence import inverse_gaps, resolution, shared_by_ties, unless_undefined
 from pullback.linalg.finite import sparing_unused
 from pullback.linalg.lapack import OnMatrices, adjoint, matrices, times, where_finite
 from pullback.linalg.vectors import leading_columns, or_zeros, phases
-from pullback.ops.logic import where
-from pullback.ops.matrices import diagonal, from_diagonal
-from pullback.ops.tiling import pad
+from pullback.ops.elementwise.logic import where
+from pullback.ops.shapes.matrices import diagonal, from_diagonal
+from pullback.ops.shapes.tiling import pad
 
 _NOT_UNIQUE = (
     "svd: the vectors of a singular value that is repeated or 0 are not unique, and have no "

@@ -9,10 +9,10 @@ from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.linalg.finite import is_known_true, nan_if_used, or_harmless, sparing_unused
 from pullback.linalg.lapack import OnMatrices, adjoint, explained, square_matrices, times
-from pullback.ops.logic import isfinite, where
-from pullback.ops.movement import rank_aligned, reshaped
+from pullback.ops.elementwise.logic import isfinite, where
 from pullback.ops.operands import common_shape
 from pullback.ops.promotion import inexact, promote
+from pullback.ops.shapes.movement import rank_aligned, reshaped
 
 
 class Solve(OnMatrices):

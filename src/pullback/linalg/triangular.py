@@ -22,8 +22,8 @@ from pullback.linalg.lapack import (
 )
 from pullback.linalg.systems import SOLVE
 from pullback.linalg.vectors import leading_columns, or_zeros
-from pullback.ops.matrices import diagonal, from_diagonal, tril
-from pullback.ops.slicing import concat
+from pullback.ops.shapes.matrices import diagonal, from_diagonal, tril
+from pullback.ops.shapes.slicing import concat
 
 _NOT_DEFINITE = (
     "cholesky: the matrix is not positive definite. Add a small multiple of the identity"

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
 from pullback.linalg.existence import unless_undefined
-from pullback.ops.arithmetic import conj, sign
-from pullback.ops.creation import positions
-from pullback.ops.movement import filled
-from pullback.ops.taking import take_along_axis
+from pullback.ops.elementwise.arithmetic import conj, sign
+from pullback.ops.indexing.taking import take_along_axis
+from pullback.ops.shapes.movement import filled
+from pullback.ops.values.creation import positions
 
 
 def phases(vectors: Tensor) -> Tensor:

@@ -9,8 +9,8 @@ import typing as _typing
 from pullback.core import hints as _hints
 
 _LAZY = {
-    "attention": "ops.attention",
-    "avg_pool": "ops.pooling",
+    "attention": "ops.networks.attention",
+    "avg_pool": "ops.networks.pooling",
     "AvgPool1d": "nn.pooling",
     "AvgPool2d": "nn.pooling",
     "AvgPool3d": "nn.pooling",
@@ -22,7 +22,7 @@ _LAZY = {
     "ConvTranspose1d": "nn.convolution",
     "ConvTranspose2d": "nn.convolution",
     "ConvTranspose3d": "nn.convolution",
-    "cross_entropy": "ops.cross_entropy",
+    "cross_entropy": "ops.networks.cross_entropy",
     "Dropout": "nn.regularization",
     "dropout": "nn.regularization",
     "elu": "nn.activations",
@@ -37,16 +37,16 @@ _LAZY = {
     "Identity": "nn.stateless",
     "init": "nn.init",
     "l1_loss": "nn.losses",
-    "layer_norm": "ops.normalization",
+    "layer_norm": "ops.networks.normalization",
     "LayerNorm": "nn.normalization",
     "leaky_relu": "nn.activations",
     "LeakyReLU": "nn.stateless",
     "Linear": "nn.dense",
     "linear": "nn.dense",
-    "log_softmax": "ops.softmax",
+    "log_softmax": "ops.networks.softmax",
     "LogSoftmax": "nn.stateless",
     "LSTM": "nn.recurrent",
-    "max_pool": "ops.pooling",
+    "max_pool": "ops.networks.pooling",
     "MaxPool1d": "nn.pooling",
     "MaxPool2d": "nn.pooling",
     "MaxPool3d": "nn.pooling",
@@ -57,14 +57,14 @@ _LAZY = {
     "Parameter": "nn.module",
     "relu": "nn.activations",
     "ReLU": "nn.stateless",
-    "rms_norm": "ops.normalization",
+    "rms_norm": "ops.networks.normalization",
     "RMSNorm": "nn.normalization",
     "Sequential": "nn.containers",
     "Sigmoid": "nn.stateless",
     "silu": "nn.activations",
     "SiLU": "nn.stateless",
     "Softmax": "nn.stateless",
-    "softmax": "ops.softmax",
+    "softmax": "ops.networks.softmax",
     "softplus": "nn.activations",
     "Softplus": "nn.stateless",
     "Tanh": "nn.stateless",
@@ -124,14 +124,14 @@ if _typing.TYPE_CHECKING:
     from pullback.nn.stateless import Softmax as Softmax
     from pullback.nn.stateless import Softplus as Softplus
     from pullback.nn.stateless import Tanh as Tanh
-    from pullback.ops.attention import attention as attention
-    from pullback.ops.cross_entropy import cross_entropy as cross_entropy
-    from pullback.ops.normalization import layer_norm as layer_norm
-    from pullback.ops.normalization import rms_norm as rms_norm
-    from pullback.ops.pooling import avg_pool as avg_pool
-    from pullback.ops.pooling import max_pool as max_pool
-    from pullback.ops.softmax import log_softmax as log_softmax
-    from pullback.ops.softmax import softmax as softmax
+    from pullback.ops.networks.attention import attention as attention
+    from pullback.ops.networks.cross_entropy import cross_entropy as cross_entropy
+    from pullback.ops.networks.normalization import layer_norm as layer_norm
+    from pullback.ops.networks.normalization import rms_norm as rms_norm
+    from pullback.ops.networks.pooling import avg_pool as avg_pool
+    from pullback.ops.networks.pooling import max_pool as max_pool
+    from pullback.ops.networks.softmax import log_softmax as log_softmax
+    from pullback.ops.networks.softmax import softmax as softmax
 else:
 
     def __getattr__(name):

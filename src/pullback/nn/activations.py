@@ -5,11 +5,11 @@ import math
 import pullback as pb
 from pullback.core.dispatch import apply
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.kernels.dtypes import working
-from pullback.ops.arithmetic import chain
-from pullback.ops.conversion import cast
-from pullback.ops.elementwise import Composite
+from pullback.ir.dtypes import working
+from pullback.ops.elementwise.arithmetic import chain
+from pullback.ops.elementwise.base import Composite
 from pullback.ops.promotion import inexact, promote, unary, unary_inexact
+from pullback.ops.values.conversion import cast
 
 _DENSITY_AT_ZERO = 1 / math.sqrt(2 * math.pi)
 _CUBIC = 0.044715

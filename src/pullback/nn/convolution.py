@@ -8,10 +8,10 @@ from pullback.core.dtypes import DTypeLike
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.nn.dense import uniform_parameter
 from pullback.nn.module import Module
-from pullback.ops.convolution import convolution, convolution_transpose
+from pullback.ops.networks.convolution import convolution, convolution_transpose
+from pullback.ops.networks.windows import PaddingLike, PerAxis, per_axis
 from pullback.ops.operands import as_tensor
 from pullback.ops.promotion import autocast_operands
-from pullback.ops.windows import PaddingLike, PerAxis, per_axis
 
 
 class Windowed(Module):

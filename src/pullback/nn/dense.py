@@ -6,7 +6,7 @@ from pullback.core.devices import DeviceLike
 from pullback.core.dtypes import DTypeLike, dtype_or_default
 from pullback.core.modes import modes
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.kernels.dtypes import COMPLEX, INTEGER, real_part
+from pullback.ir.dtypes import COMPLEX, INTEGER, real_part
 from pullback.nn.module import Module, Parameter
 from pullback.ops.operands import ShapeLike, as_tensor
 from pullback.ops.promotion import autocast_operands

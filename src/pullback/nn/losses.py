@@ -3,10 +3,10 @@
 import pullback as pb
 from pullback.core.modes import modes
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.kernels.dtypes import COMPLEX, DType, real_part, working
-from pullback.ops.arithmetic import chain
-from pullback.ops.conversion import cast
+from pullback.ir.dtypes import COMPLEX, DType, real_part, working
+from pullback.ops.elementwise.arithmetic import chain
 from pullback.ops.promotion import inexact, promote
+from pullback.ops.values.conversion import cast
 
 
 def _operands(name: str, x: TensorLike, target: TensorLike) -> tuple[Tensor, Tensor, DType]:

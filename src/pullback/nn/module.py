@@ -7,9 +7,9 @@ from typing import Any, Self
 from pullback.core.devices import DeviceLike
 from pullback.core.dtypes import DTypeLike
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.kernels.dtypes import COMPLEX, FLOAT, INEXACT, complex_of
-from pullback.ops.conversion import device_and_dtype
-from pullback.ops.state import Unmatched, clear_grads, relocate, restore, snapshot
+from pullback.ir.dtypes import COMPLEX, FLOAT, INEXACT, complex_of
+from pullback.ops.values.conversion import device_and_dtype
+from pullback.ops.values.state import Unmatched, clear_grads, relocate, restore, snapshot
 
 
 class Parameter(Tensor):

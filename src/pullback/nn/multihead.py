@@ -6,14 +6,14 @@ import pullback as pb
 from pullback.core.devices import DeviceLike
 from pullback.core.dtypes import DTypeLike
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import FLOAT, bool_
+from pullback.ir.dtypes import FLOAT, bool_
 from pullback.nn.dense import Linear, linear
 from pullback.nn.init import xavier_uniform_, zeros_
 from pullback.nn.module import Module, Parameter
 from pullback.nn.regularization import dropout
-from pullback.ops.attention import attention
+from pullback.ops.networks.attention import attention
+from pullback.ops.networks.softmax import softmax
 from pullback.ops.operands import as_tensor
-from pullback.ops.softmax import softmax
 
 
 def _additive(name: str, mask: Tensor, like: Tensor, *shapes: tuple[int, ...]) -> Tensor:

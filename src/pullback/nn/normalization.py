@@ -7,12 +7,12 @@ from pullback.core.devices import DeviceLike
 from pullback.core.dtypes import DTypeLike
 from pullback.core.modes import no_grad
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import FLOAT, working
+from pullback.ir.dtypes import FLOAT, working
 from pullback.nn.module import Module, Parameter
-from pullback.ops.conversion import cast
-from pullback.ops.elementwise import fuse
-from pullback.ops.normalization import layer_norm, rms_norm
+from pullback.ops.elementwise.base import fuse
+from pullback.ops.networks.normalization import layer_norm, rms_norm
 from pullback.ops.operands import ShapeLike, as_shape, as_tensor
+from pullback.ops.values.conversion import cast
 
 
 def _filled(

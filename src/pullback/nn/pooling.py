@@ -2,8 +2,8 @@
 
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.nn.convolution import Windowed
-from pullback.ops.pooling import avg_pool, max_pool
-from pullback.ops.windows import PaddingLike, PerAxis
+from pullback.ops.networks.pooling import avg_pool, max_pool
+from pullback.ops.networks.windows import PaddingLike, PerAxis
 
 
 class _MaxPool(Windowed):

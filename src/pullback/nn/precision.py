@@ -2,7 +2,7 @@
 
 from pullback.core.dtypes import DTypeLike, as_dtype
 from pullback.core.modes import switched
-from pullback.kernels.dtypes import HALF, bfloat16
+from pullback.ir.dtypes import HALF, bfloat16
 
 
 def autocast(dtype: DTypeLike = bfloat16, enabled: bool = True) -> switched:

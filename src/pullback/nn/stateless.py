@@ -4,7 +4,7 @@ import pullback as pb
 from pullback.core.tensor import Tensor
 from pullback.nn import activations
 from pullback.nn.module import Module
-from pullback.ops.softmax import log_softmax, softmax
+from pullback.ops.networks.softmax import log_softmax, softmax
 
 
 class Identity(Module):

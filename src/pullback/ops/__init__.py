@@ -1,1 +1,1 @@
-"""Every dense primitive, one family to a file, beside the public functions that are built on it."""
+"""Every dense primitive, in folders by subject, beside the public functions built on it."""

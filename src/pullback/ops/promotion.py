@@ -21,9 +21,9 @@ from pullback.core.primitive import Primitive
 from pullback.core.protocols import Overloading
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.kernels.dtypes import INEXACT, DType, float32
-from pullback.ops.conversion import asarray, cast
+from pullback.ir.dtypes import INEXACT, DType, float32
 from pullback.ops.operands import as_tensor, holds_tensor
+from pullback.ops.values.conversion import asarray, cast
 
 
 def inexact(dtype: DType) -> DType:

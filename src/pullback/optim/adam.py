@@ -6,9 +6,9 @@ from typing import Any
 
 import pullback as pb
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import DType
-from pullback.ops.conversion import cast
-from pullback.ops.elementwise import fuse
+from pullback.ir.dtypes import DType
+from pullback.ops.elementwise.base import fuse
+from pullback.ops.values.conversion import cast
 from pullback.optim.groups import Group
 from pullback.optim.optimizer import Optimizer
 from pullback.optim.updates import Update

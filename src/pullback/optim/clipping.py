@@ -7,8 +7,8 @@ from functools import reduce
 import pullback as pb
 from pullback.core.modes import no_grad
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import COMPLEX, working
-from pullback.ops.conversion import cast, moved
+from pullback.ir.dtypes import COMPLEX, working
+from pullback.ops.values.conversion import cast, moved
 
 
 def with_grads(parameters: Tensor | Iterable[Tensor]) -> list[tuple[Tensor, Tensor]]:

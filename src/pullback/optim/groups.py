@@ -7,7 +7,7 @@ import numpy as np
 
 import pullback as pb
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import INEXACT, float64
+from pullback.ir.dtypes import INEXACT, float64
 
 
 def groups_of(name: str, params: Iterable[Any]) -> list[Mapping[str, Any]]:

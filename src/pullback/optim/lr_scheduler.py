@@ -6,7 +6,7 @@ from typing import Any
 
 import pullback as pb
 from pullback.core.tensor import Tensor
-from pullback.ops.state import restore, snapshot
+from pullback.ops.values.state import restore, snapshot
 from pullback.optim.optimizer import Optimizer
 
 

@@ -10,10 +10,10 @@ from typing import Any
 import pullback as pb
 from pullback.core.modes import no_grad, switched
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import HALF, DType, real_part, working
-from pullback.ops.assignment import is_sole_owner
-from pullback.ops.conversion import moved
-from pullback.ops.state import clear_grads, relocate, restore, snapshot
+from pullback.ir.dtypes import HALF, DType, real_part, working
+from pullback.ops.indexing.assignment import is_sole_owner
+from pullback.ops.values.conversion import moved
+from pullback.ops.values.state import clear_grads, relocate, restore, snapshot
 from pullback.optim.groups import Group, groups_of
 from pullback.optim.updates import Update, pieces
 

@@ -7,9 +7,9 @@ import pullback as pb
 from pullback.core.devices import DeviceLike
 from pullback.core.modes import modes, no_grad
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import float32, int64
-from pullback.ops.conversion import moved
-from pullback.ops.state import restore, snapshot
+from pullback.ir.dtypes import float32, int64
+from pullback.ops.values.conversion import moved
+from pullback.ops.values.state import restore, snapshot
 from pullback.optim.clipping import with_grads
 from pullback.optim.optimizer import Optimizer
 

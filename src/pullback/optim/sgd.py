@@ -6,8 +6,8 @@ from typing import Any
 
 import pullback as pb
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import DType
-from pullback.ops.conversion import cast
+from pullback.ir.dtypes import DType
+from pullback.ops.values.conversion import cast
 from pullback.optim.groups import Group
 from pullback.optim.optimizer import Optimizer
 from pullback.optim.updates import Update

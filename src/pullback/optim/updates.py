@@ -11,14 +11,14 @@ from pullback.core.modes import modes
 from pullback.core.primitive import NATIVE_FROM, Primitive
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import COMPLEX, HALF
-from pullback.ops.conversion import cast
-from pullback.ops.elementwise import Composite
-from pullback.ops.movement import reshaped
-from pullback.ops.slicing import SPLIT
+from pullback.ir.dtypes import COMPLEX, HALF
+from pullback.ops.elementwise.base import Composite
+from pullback.ops.shapes.movement import reshaped
+from pullback.ops.shapes.slicing import SPLIT
+from pullback.ops.values.conversion import cast
 
 if TYPE_CHECKING:
-    from pullback.kernels.views import View
+    from pullback.ir.views import View
 
 Rule: TypeAlias = Callable[..., Sequence[Tensor]]
 """From real `(value, grad, *moments, *scalars)` to `(value, *moments)`, element by element."""

@@ -12,12 +12,12 @@ from pullback.core.devices import DeviceLike, device_or_cpu
 from pullback.core.dtypes import DTypeLike, as_dtype, dtype_or_default
 from pullback.core.spec import Shape
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.kernels import dtypes
-from pullback.kernels.dtypes import COMPLEX, FLOAT, INTEGER, DType, float64, int64, uint64
-from pullback.ops.conversion import cast, detach
-from pullback.ops.elementwise import fuse
+from pullback.ir import dtypes
+from pullback.ir.dtypes import COMPLEX, FLOAT, INTEGER, DType, float64, int64, uint64
+from pullback.ops.elementwise.base import fuse
 from pullback.ops.operands import ShapeLike, as_axis, as_shape, as_tensor
 from pullback.ops.promotion import inexact
+from pullback.ops.values.conversion import cast, detach
 from pullback.random.streams import Stream, default_stream
 
 _SIGNIFICANT_BITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, float64: 53}

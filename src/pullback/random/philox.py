@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
+from pullback.backends.cpu.kernels.random import block
 from pullback.core.dispatch import apply
 from pullback.core.primitive import Primitive
 from pullback.core.spec import Shape, Spec
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import uint32, uint64
-from pullback.kernels.random import block
+from pullback.ir.dtypes import uint32, uint64
 
 WORDS_PER_BLOCK = 4
 

@@ -13,9 +13,9 @@ from pullback.core.dispatch import apply
 from pullback.core.modes import switched
 from pullback.core.spec import Shape
 from pullback.core.tensor import Tensor, TensorLike, constant
-from pullback.kernels.dtypes import uint64
-from pullback.ops.conversion import asarray, detach
-from pullback.ops.movement import reshaped
+from pullback.ir.dtypes import uint64
+from pullback.ops.shapes.movement import reshaped
+from pullback.ops.values.conversion import asarray, detach
 from pullback.random.philox import PHILOX, WORDS_PER_BLOCK
 
 _DRAWS_PER_RANK = 1 << 44

@@ -9,7 +9,7 @@ import numpy as np
 import pullback as pb
 from pullback.core.dispatch import apply
 from pullback.core.tensor import Tensor
-from pullback.ops.gather import GATHER
+from pullback.ops.indexing.gather import GATHER
 from pullback.ops.operands import as_tensor
 from pullback.sparse import checks
 from pullback.sparse.assembly import Assembly

@@ -12,9 +12,9 @@ from pullback.core.dtypes import get_default_dtype, promote_dtypes
 from pullback.core.extras import import_extra
 from pullback.core.spec import MOST_AXES, Shape
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import INEXACT
-from pullback.ops.conversion import cast
+from pullback.ir.dtypes import INEXACT
 from pullback.ops.operands import as_tensor
+from pullback.ops.values.conversion import cast
 from pullback.sparse.pattern import check_shape
 from pullback.sparse.structure import Indices
 from pullback.sparse.tensor import SparseTensor

@@ -11,10 +11,10 @@ from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
-from pullback.ops.conversion import asarray, detach
-from pullback.ops.inspection import finfo
-from pullback.ops.logic import isfinite, where
-from pullback.ops.movement import all_batched
+from pullback.ops.elementwise.logic import isfinite, where
+from pullback.ops.shapes.movement import all_batched
+from pullback.ops.values.conversion import asarray, detach
+from pullback.ops.values.inspection import finfo
 from pullback.sparse.pattern import Pattern
 from pullback.sparse.tensor import SparseTensor
 

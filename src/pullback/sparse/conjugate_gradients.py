@@ -7,8 +7,8 @@ from numpy.linalg import LinAlgError
 
 import pullback as pb
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import float32, float64
-from pullback.ops.arithmetic import conjugated
+from pullback.ir.dtypes import float32, float64
+from pullback.ops.elementwise.arithmetic import conjugated
 
 Operator: TypeAlias = Callable[[Tensor], Tensor]
 

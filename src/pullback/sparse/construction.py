@@ -13,8 +13,8 @@ from pullback.core.dispatch import apply
 from pullback.core.dtypes import DTypeLike, dtype_or_default
 from pullback.core.modes import switched
 from pullback.core.tensor import TensorLike
-from pullback.kernels.dtypes import INEXACT, DType, int64
-from pullback.ops.gather import GATHER
+from pullback.ir.dtypes import INEXACT, DType, int64
+from pullback.ops.indexing.gather import GATHER
 from pullback.ops.operands import as_tensor
 from pullback.sparse import checks
 from pullback.sparse.assembly import Assembly

@@ -10,8 +10,8 @@ import pullback as pb
 from pullback.core.dispatch import apply
 from pullback.core.spec import Shape
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import working
-from pullback.ops.gather import GATHER, SCATTER
+from pullback.ir.dtypes import working
+from pullback.ops.indexing.gather import GATHER, SCATTER
 from pullback.sparse import checks
 from pullback.sparse.construction import inexact
 from pullback.sparse.pattern import Pattern

@@ -9,9 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pullback.autodiff.attach import ATTACH, Rule
-from pullback.autodiff.branch import COND
-from pullback.autodiff.loop import SCAN
-from pullback.autodiff.steps import Loop
 from pullback.autodiff.trace import Trace
 from pullback.core.arrays import to_numpy
 from pullback.core.calls import Call, bind
@@ -20,12 +17,15 @@ from pullback.core.graph import Graph
 from pullback.core.modes import modes, switched
 from pullback.core.node import Node, Op, leaves_behind
 from pullback.core.tensor import Tensor, constant
-from pullback.kernels.dtypes import INEXACT
-from pullback.ops.movement import RESHAPE
-from pullback.ops.slicing import SLICE, whole
+from pullback.ir.dtypes import INEXACT
+from pullback.ops.shapes.movement import RESHAPE
+from pullback.ops.shapes.slicing import SLICE, whole
 from pullback.sparse import checks
 from pullback.sparse.incidence import MOST_ENTRIES, Dependence, UnknownIndices, through, through_all
 from pullback.sparse.structure import Indices
+from pullback.transforms.branch import COND
+from pullback.transforms.loop import SCAN
+from pullback.transforms.steps import Loop
 
 
 class _Value(NamedTuple):

@@ -8,9 +8,9 @@ import numpy as np
 import pullback as pb
 from pullback.core.dispatch import apply
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.kernels.dtypes import int64
-from pullback.ops.arithmetic import conjugated
-from pullback.ops.gather import GATHER
+from pullback.ir.dtypes import int64
+from pullback.ops.elementwise.arithmetic import conjugated
+from pullback.ops.indexing.gather import GATHER
 from pullback.sparse import checks
 from pullback.sparse.pattern import Pattern, index_tensor
 from pullback.sparse.primitives.cholesky import CHOLESKY

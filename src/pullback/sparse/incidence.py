@@ -13,11 +13,11 @@ import numpy as np
 
 from pullback.core.calls import Call
 from pullback.core.spec import Shape
-from pullback.kernels.convolution.axes import axes_of
-from pullback.kernels.dtypes import INEXACT
-from pullback.ops.elementwise import Pointwise
-from pullback.ops.reductions import Reduction, kept_shape
-from pullback.ops.windows import taps_inside
+from pullback.ir.dtypes import INEXACT
+from pullback.ir.windows import axes_of
+from pullback.ops.elementwise.base import Pointwise
+from pullback.ops.networks.windows import taps_inside
+from pullback.ops.reductions.basic import Reduction, kept_shape
 from pullback.sparse import checks
 from pullback.sparse.primitives.layout import rows_of_entries
 from pullback.sparse.structure import Indices

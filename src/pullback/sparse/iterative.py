@@ -26,7 +26,7 @@ from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike, wrap
-from pullback.kernels.dtypes import INEXACT, DType, float32, float64, real_part, working
+from pullback.ir.dtypes import INEXACT, DType, float32, float64, real_part, working
 from pullback.ops.operands import as_tensor
 from pullback.sparse import checks
 from pullback.sparse.conjugate_gradients import Operator, iterate

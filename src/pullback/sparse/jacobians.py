@@ -5,21 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from pullback.autodiff.batching import Mapped, Role
+from pullback.autodiff.batching import Mapped, Role, map_first_axis
 from pullback.autodiff.forward import pushforward
-from pullback.autodiff.jacobians import goes_forward
 from pullback.autodiff.reverse import Evaluation
 from pullback.autodiff.trace import Trace
 from pullback.autodiff.trees import leaf_tensor
-from pullback.autodiff.vectorize import map_first_axis
 from pullback.core.dispatch import apply
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.kernels.dtypes import int64
-from pullback.ops.arithmetic import conjugated
-from pullback.ops.creation import positions
-from pullback.ops.gather import GATHER
+from pullback.ir.dtypes import int64
+from pullback.ops.elementwise.arithmetic import conjugated
+from pullback.ops.indexing.gather import GATHER
 from pullback.ops.operands import as_tensor
-from pullback.ops.slicing import concat
+from pullback.ops.shapes.slicing import concat
+from pullback.ops.values.creation import positions
 from pullback.sparse import checks
 from pullback.sparse.colouring import colour_columns
 from pullback.sparse.completeness import direction_like, if_complete
@@ -27,6 +25,7 @@ from pullback.sparse.dependence import dependence_of
 from pullback.sparse.pattern import Pattern, index_tensor
 from pullback.sparse.primitives.layout import rows_of_entries
 from pullback.sparse.tensor import SparseTensor
+from pullback.transforms.jacobians import goes_forward
 
 
 def jacobian(

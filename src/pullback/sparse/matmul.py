@@ -7,8 +7,8 @@ import pullback as pb
 from pullback.core.dispatch import apply
 from pullback.core.spec import Shape
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.kernels.dtypes import INEXACT
-from pullback.ops.arithmetic import conjugated
+from pullback.ir.dtypes import INEXACT
+from pullback.ops.elementwise.arithmetic import conjugated
 from pullback.ops.operands import as_tensor
 from pullback.sparse import checks, structure
 from pullback.sparse.conversion import broadcast_batch

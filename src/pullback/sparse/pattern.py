@@ -22,7 +22,7 @@ from pullback.core.modes import modes, switched
 from pullback.core.node import Node
 from pullback.core.spec import Shape, Spec
 from pullback.core.tensor import LITERAL, Tensor, constant, wrap
-from pullback.kernels.dtypes import int32, int64
+from pullback.ir.dtypes import int32, int64
 from pullback.sparse import structure
 from pullback.sparse.primitives.layout import Layout, check_fits, runs
 from pullback.sparse.primitives.rows import SPREAD

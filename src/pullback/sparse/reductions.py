@@ -3,7 +3,7 @@
 import pullback as pb
 from pullback.core.dispatch import apply
 from pullback.core.tensor import Axes, Tensor
-from pullback.kernels.dtypes import working
+from pullback.ir.dtypes import working
 from pullback.ops.operands import as_axes
 from pullback.sparse import checks
 from pullback.sparse.conversion import summed_into

@@ -18,7 +18,7 @@ from pullback.core.dtypes import DTypeLike
 from pullback.core.protocols import Container, Overloading
 from pullback.core.spec import Shape
 from pullback.core.tensor import Axes, Tensor, TensorLike
-from pullback.kernels.dtypes import DType
+from pullback.ir.dtypes import DType
 from pullback.sparse.pattern import Pattern
 from pullback.sparse.primitives.rows import turn
 

@@ -1,8 +1,8 @@
 """Special functions of real numbers, under SciPy's names, differentiable to any order."""
 
-from pullback.ops.statistics import logsumexp
-from pullback.ops.transcendental import erf, erfc
-from pullback.ops.transcendental import sigmoid as expit
+from pullback.ops.elementwise.transcendental import erf, erfc
+from pullback.ops.elementwise.transcendental import sigmoid as expit
+from pullback.ops.reductions.statistics import logsumexp
 from pullback.special.elementary import entr, log_expit, logit, sinc, xlog1py, xlogy
 from pullback.special.gamma_functions import betaln, digamma, gamma, gammaln, polygamma
 from pullback.special.normal import erfinv, log_ndtr, ndtr, ndtri

@@ -3,9 +3,9 @@
 from math import factorial, inf, pi
 
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.ops.arithmetic import chain
-from pullback.ops.logic import isnan, where
-from pullback.ops.transcendental import log, log1p, logaddexp, sin
+from pullback.ops.elementwise.arithmetic import chain
+from pullback.ops.elementwise.logic import isnan, where
+from pullback.ops.elementwise.transcendental import log, log1p, logaddexp, sin
 from pullback.special.precision import in_double, polynomial, real_operands
 
 _SINC_SERIES = [(-1) ** k / factorial(2 * k + 1) for k in range(10)]

@@ -8,10 +8,10 @@ from numpy.polynomial import Polynomial
 
 from pullback.core.dispatch import apply
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.ops.arithmetic import chain, floor, round
-from pullback.ops.logic import where
+from pullback.ops.elementwise.arithmetic import chain, floor, round
+from pullback.ops.elementwise.logic import where
+from pullback.ops.elementwise.transcendental import exp, from_math, log, tan
 from pullback.ops.operands import as_shape
-from pullback.ops.transcendental import exp, from_math, log, tan
 from pullback.special.precision import in_double, polynomial, real_operands
 
 _BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510]

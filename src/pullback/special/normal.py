@@ -4,10 +4,10 @@ import math
 
 from pullback.core.dispatch import apply
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.ops.arithmetic import chain, copysign, minimum, sqrt
-from pullback.ops.elementwise import Composite
-from pullback.ops.logic import where
-from pullback.ops.transcendental import erf, erfc, exp, log, log1p
+from pullback.ops.elementwise.arithmetic import chain, copysign, minimum, sqrt
+from pullback.ops.elementwise.base import Composite
+from pullback.ops.elementwise.logic import where
+from pullback.ops.elementwise.transcendental import erf, erfc, exp, log, log1p
 from pullback.special.precision import in_double, polynomial, real_operands
 
 _ROOT_2, _ROOT_PI = math.sqrt(2), math.sqrt(math.pi)

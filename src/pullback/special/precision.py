@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.kernels.dtypes import COMPLEX, float64
-from pullback.ops.conversion import cast
-from pullback.ops.elementwise import fuse
+from pullback.ir.dtypes import COMPLEX, float64
+from pullback.ops.elementwise.base import fuse
 from pullback.ops.promotion import inexact, promote
+from pullback.ops.values.conversion import cast
 
 
 def real_operands(name: str, *values: TensorLike) -> list[Tensor]:

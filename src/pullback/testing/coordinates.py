@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import COMPLEX, DType, complex128, float64
+from pullback.ir.dtypes import COMPLEX, DType, complex128, float64
 
 Vector = NDArray[np.float64]
 

@@ -14,9 +14,9 @@ from pullback.autodiff.reverse import vjp
 from pullback.core import tree
 from pullback.core.modes import no_grad
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import COMPLEX, INEXACT
-from pullback.ops.inspection import finfo
+from pullback.ir.dtypes import COMPLEX, INEXACT
 from pullback.ops.operands import as_tensor
+from pullback.ops.values.inspection import finfo
 from pullback.testing.coordinates import (
     Vector,
     change,

@@ -6,7 +6,7 @@ import numpy as np
 
 from pullback.autodiff.reverse import vjp
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.kernels.dtypes import INEXACT
+from pullback.ir.dtypes import INEXACT
 from pullback.ops.operands import as_tensor
 from pullback.testing.coordinates import (
     Vector,

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pullback.backends import settings
-from pullback.backends.cpu import cache, fingerprint, jit
-from pullback.kernels.routine import Code
+from pullback.backends import cache, settings
+from pullback.backends.cpu.runtime import fingerprint, jit
+from pullback.codegen.routine import Code
+from tests.backends.cpu.kernels.harness import evaluated
 from tests.backends.processes import output_of, start
-from tests.kernels.harness import evaluated
 
 
 @pytest.fixture
@@ -95,7 +95,7 @@ def test_racing_processes_leave_whole_entries(tmp_path):
     code = """
         import numpy as np
         from pullback.backends.settings import counts
-        from tests.kernels.harness import evaluated
+        from tests.backends.cpu.kernels.harness import evaluated
         print(evaluated(["sqrt"], np.full(9, 16.0))["sqrt"].sum(), counts["compiled"])
     """
     racers = [start(code, PULLBACK_CACHE_DIR=tmp_path) for _ in range(3)]

@@ -5,13 +5,14 @@ import re
 import numpy as np
 import pytest
 
-from pullback.backends.cpu import compiler, jit
-from pullback.kernels import dtypes, elementwise
-from pullback.kernels.dtypes import bfloat16, float16, float32, float64, int64
-from pullback.kernels.fusion import Formula, Instruction
-from pullback.kernels.targets import TARGETS
+from pullback.backends.cpu.kernels import elementwise
+from pullback.backends.cpu.runtime import compiler, jit
+from pullback.codegen.targets import TARGETS
+from pullback.ir import dtypes
+from pullback.ir.dtypes import bfloat16, float16, float32, float64, int64
+from pullback.ir.formula import Formula, Instruction
+from tests.backends.cpu.kernels.harness import build
 from tests.backends.processes import output_of, start
-from tests.kernels.harness import build
 
 SYSTEMS = [
     ("avx2", "x86_64-unknown-linux-gnu"),
@@ -69,9 +70,10 @@ def test_bad_ir_is_an_error_and_the_next_kernel_compiles():
 def test_avx2_code_on_an_avx512_machine():
     code = """
         import sys, pytest
-        from pullback.backends.cpu import jit
+        from pullback.backends.cpu.runtime import jit
         assert jit.host()[1].cpu == "x86-64-v3"
-        files = ["formulas", "test_elementwise.py", "test_indexing.py", "test_language.py"]
-        sys.exit(pytest.main(["-qx", "-pno:cacheprovider", *(f"tests/kernels/{f}" for f in files)]))
+        files = ["codegen", "backends/cpu/kernels/test_elementwise.py"]
+        files += ["backends/cpu/kernels/test_indexing.py"]
+        sys.exit(pytest.main(["-qx", "-pno:cacheprovider", *(f"tests/{f}" for f in files)]))
     """
     assert " passed" in output_of(start(code, PULLBACK_CPU="avx2", PULLBACK_GUARD="after"))

@@ -5,11 +5,12 @@ from dataclasses import replace
 import pytest
 
 from pullback.backends import settings
-from pullback.backends.cpu import fingerprint
-from pullback.kernels import dtypes, elementwise
-from pullback.kernels.fusion import single
-from pullback.kernels.strided import Access
-from pullback.kernels.targets import AVX2
+from pullback.backends.cpu.kernels import elementwise
+from pullback.backends.cpu.kernels.strided import Access
+from pullback.backends.cpu.runtime import fingerprint
+from pullback.codegen.targets import AVX2
+from pullback.ir import dtypes
+from pullback.ir.formula import single
 
 
 @pytest.fixture(autouse=True)

@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from pullback.backends.cpu import jit
-from pullback.backends.cpu.guard import GuardedExecutable
-from pullback.kernels import elementwise
-from pullback.kernels.dtypes import float32
-from pullback.kernels.program import Program
+from pullback.backends.cpu.kernels import elementwise
+from pullback.backends.cpu.program import CpuProgram
+from pullback.backends.cpu.runtime import jit
+from pullback.backends.cpu.runtime.guard import GuardedExecutable
+from pullback.ir.dtypes import float32
 from tests.backends.processes import finish, start
 
 STRAY = """
     import faulthandler, os
     import numpy as np
-    from tests.kernels.harness import run
+    from tests.backends.cpu.kernels.harness import run
 
     os.chdir({folder!r})  # Where any core dump goes.
     faulthandler.enable()
@@ -48,7 +48,7 @@ def test_a_stray_access_ends_the_process(side, beyond, access, tmp_path):
 
 @pytest.mark.parametrize("side", ["before", "after"])
 def test_constants_scratch_and_writes_in_place_work_as_usual(side):
-    program = Program(jit.host()[0])
+    program = CpuProgram(jit.host()[0])
     x, same = (program.argument((7,), float32, (-2,)) for _ in range(2))
     fresh, unwritten = program.argument((7,), float32), program.scratch((7,), float32)
     elementwise.single(program, [x], x, program.constant(np.array(10, float32)), name="add")

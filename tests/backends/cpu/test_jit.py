@@ -6,9 +6,10 @@ import signal
 import numpy as np
 import pytest
 
-from pullback.backends.cpu import CpuBackend, jit
-from pullback.kernels.dtypes import int64
-from tests.kernels.harness import build, run
+from pullback.backends.cpu import CpuBackend
+from pullback.backends.cpu.runtime import jit
+from pullback.ir.dtypes import int64
+from tests.backends.cpu.kernels.harness import build, run
 
 
 def _constant(k, result, *, number):

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from llvmlite.binding import ffi, orcjit
 
-from pullback.backends.cpu import jit, llvm, runtime
-from pullback.backends.cpu.llvm import wrapped
-from pullback.kernels import norm
+from pullback.backends.cpu.kernels import norm
+from pullback.backends.cpu.runtime import jit, llvm, native
+from pullback.backends.cpu.runtime.llvm import wrapped
+from tests.backends.cpu.kernels.harness import build
 from tests.backends.processes import output_of, start
-from tests.kernels.harness import build
 
 needs_direct = pytest.mark.skipif(llvm.binding() is wrapped, reason="this llvmlite is not checked")
 either_way = pytest.mark.parametrize("binding", dict.fromkeys([llvm.binding(), wrapped]))
@@ -68,14 +68,14 @@ def test_both_see_one_processor_and_make_the_same_code():
     assert sorted(direct.host()[2]) == sorted(wrapped.host()[2])
     x = np.empty((9, 70), np.float32)
     step = build(norm.forward, [x.copy()], x, eps=0.1, centered=True).steps[0]
-    for source in (step.code.generate(target), runtime.runner_source(target)):
+    for source in (step.code.generate(target), native.runner_source(target)):
         codes = {each.generator(*machine).object_code(source) for each in (direct, wrapped)}
         assert len(codes) == 1
 
 
 @needs_direct
 def test_declarations_have_the_sizes_of_llvmlites_own():
-    from pullback.backends.cpu.llvm import library
+    from pullback.backends.cpu.runtime.llvm import library
 
     def sizes(kinds):
         return [ctypes.sizeof(kind) for kind in kinds or ()]

@@ -7,8 +7,8 @@ import weakref
 import numpy as np
 import pytest
 
-from pullback.backends.cpu import memory
-from pullback.kernels.dtypes import float32
+from pullback.backends.cpu.runtime import memory
+from pullback.ir.dtypes import float32
 
 SHAPE = (123, 457)
 

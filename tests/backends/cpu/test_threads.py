@@ -2,7 +2,7 @@
 
 import pytest
 
-from pullback.backends.cpu import threads
+from pullback.backends.cpu.runtime import threads
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 import pullback as pb
 from pullback.backends import cuda
-from pullback.backends.cuda import compiler
+from pullback.backends.cuda.runtime import compiler
 from pullback.core.calls import use_kernels
 from tests.backends.cuda import emulation
 from tests.backends.cuda.emulation import machine, new_kernels_compile  # noqa: F401

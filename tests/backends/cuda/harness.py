@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from pullback.backends.cuda import backend as module
-from pullback.kernels.dtypes import HALF, bfloat16, real_part
+from pullback.ir.dtypes import HALF, bfloat16, real_part
 
 
 def upload(backend, array):

@@ -3,11 +3,11 @@
 import pytest
 
 import pullback as pb
-from pullback.backends.cuda import compiler
-from pullback.backends.cuda.compiler import images
 from pullback.backends.cuda.kernels import elementwise
 from pullback.backends.cuda.program import CudaProgram
-from pullback.kernels.dtypes import bfloat16, float32
+from pullback.backends.cuda.runtime import compiler
+from pullback.backends.cuda.runtime.compiler import images
+from pullback.ir.dtypes import bfloat16, float32
 
 
 def test_kernels_are_built_once_for_each_architecture(tmp_path, monkeypatch):

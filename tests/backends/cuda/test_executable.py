@@ -9,8 +9,8 @@ import pytest
 from pullback.backends import settings
 from pullback.backends.cuda import backend as module
 from pullback.backends.cuda.kernels import elementwise, gemm, indexing
-from pullback.kernels.dtypes import float32, int64
-from pullback.kernels.program import HostCall
+from pullback.ir.dtypes import float32, int64
+from pullback.ir.program import HostCall
 from tests.backends.cuda.harness import upload
 
 SIZE = 64

@@ -3,7 +3,7 @@
 import numpy as np
 
 import pullback as pb
-from pullback.kernels.dtypes import ALL, COMPLEX, INEXACT, NUMERIC
+from pullback.ir.dtypes import ALL, COMPLEX, INEXACT, NUMERIC
 from tests.ops.rows import Draw, Row, like_numpy
 
 ORDERED = ALL - COMPLEX

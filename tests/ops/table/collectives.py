@@ -3,7 +3,7 @@
 import numpy as np
 
 import pullback as pb
-from pullback.kernels.dtypes import ALL, INEXACT
+from pullback.ir.dtypes import ALL, INEXACT
 from tests.ops.rows import Row
 
 ROWS = [

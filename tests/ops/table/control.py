@@ -3,7 +3,7 @@
 import numpy as np
 
 import pullback as pb
-from pullback.kernels.dtypes import HALF, INEXACT
+from pullback.ir.dtypes import HALF, INEXACT
 from tests.ops.rows import Row
 
 FULL = INEXACT - HALF

@@ -4,8 +4,8 @@ import numpy as np
 import scipy.special
 
 import pullback as pb
-from pullback.kernels.dtypes import ALL, COMPLEX, FLOAT, HALF, INEXACT, INTEGER, NUMERIC, REAL
-from pullback.ops.arithmetic import chain
+from pullback.ir.dtypes import ALL, COMPLEX, FLOAT, HALF, INEXACT, INTEGER, NUMERIC, REAL
+from pullback.ops.elementwise.arithmetic import chain
 from tests.ops.rows import Draw, Row
 
 ANY, POSITIVE, UNIT = (-2, 2), (0.4, 2), (-0.8, 0.8)

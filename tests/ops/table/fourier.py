@@ -1,6 +1,6 @@
 """Fourier transforms, with lengths odd and even, cut and padded, in each scaling."""
 
-from pullback.kernels.dtypes import ALL, FLOAT, HALF, INEXACT
+from pullback.ir.dtypes import ALL, FLOAT, HALF, INEXACT
 from tests.ops.rows import like_numpy
 
 ANY, REAL = INEXACT - HALF, FLOAT - HALF

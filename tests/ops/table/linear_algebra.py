@@ -5,7 +5,7 @@ from math import inf
 import numpy as np
 
 import pullback as pb
-from pullback.kernels.dtypes import HALF, INEXACT, NUMERIC
+from pullback.ir.dtypes import HALF, INEXACT, NUMERIC
 from tests.ops.rows import Draw, Row, like_numpy
 
 FULL = INEXACT - HALF

@@ -4,8 +4,8 @@ import numpy as np
 
 import pullback as pb
 from pullback.core.dispatch import apply
-from pullback.kernels.dtypes import ALL, NUMERIC
-from pullback.ops.conversion import TRANSFER
+from pullback.ir.dtypes import ALL, NUMERIC
+from pullback.ops.values.conversion import TRANSFER
 from tests.ops.rows import Row, like_numpy
 
 CUBES = [[(2, 3, 2)], [(1, 3, 0)]]

@@ -8,8 +8,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import pullback as pb
 from pullback.core.dispatch import apply
-from pullback.kernels.dtypes import INEXACT
-from pullback.ops.strassen import FAST_MATMUL
+from pullback.ir.dtypes import INEXACT
+from pullback.ops.products.strassen import FAST_MATMUL
 from pullback.random.philox import PHILOX
 from tests.ops.rows import Row
 

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 import pullback as pb
-from pullback.kernels.dtypes import NUMERIC
+from pullback.ir.dtypes import NUMERIC
 from tests.ops.rows import Row, like_numpy
 
 MATRICES = [

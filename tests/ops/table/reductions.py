@@ -4,7 +4,7 @@ import numpy as np
 import scipy.special
 
 import pullback as pb
-from pullback.kernels.dtypes import ALL, COMPLEX, FLOAT, INEXACT, NUMERIC
+from pullback.ir.dtypes import ALL, COMPLEX, FLOAT, INEXACT, NUMERIC
 from tests.ops.rows import Row
 
 FILLED = [[(2, 3, 2)], [(1, 1, 1)], [(17, 1, 1)]]

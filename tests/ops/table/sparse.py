@@ -4,7 +4,7 @@ import numpy as np
 import scipy.special
 
 import pullback as pb
-from pullback.kernels.dtypes import FLOAT, INEXACT
+from pullback.ir.dtypes import FLOAT, INEXACT
 from tests.ops.rows import Draw, Row
 
 MASK = np.array([[1, 1, 1], [1, 1, 0], [1, 0, 1]], bool)

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.special
 
 import pullback as pb
-from pullback.kernels.dtypes import ALL, FLOAT, INEXACT
+from pullback.ir.dtypes import ALL, FLOAT, INEXACT
 from tests.ops.rows import Draw, Row, like_numpy
 
 

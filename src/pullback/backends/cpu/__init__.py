@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pullback.backends import Backend, settings
-from pullback.backends.cpu import memory
+from pullback.backends.cpu.runtime import memory
 
 if TYPE_CHECKING:
-    from pullback.kernels.program import Program
+    from pullback.backends.cpu.program import CpuProgram
 
 
 class CpuBackend(Backend):
@@ -30,22 +30,22 @@ class CpuBackend(Backend):
     def to_host(self, array: NDArray[Any]) -> NDArray[Any]:
         return array
 
-    def program(self) -> "Program":
-        from pullback.backends.cpu import jit
-        from pullback.kernels.program import Program
+    def program(self) -> "CpuProgram":
+        from pullback.backends.cpu.program import CpuProgram
+        from pullback.backends.cpu.runtime import jit
 
-        return Program(jit.host()[0])
+        return CpuProgram(jit.host()[0])
 
     def launcher(self, name: str) -> Callable[..., None]:
-        from pullback.kernels.program import find_launcher
+        from pullback.backends.cpu.program import find_launcher
 
         return find_launcher(name)
 
-    def finish(self, program: "Program") -> Callable[[Sequence[Any]], None]:
-        from pullback.backends.cpu.executable import Executable
+    def finish(self, program: "CpuProgram") -> Callable[[Sequence[Any]], None]:
+        from pullback.backends.cpu.runtime.executable import Executable
 
         if settings.guard != "auto":
-            from pullback.backends.cpu.guard import GuardedExecutable
+            from pullback.backends.cpu.runtime.guard import GuardedExecutable
 
             return GuardedExecutable(program, settings.guard)
         return Executable(program)

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from math import isfinite
 
-from pullback.kernels import dtypes
-from pullback.kernels.dtypes import COMPLEX, FLOAT, DType, bool_, float32, float64
-from pullback.kernels.formulas.floats import constant_bits
-from pullback.kernels.language import Arithmetic, Complex, Operand, Value
+from pullback.codegen.formulas.floats import constant_bits
+from pullback.codegen.language import Arithmetic, Complex, Operand, Value
+from pullback.ir import dtypes
+from pullback.ir.dtypes import COMPLEX, FLOAT, DType, bool_, float32, float64
 
 TYPES = {
     bool_: "bool",

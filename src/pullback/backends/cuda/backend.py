@@ -14,14 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pullback.backends import Backend
-from pullback.backends.cuda import compiler, namespace
-from pullback.backends.cuda.cublas import Cublas
-from pullback.backends.cuda.executable import Executable
+from pullback.backends.cuda import namespace
 from pullback.backends.cuda.program import CudaProgram
-from pullback.backends.cuda.replay import Captured
+from pullback.backends.cuda.runtime import compiler
+from pullback.backends.cuda.runtime.cublas import Cublas
+from pullback.backends.cuda.runtime.executable import Executable
+from pullback.backends.cuda.runtime.replay import Captured
 from pullback.backends.cuda.source import Kernel
-from pullback.kernels.dtypes import DType
-from pullback.kernels.program import Unsupported
+from pullback.ir.dtypes import DType
+from pullback.ir.program import Unsupported
 
 _LAUNCHERS = "pullback.backends.cuda.kernels"
 _OLDEST_CAPABILITY = 75

@@ -6,7 +6,7 @@ import cupy
 import cupyx
 import numpy as np
 
-from pullback.kernels.dtypes import COMPLEX, DType, int32, working
+from pullback.ir.dtypes import COMPLEX, DType, int32, working
 
 
 def _summed_as(dtype: DType) -> DType:

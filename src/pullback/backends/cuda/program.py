@@ -1,13 +1,13 @@
-"""The steps of a program for a GPU. Launchers keep the contract of `pullback.kernels.program`."""
+"""The steps of a program for a GPU. Launchers keep the contract of `pullback.ir.program`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pullback.backends.cuda.source import Array, Failure, Kernel, Word, declare
-from pullback.kernels.dtypes import int32
-from pullback.kernels.program import Program
-from pullback.kernels.views import View
+from pullback.ir.dtypes import int32
+from pullback.ir.program import Program
+from pullback.ir.views import View
 
 VECTOR_BYTES = 16
 """The widest load. A program's buffers start on such a boundary wherever a kernel relies on it."""
@@ -67,10 +67,9 @@ class Gemm:
 class CudaProgram(Program):
     """A program whose launchers call `enqueue`, for a GPU with this many multiprocessors."""
 
-    steps: list[Any]
-
     def __init__(self, processors: int) -> None:
-        self.steps, self.arguments, self.processors = [], 0, processors
+        super().__init__()
+        self.processors = processors
         self.flag = self.scratch((), int32)
         self.errors: list[tuple[type[Exception], str]] = []
 

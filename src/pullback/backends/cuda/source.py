@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from pullback.backends.cuda.arithmetic import TYPES
-from pullback.kernels.views import Shape, View
+from pullback.ir.views import Shape, View
 
 _HEADERS = Path(__file__).with_name("kernels")
 _INCLUDE = re.compile(r'^#include "(\w+)\.cuh"\n', re.MULTILINE)

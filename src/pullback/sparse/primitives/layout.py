@@ -7,7 +7,7 @@ import pullback as pb
 from pullback.core.arrays import pin_size
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import INEXACT, int32
+from pullback.ir.dtypes import INEXACT, int32
 
 MOST_INDICES = (1 << 31) - 1
 """The limit on a pattern's rows, columns and entries, each counted over the whole batch."""

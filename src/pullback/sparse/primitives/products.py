@@ -14,7 +14,7 @@ from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
-from pullback.ops.arithmetic import conjugated
+from pullback.ops.elementwise.arithmetic import conjugated
 from pullback.sparse.primitives.layout import (
     Layout,
     Stacking,

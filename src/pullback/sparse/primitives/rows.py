@@ -8,8 +8,8 @@ from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
-from pullback.kernels.dtypes import FLOAT, int32
-from pullback.ops.arithmetic import chain
+from pullback.ir.dtypes import FLOAT, int32
+from pullback.ops.elementwise.arithmetic import chain
 from pullback.sparse.primitives.layout import (
     Layout,
     Stacking,

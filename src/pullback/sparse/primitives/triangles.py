@@ -1,4 +1,7 @@
-"""The values of a product of two sparse matrices. See `pullback.kernels.sparse.triangles`."""
+"""The values of a product of two sparse matrices.
+
+See `pullback.backends.cpu.kernels.sparse.triangles`.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +11,7 @@ from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
-from pullback.ops.arithmetic import conjugated
+from pullback.ops.elementwise.arithmetic import conjugated
 from pullback.sparse.primitives.layout import (
     Stacking,
     check_indices,

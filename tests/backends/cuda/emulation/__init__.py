@@ -20,7 +20,8 @@ import pytest
 @contextmanager
 def emulated(count=2):
     from pullback.backends import cuda
-    from pullback.backends.cuda import backend, compiler, cublas, executable, namespace
+    from pullback.backends.cuda import backend, namespace
+    from pullback.backends.cuda.runtime import compiler, cublas, executable
     from pullback.core import devices
     from tests.backends.cuda.emulation import arrays, machine
     from tests.backends.cuda.emulation import cublas as library

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
+from pullback.backends import cache as kernel_cache
 from pullback.backends import settings
-from pullback.backends.cpu import cache as kernel_cache
 from pullback.backends.cuda import source
 
 HERE = Path(__file__).parent

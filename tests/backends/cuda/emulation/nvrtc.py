@@ -2,7 +2,8 @@
 
 import re
 
-from pullback.backends.cuda import compiler, source
+from pullback.backends.cuda import source
+from pullback.backends.cuda.runtime import compiler
 
 _REPORT = re.compile(r"properties for (\w+)\n.*?(\d+) bytes stack frame, (\d+) bytes spill stores")
 # CUDA's double-precision sine and cosine keep a table on the stack, for huge angles.

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pullback.backends.cuda.kernels import attention
-from pullback.kernels.dtypes import HALF, float16, float32, float64, working
+from pullback.ir.dtypes import HALF, float16, float32, float64, working
 from tests.backends.cuda.harness import assert_close, normal, run, wide
 
 

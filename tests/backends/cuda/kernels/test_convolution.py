@@ -3,7 +3,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from pullback.backends.cuda.kernels.convolution import windows
-from pullback.kernels.dtypes import complex64, float16, float32, float64
+from pullback.ir.dtypes import complex64, float16, float32, float64
 from tests.backends.cuda.harness import assert_close, normal, run, wide
 
 

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from pullback.kernels import dtypes
-from pullback.kernels.elementwise import fused
-from pullback.kernels.formulas import complex_numbers, real_numbers
-from pullback.kernels.fusion import Formula, Instruction
+from pullback.backends.cpu.kernels.elementwise import fused
+from pullback.codegen.formulas import complex_numbers, real_numbers
+from pullback.ir import dtypes
+from pullback.ir.formula import Formula, Instruction
+from tests.backends.cpu.kernels import harness as cpu
 from tests.backends.cuda.emulation import machine
 from tests.backends.cuda.harness import assert_close, build, normal, run, wide
-from tests.kernels import harness as cpu
 
 COMPARISONS = {"equal", "not_equal", "less", "less_equal"}
 BITWISE = {name for name in real_numbers.FORMULAS if name.startswith("bitwise")}

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import pullback as pb
-from pullback.kernels import dtypes
+from pullback.ir import dtypes
+from tests.backends.cpu.kernels.harness import random_layout
 from tests.backends.cuda.harness import assert_close, build, normal, run, wide
-from tests.kernels.harness import random_layout
 
 
 def multiplied(backend, a, b):

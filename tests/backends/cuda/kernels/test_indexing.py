@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pullback.kernels import dtypes
+from pullback.ir import dtypes
 from tests.backends.cuda.harness import normal, run
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pullback.kernels.dtypes import bfloat16, float16, float32, float64
+from pullback.ir.dtypes import bfloat16, float16, float32, float64
 from tests.backends.cuda.harness import assert_close, normal, run, wide
 
 EPS = 1e-5

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from pullback.kernels import dtypes
-from pullback.kernels.fusion import Formula, Instruction
+from pullback.ir import dtypes
+from pullback.ir.formula import Formula, Instruction
+from tests.backends.cpu.kernels.harness import random_layout
 from tests.backends.cuda.harness import assert_close, build, normal, run, wide
-from tests.kernels.harness import random_layout
 
 
 def reduced(backend, x, kind, axes, dtype=None):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax, softmax
 
-from pullback.kernels.dtypes import bfloat16, float16, float32, float64
+from pullback.ir.dtypes import bfloat16, float16, float32, float64
 from tests.backends.cuda.harness import assert_close, normal, run, wide
 
 

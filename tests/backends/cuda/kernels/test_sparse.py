@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from pullback.kernels.dtypes import bfloat16, complex64, complex128, float16, float32, float64
+from pullback.ir.dtypes import bfloat16, complex64, complex128, float16, float32, float64
 from tests.backends.cuda.harness import assert_close, normal, run, wide
 
 COLUMNS = 30

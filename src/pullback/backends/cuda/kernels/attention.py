@@ -1,6 +1,7 @@
 """Attention on cuBLAS, with one kernel between the products.
 
-The operands are laid out as `pullback.kernels.attention` says. Queries are taken a block at a time,
+The operands are laid out as `pullback.backends.cpu.kernels.attention` says.
+Queries are taken a block at a time,
 so memory is linear in the length. Scores stay in float32 for half precision, and the weights are
 rounded to it for the tensor cores. The backward pass finds the weights again.
 """
@@ -8,13 +9,13 @@ rounded to it for the tensor cores. The backward pass finds the weights again.
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from pullback.backends.cpu.kernels.attention.operands import SWAP_TIME_AND_HEADS
 from pullback.backends.cuda.kernels import elementwise, gemm, rows
 from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.source import Array, written
-from pullback.kernels.attention.operands import SWAP_TIME_AND_HEADS
-from pullback.kernels.dtypes import FLOAT, DType, working
-from pullback.kernels.program import Unsupported
-from pullback.kernels.views import View
+from pullback.ir.dtypes import FLOAT, DType, working
+from pullback.ir.program import Unsupported
+from pullback.ir.views import View
 
 MOST_SCORES = 1 << 26
 FEWEST_QUERIES = 64

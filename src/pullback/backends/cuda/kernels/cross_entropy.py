@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from pullback.backends.cpu.kernels.cross_entropy import bad_label
 from pullback.backends.cuda.kernels import rows
 from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.source import written
-from pullback.kernels.cross_entropy import bad_label
-from pullback.kernels.dtypes import working
-from pullback.kernels.views import View
+from pullback.ir.dtypes import working
+from pullback.ir.views import View
 
 
 def forward(

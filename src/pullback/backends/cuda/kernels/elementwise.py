@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from pullback.backends.cpu.kernels import elementwise
 from pullback.backends.cuda.kernels import packs
 from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.source import Array, written
-from pullback.kernels import elementwise, formulas
-from pullback.kernels.fusion import Formula
-from pullback.kernels.program import ceil_div
-from pullback.kernels.views import View, merge_axes
+from pullback.codegen import formulas
+from pullback.ir.formula import Formula
+from pullback.ir.sizes import ceil_div
+from pullback.ir.views import View, merge_axes
 
 THREADS = 256
 PACKED_FROM = 1 << 12

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from math import prod
 
+from pullback.backends.cpu.kernels.epilogue import Epilogue
 from pullback.backends.cuda.kernels import elementwise
 from pullback.backends.cuda.program import CudaProgram, Gemm
-from pullback.kernels.dtypes import COMPLEX, INEXACT
-from pullback.kernels.epilogue import Epilogue
-from pullback.kernels.program import Unsupported
-from pullback.kernels.views import View, merge_axes
+from pullback.ir.dtypes import COMPLEX, INEXACT
+from pullback.ir.program import Unsupported
+from pullback.ir.views import View, merge_axes
 
 
 def matmul(

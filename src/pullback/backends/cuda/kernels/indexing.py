@@ -5,14 +5,14 @@ from functools import partial
 from math import prod
 from typing import Any
 
+from pullback.backends.cpu.kernels import indexing
 from pullback.backends.cuda.kernels import elementwise, packs
 from pullback.backends.cuda.kernels.elementwise import THREADS
 from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.source import Array, written
-from pullback.kernels import indexing
-from pullback.kernels.dtypes import INEXACT, SIGNED, DType, int64, uint32, uint64, working
-from pullback.kernels.program import ceil_div
-from pullback.kernels.views import View, merge_axes
+from pullback.ir.dtypes import INEXACT, SIGNED, DType, int64, uint32, uint64, working
+from pullback.ir.sizes import ceil_div
+from pullback.ir.views import View, merge_axes
 
 
 def gather(program: CudaProgram, results: Sequence[View], x: View, *indices: View) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pullback.backends.cuda.kernels import reduce, rows
 from pullback.backends.cuda.kernels.elementwise import contiguous
 from pullback.backends.cuda.program import CudaProgram
-from pullback.kernels.dtypes import working
-from pullback.kernels.program import ceil_div
-from pullback.kernels.views import View
+from pullback.ir.dtypes import working
+from pullback.ir.sizes import ceil_div
+from pullback.ir.views import View
 
 _THREADS_PER_PROCESSOR = 512
 """How many threads of the backward kernel the registers of one multiprocessor hold."""

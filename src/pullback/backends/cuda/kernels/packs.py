@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from pullback.backends.cuda.arithmetic import TYPES, Statements, text_of
 from pullback.backends.cuda.program import VECTOR_BYTES
-from pullback.kernels import formulas
-from pullback.kernels.dtypes import DType, uint32, uint64, working
-from pullback.kernels.fusion import Formula
-from pullback.kernels.views import Shape, View
+from pullback.codegen import formulas
+from pullback.ir.dtypes import DType, uint32, uint64, working
+from pullback.ir.formula import Formula
+from pullback.ir.views import Shape, View
 
 _MOST_LANES = 8
 _MOST_UNROLLED_COST = 128

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+from pullback.backends.cpu.kernels.random import block
 from pullback.backends.cuda.arithmetic import Statements
 from pullback.backends.cuda.kernels.elementwise import THREADS
 from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.source import Array, written
-from pullback.kernels.dtypes import uint32, uint64
-from pullback.kernels.program import Unsupported, ceil_div
-from pullback.kernels.random import block
-from pullback.kernels.views import View
+from pullback.ir.dtypes import uint32, uint64
+from pullback.ir.program import Unsupported
+from pullback.ir.sizes import ceil_div
+from pullback.ir.views import View
 
 
 def philox(program: CudaProgram, results: Sequence[View], state: View, **_: Any) -> None:

@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from pullback.backends.cpu.kernels.reduce_kinds import Reducer, reducer_for
 from pullback.backends.cuda.arithmetic import Statements, text_of
 from pullback.backends.cuda.kernels import elementwise, packs
 from pullback.backends.cuda.program import WARP, CudaProgram, power_of_two
 from pullback.backends.cuda.source import Array, written
-from pullback.kernels import formulas
-from pullback.kernels.dtypes import int64, real_part
-from pullback.kernels.fusion import Formula, Instruction
-from pullback.kernels.program import ceil_div
-from pullback.kernels.reduce_kinds import Reducer, reducer_for
-from pullback.kernels.views import Shape, View, merge_axes, row_major
+from pullback.codegen import formulas
+from pullback.ir.dtypes import int64, real_part
+from pullback.ir.formula import Formula, Instruction
+from pullback.ir.sizes import ceil_div
+from pullback.ir.views import Shape, View, merge_axes, row_major
 
 _THREADS = 256
 _BLOCKS_PER_PROCESSOR = 8

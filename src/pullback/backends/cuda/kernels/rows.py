@@ -6,9 +6,10 @@ from pullback.backends.cuda.kernels import packs
 from pullback.backends.cuda.kernels.elementwise import contiguous, reshaped
 from pullback.backends.cuda.program import WARP, CudaProgram, power_of_two
 from pullback.backends.cuda.source import Array, written
-from pullback.kernels.dtypes import FLOAT, working
-from pullback.kernels.program import Unsupported, ceil_div
-from pullback.kernels.views import View
+from pullback.ir.dtypes import FLOAT, working
+from pullback.ir.program import Unsupported
+from pullback.ir.sizes import ceil_div
+from pullback.ir.views import View
 
 _FEWEST_THREADS = 256
 _LARGEST_TEAM = 512

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pullback.backends.cuda.kernels import rows
 from pullback.backends.cuda.program import CudaProgram
-from pullback.kernels.views import View
+from pullback.ir.views import View
 
 
 def forward(program: CudaProgram, results: Sequence[View], x: View, *, logarithm: bool) -> None:

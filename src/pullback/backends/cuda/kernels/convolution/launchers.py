@@ -7,13 +7,13 @@ The input's gradient is the transposed product, folded back.
 from collections.abc import Sequence
 from typing import Any
 
+from pullback.backends.cpu.kernels.epilogue import Epilogue
 from pullback.backends.cuda.kernels import elementwise, gemm
 from pullback.backends.cuda.kernels.convolution.windows import Windows
 from pullback.backends.cuda.program import CudaProgram
-from pullback.kernels.dtypes import INEXACT, DType, working
-from pullback.kernels.epilogue import Epilogue
-from pullback.kernels.program import Unsupported
-from pullback.kernels.views import Shape, View
+from pullback.ir.dtypes import INEXACT, DType, working
+from pullback.ir.program import Unsupported
+from pullback.ir.views import Shape, View
 
 
 def _goal(

@@ -7,9 +7,9 @@ from pullback.backends.cuda.kernels.convolution.windows import Windows
 from pullback.backends.cuda.kernels.elementwise import contiguous
 from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.source import written
-from pullback.kernels.dtypes import FLOAT, int64
-from pullback.kernels.program import Unsupported
-from pullback.kernels.views import View
+from pullback.ir.dtypes import FLOAT, int64
+from pullback.ir.program import Unsupported
+from pullback.ir.views import View
 
 
 def pool_select(

@@ -8,10 +8,11 @@ from pullback.backends.cuda.kernels import packs
 from pullback.backends.cuda.kernels.elementwise import THREADS, contiguous, reshaped
 from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.source import written
-from pullback.kernels.convolution.axes import Padding
-from pullback.kernels.dtypes import DType
-from pullback.kernels.program import Unsupported, ceil_div
-from pullback.kernels.views import Shape, View
+from pullback.ir.dtypes import DType
+from pullback.ir.program import Unsupported
+from pullback.ir.sizes import ceil_div
+from pullback.ir.views import Shape, View
+from pullback.ir.windows import Padding
 
 MOST_PATCH_ELEMENTS = 1 << 26
 

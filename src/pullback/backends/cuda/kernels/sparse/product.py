@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
+from pullback.backends.cpu.kernels.epilogue import Epilogue
 from pullback.backends.cuda.kernels import elementwise, gemm, packs
 from pullback.backends.cuda.kernels.elementwise import THREADS, contiguous
 from pullback.backends.cuda.kernels.rows import reading, writing
 from pullback.backends.cuda.program import WARP, CudaProgram, power_of_two
 from pullback.backends.cuda.source import written
-from pullback.kernels.dtypes import COMPLEX, INEXACT, working
-from pullback.kernels.epilogue import Epilogue
-from pullback.kernels.program import Unsupported, ceil_div
-from pullback.kernels.views import View
+from pullback.ir.dtypes import COMPLEX, INEXACT, working
+from pullback.ir.program import Unsupported
+from pullback.ir.sizes import ceil_div
+from pullback.ir.views import View
 
 _ENTRIES_PER_TEAM = range(8, 256)
 """Teams split a usual row into shares of the first length. Past the last, a row is heavy."""

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pullback.backends.cuda.kernels.elementwise import THREADS, contiguous
 from pullback.backends.cuda.program import WARP, CudaProgram, power_of_two
 from pullback.backends.cuda.source import written
-from pullback.kernels.dtypes import FLOAT, INEXACT
-from pullback.kernels.program import Unsupported, ceil_div
-from pullback.kernels.views import View
+from pullback.ir.dtypes import FLOAT, INEXACT
+from pullback.ir.program import Unsupported
+from pullback.ir.sizes import ceil_div
+from pullback.ir.views import View
 
 
 def row_sum(program: CudaProgram, results: Sequence[View], values: View, *pattern: View) -> None:

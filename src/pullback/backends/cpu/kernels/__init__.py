@@ -1,0 +1,1 @@
+"""The CPU's kernels and their launchers. Nothing here knows about Tensors."""

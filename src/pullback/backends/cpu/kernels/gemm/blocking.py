@@ -1,0 +1,131 @@
+"""Cutting a product into chunks and blocks."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+from pullback.backends.cpu.program import MOST_CHUNKS
+from pullback.ir.sizes import ceil_div
+
+GROUP_ROWS = 48
+"""How many rows pass over a right block together, and are finished together."""
+MOST_COLUMNS = 2048
+"""A group of rows this wide still fits the second cache beside a right block."""
+MOST_BLOCKS = 256
+"""No more blocks of the depth than this are added in a row, which bounds the rounding error."""
+
+_SHARING_COST, _CHUNK_COST = 120_000, 20_000
+"""What it costs to call on other threads, and to start a chunk, in multiplications."""
+_IDLE_SHARE = 0.15
+"""How much of a chunk's time a thread idles at the end, because cores differ in speed."""
+_ALWAYS_SHARED, _ENOUGH_CHUNKS = 1 << 24, 16
+"""For the sake of many cores, chunks of more multiplications are cut until there are this many."""
+_STORING_COST = 12
+"""What an element of the result costs to store, which is most of a shallow product's time."""
+_SUMMING_COST = 32
+"""What an element of a partial product costs to store and add, in multiplications."""
+_CROSSING_COST = 800
+"""What it costs to cut a row of an operand: each piece ends before prefetching has begun."""
+_SEAM_COST = 2000
+"""What it costs to cut a row of the result: each core prefetches lines that the other writes."""
+
+
+class Sizes(NamedTuple):
+    """The extent of a product, or of a part of one."""
+
+    batch: int
+    rows: int
+    columns: int
+    depth: int
+
+
+class Costs(NamedTuple):
+    """What fetching an element of each operand costs, in multiplications."""
+
+    left: float
+    right: float
+    is_crossed: tuple[bool, bool] = (False, False)
+    """For each operand, whether a step of the depth is a row in memory, which cuts would cross."""
+
+
+def fetching_cost(packs: bool) -> int:
+    """What it costs to fetch an element, in multiplications."""
+    return 12 if packs else 4
+
+
+def round_up(count: int, multiple: int) -> int:
+    return ceil_div(count, multiple) * multiple
+
+
+def even_part(count: int, most: int, multiple: int = 1) -> int:
+    """The size of the fewest equal parts of `count` that are a `multiple` and about `most`."""
+    parts = max(ceil_div(count, max(most, multiple)), 1)
+    return round_up(max(ceil_div(count, parts), 1), multiple)
+
+
+@lru_cache(256)
+def choose_chunk(whole: Sizes, unit: Sizes, most: Sizes, costs: Costs, block_depth: int) -> Sizes:
+    """The part of a product that one chunk computes: a multiple of `unit`, within `most`.
+
+    It halves the chunk again and again, each time along the axis that is best then, and keeps the
+    best that it met.
+    """
+
+    def part(cuts: Sequence[int]) -> Sizes:
+        axes = zip(whole, cuts, unit, strict=True)
+        return Sizes(*[round_up(max(ceil_div(n, cut), 1), size) for n, cut, size in axes])
+
+    cuts = [_parts_within(*axis) for axis in zip(whole, most, strict=True)]
+    best = chunk = part(cuts)
+    least = _time(whole, chunk, costs, block_depth)
+    while (count := prod(chunk_grid(whole, chunk))) < MOST_CHUNKS:
+        if least < _SHARING_COST + count * _CHUNK_COST:
+            break
+        halved = [[cut << (at == axis) for at, cut in enumerate(cuts)] for axis in range(len(cuts))]
+        parts = [(by, each) for by in halved if (each := part(by)) != chunk]
+        finer = [(_time(whole, each, costs, block_depth), by, each) for by, each in parts]
+        if not finer:
+            break
+        is_needed = count < _ENOUGH_CHUNKS and prod(chunk) > _ALWAYS_SHARED
+        time, cuts, chunk = min(finer)
+        if time < least or is_needed:
+            least, best = time, chunk
+    return best
+
+
+def _time(whole: Sizes, chunk: Sizes, costs: Costs, block_depth: int) -> float:
+    """How long two threads take, in multiplications.
+
+    Each chunk fetches its own operands, so cutting the rows repeats the fetching of the right
+    operand, cutting the columns that of the left, and cutting the depth leaves parts to add up.
+    But if a chunk is one block, a thread fetches the right operand once for all of its rows.
+    """
+    (batch, m, n, depth), grid = whole, chunk_grid(whole, chunk)
+    is_one_block = chunk.batch == 1 and min(chunk.depth, depth) <= block_depth
+    count, fetches = prod(grid), float(grid.rows)
+    if is_one_block:
+        fetches = min(fetches, 1 + 1 / (grid.batch * grid.columns * grid.depth))
+    work: float = m * n * (depth + _STORING_COST) + m * _SEAM_COST * (grid.columns - 1) * grid.depth
+    work += depth * (n * costs.right * fetches + m * costs.left * grid.columns)
+    crossings: float = costs.is_crossed[0] * (grid.rows - 1) * grid.columns
+    crossings += costs.is_crossed[1] * (grid.columns - 1) * fetches
+    work += depth * crossings * _CROSSING_COST
+    if grid.depth > 1:
+        work += m * n * _SUMMING_COST * grid.depth
+    work = batch * work + count * _CHUNK_COST
+    if count == 1:
+        return work
+    largest = work * prod(map(min, chunk, whole)) / prod(whole)
+    busiest = min(ceil_div(count, 2) * largest, (work + largest) / 2)
+    return busiest + _IDLE_SHARE * largest + _SHARING_COST * (1 + (grid.depth > 1))
+
+
+def _parts_within(count: int, most: int) -> int:
+    """An even number of parts, unless one will do, so that pairs of threads finish together."""
+    return 1 if count <= most else round_up(ceil_div(count, most), 2)
+
+
+def chunk_grid(whole: Sizes, chunk: Sizes) -> Sizes:
+    """The number of chunks along each axis."""
+    return Sizes(*(max(ceil_div(*axis), 1) for axis in zip(whole, chunk, strict=True)))

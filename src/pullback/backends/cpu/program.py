@@ -1,0 +1,83 @@
+"""The steps of a program for the CPU, and how their work is cut into chunks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from pullback.codegen.routine import Code, Word, routine
+from pullback.codegen.targets import Target
+from pullback.ir.program import HostCall, Program
+from pullback.ir.sizes import ceil_div
+from pullback.ir.views import View
+
+
+@dataclass(eq=False)
+class Launch:
+    """One kernel, run once for each chunk on whichever threads are free.
+
+    If the kernel can fail, `error` is the exception's type and message. `flops` is for profiles.
+    """
+
+    code: Code
+    chunks: int
+    words: list[Word]
+    error: tuple[type[Exception], str] | None = None
+    flops: int = 0
+
+    @property
+    def name(self) -> str:
+        return self.code.name
+
+    @property
+    def codes(self) -> list[Code]:
+        """The kernel, and the routines that it calls."""
+        return [self.code, *(word for word in self.words if isinstance(word, Code))]
+
+    @property
+    def views(self) -> list[View]:
+        return [word for word in self.words if isinstance(word, View)]
+
+
+class CpuProgram(Program):
+    """A program whose launchers call `launch`, for one instruction set."""
+
+    steps: list[Launch | HostCall]
+
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self.target = target
+
+    def launch(
+        self, kernel: Callable[..., None], chunks: int, /, *arguments: Any, **constants: Any
+    ) -> Launch:
+        """Runs `kernel(k, *arguments, **constants)`; `routine` says how arguments arrive.
+
+        `chunks` must not depend on the number of threads, and no two chunks may write one
+        element: that is what makes results the same bits on any number of threads.
+        """
+        bound = routine(kernel, None, *arguments, **constants)
+        step = Launch(bound.code, chunks, bound.words())
+        self.steps.append(step)
+        return step
+
+
+def find_launcher(name: str, package: str = "pullback.backends.cpu.kernels") -> Callable[..., None]:
+    """The function that `"module.function"` names inside `package`."""
+    module, _, function = name.rpartition(".")
+    launcher: Callable[..., None] = getattr(import_module(f"{package}.{module}"), function)
+    return launcher
+
+
+WORK_PER_CHUNK = 1 << 14
+"""A chunk is worth handing to another thread from about this many simple operations on elements."""
+
+MOST_CHUNKS = 64
+
+
+def split(count: int, work_each: int = 1, multiple: int = 1) -> tuple[int, int]:
+    """Shares out `count` items: the number of chunks, and a `multiple` of items for each."""
+    chunks = min(max(count * work_each // WORK_PER_CHUNK, 1), MOST_CHUNKS)
+    chunks = 1 << (chunks.bit_length() - 1)
+    per_chunk = max(ceil_div(ceil_div(count, chunks), multiple), 1) * multiple
+    return ceil_div(count, per_chunk), per_chunk

@@ -1,0 +1,1 @@
+"""Compiling kernels, loading them, and running programs on threads."""

@@ -1,0 +1,66 @@
+"""Two ways to the LLVM that llvmlite ships. They offer the same, and make the same object code.
+
+| File | Calls | Used for |
+|---|---|---|
+| `direct` | llvmlite's C functions, as `library` declares them | The releases checked against it |
+| `wrapped` | `llvmlite.binding` | Any other release, and assembly for any processor |
+
+Importing `llvmlite.binding` takes five times as long as loading LLVM itself, and is nearly half
+of a small model's warm start. But only that module, not the C behind it, is promised to last.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Protocol
+
+import llvmlite
+
+_CHECKED_RELEASES = ("0.50",)
+"""Add one only after comparing `library` with the C functions in llvmlite's `ffi` folder."""
+
+
+class Generator(Protocol):
+    """Compiles for one processor, on one thread at a time, while other threads run."""
+
+    def object_code(self, source: str) -> bytes:
+        """An IR module as an object file. Raises `RuntimeError` if the IR is not valid."""
+
+
+class Engine(Protocol):
+    """Puts object code in memory. What it linked stays usable when the engine is gone."""
+
+    def link(
+        self, code: bytes, name: str, outside: Mapping[str, int]
+    ) -> tuple[int, Callable[[], None]]:
+        """The address of `entry`, and a function that unloads it. `name` must be a new one."""
+
+
+class Binding(Protocol):
+    def version(self) -> tuple[int, ...]:
+        """LLVM's own."""
+
+    def host(self) -> tuple[str, str, list[str]]:
+        """This process's triple, the processor's name, and its features, such as "+avx2"."""
+
+    def generator(self, triple: str, cpu: str, features: str) -> Generator: ...
+
+    def engine(self) -> Engine: ...
+
+
+@cache
+def binding() -> Binding:
+    """The quicker of the two that the installed llvmlite allows."""
+    if _is_checked(llvmlite.__version__):
+        with suppress(OSError):  # The library may be packed in an archive.
+            from pullback.backends.cpu.runtime.llvm import direct
+
+            return direct
+    from pullback.backends.cpu.runtime.llvm import wrapped
+
+    return wrapped
+
+
+def _is_checked(version: str) -> bool:
+    release, _, patch = version.rpartition(".")
+    return release in _CHECKED_RELEASES and patch.isdecimal()

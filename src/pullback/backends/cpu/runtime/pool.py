@@ -1,0 +1,124 @@
+"""Starts the native threads, and makes the built-in function that runs programs on them."""
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pullback.backends import interrupts
+from pullback.backends.cpu.runtime import jit, native, threads
+from pullback.codegen.targets import WORKSPACE_BYTES, Target
+from pullback.ir.dtypes import int64, uint8
+
+_METH_FASTCALL = 0x80
+_lock = threading.Lock()
+
+
+def _aligned(nbytes: int) -> NDArray[Any]:
+    block = np.zeros(nbytes + 128, uint8)
+    start = -block.ctypes.data % 128
+    return block[start : start + nbytes]
+
+
+class _Caller(threading.local):
+    def __init__(self) -> None:
+        self.memory = _aligned(native.SCRATCH_START + native.SCRATCH_BYTES)
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def _python_api(name: str, result: Any, *parameters: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+caller = _Caller()
+_words = _aligned(8 * (native.FIRST_SEAT + threads.MOST_THREADS * native.SEAT_WORDS)).view(int64)
+_workspaces: dict[int, NDArray[Any]] = {}
+jit.keep_forever((_words, _workspaces))
+
+
+class _Native(NamedTuple):
+    generate: Callable[[Target], str]
+
+
+_RUNNER, _WORKER = _Native(native.runner_source), _Native(native.worker_source)
+_addresses: dict[_Native, int] = {}
+
+
+def unloaded(is_threaded: bool) -> list[jit.Function]:
+    """The pool's own functions that a program will need, to compile alongside its kernels."""
+    needed = [_RUNNER, _WORKER] if is_threaded and threads.get_num_threads() > 1 else [_RUNNER]
+    return [function for function in needed if function not in _addresses]
+
+
+def _address_of(function: _Native) -> int:
+    if function not in _addresses:
+        loaded = jit.load([function], jit.host()[0])[function]
+        jit.keep_forever(loaded)
+        _addresses[function] = loaded.address
+    return _addresses[function]
+
+
+@cache
+def runner() -> Callable[..., int]:
+    """`native.runner_source` as a built-in function, which is ten times cheaper than ctypes."""
+    definition = _MethodDefinition(b"run", _address_of(_RUNNER), _METH_FASTCALL, None)
+    jit.keep_forever(definition)
+    pointer, thing = ctypes.c_void_p, ctypes.py_object
+    make = _python_api("PyCFunction_NewEx", thing, pointer, thing, pointer)
+    run: Callable[..., int] = make(ctypes.addressof(definition), _words, None)
+    return run
+
+
+def _start_worker(number: int) -> bool:
+    pointer = ctypes.c_void_p
+    lock = _python_api("PyThread_allocate_lock", pointer)()
+    _python_api("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(lock, 1)
+    workspace = _aligned(WORKSPACE_BYTES)
+    seat = _words[native.FIRST_SEAT + number * native.SEAT_WORDS :]
+    seat[[native.LOCK, native.WORKSPACE, native.NUMBER]] = lock, workspace.ctypes.data, number
+    start = _python_api("PyThread_start_new_thread", ctypes.c_long, pointer, pointer)
+    if start(_address_of(_WORKER), seat.ctypes.data) == -1:
+        return False
+    _workspaces[number] = workspace
+    return True
+
+
+staffed = False
+"""Whether the workers that `get_num_threads` asks for have been started."""
+
+
+def staff() -> None:
+    """Starts any missing workers. If the system refuses a thread, the pool does with fewer."""
+    global staffed
+    with _lock, interrupts.deferred():
+        wanted = threads.get_num_threads()
+        while len(_workspaces) + 1 < wanted and _start_worker(len(_workspaces) + 1):
+            pass
+        _words[native.THREADS] = min(wanted, len(_workspaces) + 1)
+        staffed = True
+
+
+def _forget_workers() -> None:
+    """A forked child has none of its parent's threads."""
+    global _lock, staffed
+    _lock, staffed = threading.Lock(), False
+    _words[:] = 0
+    _workspaces.clear()
+
+
+threads.listeners.append(staff)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_workers)

@@ -1,0 +1,1 @@
+"""`compile`: recording a Python function, and checking that the recording still holds."""

@@ -1,0 +1,166 @@
+"""A compiled call as one link of the tape, whose reverse rule is a second plan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from pullback.autodiff.sweep import sweep
+from pullback.capture.trace import Trace, Value
+from pullback.compiler.plan import Runner
+from pullback.core.calls import Call
+from pullback.core.dispatch import link
+from pullback.core.graph import Graph, run_op
+from pullback.core.modes import modes, switched
+from pullback.core.node import Node, Op
+from pullback.core.primitive import Primitive
+from pullback.core.spec import Spec
+from pullback.core.tape import History, Leaf, Step
+from pullback.core.tensor import Tensor, constant, wrap
+from pullback.ops.elementwise.arithmetic import add
+
+
+def why_not_linkable(trace: Trace) -> str | None:
+    """Why the gradients of a recording's results cannot come from a plan, if they cannot."""
+    # A call that set things up has done so already, and must not be made a second time.
+    if trace.change or not any(trace.ends):
+        return None
+    if any(isinstance(result, Value) and result.is_leaf for result in trace.results):
+        return "it returns a leaf that it made"
+    if _has_users_rule(trace.graph):
+        return "the backward of a custom_vjp runs after it has returned, and may read anything"
+    return None
+
+
+def _has_users_rule(param: Any) -> bool:
+    # It brings all of vmap with it, which a step that calls backward itself never needs.
+    from pullback.autodiff.attach import ATTACH
+
+    if isinstance(param, Graph):
+        calls = {op.call for op in param.ops}
+        return any(
+            call.primitive is ATTACH or _has_users_rule(tuple(call.params.values()))
+            for call in calls
+        )
+    return isinstance(param, tuple) and any(map(_has_users_rule, param))
+
+
+class _Reverse:
+    """The gradients of a graph's inputs, for cotangents of some of its outputs."""
+
+    def __init__(self, owner: Differentiable, given: tuple[int, ...]) -> None:
+        graph = owner.graph
+        cotangents = [Node(graph.outputs[at].spec) for at in given]
+        seeds = [
+            (end, wrap(g))
+            for at, g in zip(given, cotangents, strict=True)
+            if (end := owner.ends[at])
+        ]
+        totals: dict[int, Tensor] = {}
+        with switched(recording=None, observer=None, grad_enabled=True):
+            for leaf, gradient in sweep(seeds).items():
+                position = (
+                    owner.positions.get(id(leaf.handle())) if isinstance(leaf, Leaf) else None
+                )
+                if position is not None:
+                    totals[position] = (
+                        add(totals[position], gradient) if position in totals else gradient
+                    )
+        self.reached = list(totals)
+        self.whole = Graph([*graph.inputs, *cotangents], [total._node for total in totals.values()])
+        """It computes all that it needs from the inputs, and so it can be differentiated again."""
+        # A view is taken again from what it views, since saving it would make a copy.
+        self._stored = {op for op in graph.ops if not op.call.primitive.is_view}
+        self._runner: Runner | None = None
+
+    def residuals(self) -> list[Node]:
+        """The values of the forward pass that are read."""
+        found: dict[tuple[Op | None, int], Node] = {}
+        seen: set[Op] = set()
+        waiting = list(self.whole.outputs)
+        while waiting:
+            node = waiting.pop()
+            if node.op in self._stored:
+                found.setdefault((node.op, node.index), node)
+            elif node.op is not None and node.op not in seen:
+                seen.add(node.op)
+                waiting += node.op.operands
+        return list(found.values())
+
+    def runner(self, residuals: Sequence[Node]) -> Runner:
+        """Takes the inputs and the cotangents, and then the `residuals`."""
+        if self._runner is None:
+            stand_ins = {(node.op, node.index): Node(node.spec) for node in residuals}
+
+            def on_op(op: Op, operands: list[Tensor]) -> list[Tensor]:
+                if op not in self._stored:
+                    return run_op(op, operands)
+                return [wrap(stand_ins.get((op, node.index), node)) for node in op.results()]
+
+            with switched(in_reverse=True):
+                results = self.whole.walk(
+                    [wrap(node) for node in self.whole.inputs], on_op, constant
+                )
+            inputs = [*self.whole.inputs, *stand_ins.values()]
+            self._runner = Runner(Graph(inputs, [result._node for result in results]))
+        return self._runner
+
+
+class Differentiable(Primitive):
+    """Runs a graph, and links those outputs that have an end on the tape of its recording.
+
+    That tape begins at `leaves`: one for each of the first inputs, and then the `born` ones, which
+    the function made itself.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        graph: Graph,
+        ends: Sequence[History | None],
+        leaves: Sequence[Tensor],
+        born: Sequence[Tensor],
+    ) -> None:
+        super().__init__(name, register=False)
+        self.graph, self.ends, self._born, self._leaves = graph, ends, born, leaves
+        self.positions = {id(leaf): at for at, leaf in enumerate(leaves)}
+        self.positions |= {id(leaf): at for at, leaf in enumerate(born, len(graph.inputs))}
+        linked = tuple(at for at, end in enumerate(ends) if end is not None)
+        self._reverses = {linked: _Reverse(self, linked)}
+        self._residuals = self._reverses[linked].residuals()
+        self.forward = Runner(Graph(graph.inputs, [*graph.outputs, *self._residuals]))
+        specs = [*(node.spec for node in graph.inputs), *(leaf._node.spec for leaf in born)]
+        self._call = Call(self, specs, {})
+
+    def infer(self, *specs: Spec) -> list[Spec]:
+        return [node.spec for node in self.forward.graph.outputs]
+
+    def reads(self, needs: Sequence[bool]) -> list[int]:
+        return [*range(len(self.graph.inputs)), *range(-len(self._residuals), 0)]
+
+    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        results = self.forward(inputs)
+        link(self._call, [*inputs, *self._born], results)
+        for result, end in zip(results, self.ends, strict=False):
+            if end is None:
+                result._link = None
+        return results[: len(self.ends)]
+
+    def reverse(self, step: Step, gs: Sequence[Any]) -> list[Tensor | None]:
+        given = tuple(at for at, g in enumerate(gs) if g is not None)
+        if given not in self._reverses:
+            self._reverses[given] = _Reverse(self, given)
+        reverse = self._reverses[given]
+        inputs = [*step.operands[: len(self.graph.inputs)], *(gs[at] for at in given)]
+        is_taped = modes.grad_enabled and any(x._link is not None for x in inputs)
+        if (
+            is_taped
+            or modes.recording
+            or modes.observer
+            or any(x._node.data is None for x in inputs)
+        ):
+            gradients = reverse.whole.replay(inputs)
+        else:
+            gradients = reverse.runner(self._residuals)([*inputs, *step.results[len(self.ends) :]])
+        found = dict(zip(reverse.reached, gradients, strict=True))
+        return [found.get(at) for at in range(len(step.needs))]

@@ -1,0 +1,217 @@
+"""A recording as one generated function, which checks guards, computes, and applies effects."""
+
+import sys
+from functools import lru_cache, partial
+from typing import Any
+
+from pullback.capture.differentiable import Differentiable, why_not_linkable
+from pullback.capture.facts import HELPERS
+from pullback.capture.guards import Guards, Miss
+from pullback.capture.source import Source
+from pullback.capture.trace import Held, Trace, Value
+from pullback.compiler.plan import Plan, Runner, copied
+from pullback.core import tree
+from pullback.core.arrays import from_array
+from pullback.core.graph import Graph
+from pullback.core.modes import switched
+from pullback.core.node import Node
+from pullback.core.spec import Spec
+from pullback.core.tape import Leaf
+from pullback.core.tensor import UNREAD, Tensor, wrap
+from pullback.ir.program import Unsupported
+from pullback.ir.views import row_major
+
+UNAUDITED = Miss("it has not been audited", may_fit=True)
+RESIZED = Miss("a sparse argument has another number of entries")
+_UNREADABLE = Miss("something that it reads is gone")
+_MOST_SIZES = 16
+
+
+def _owned(tensor: Tensor) -> Any:
+    """Points `tensor` at a copy that nothing else can see, which a plan may then overwrite."""
+    spec = tensor._node.spec
+    tensor._node = Node(spec, copied(tensor._node.data, spec))
+    return tensor._node.data
+
+
+class Entry:
+    """`run(args, kwargs)` gives the function's result, or a `Miss`.
+
+    Until `approve` is called, a call that fits gets `UNAUDITED`, unless it passes `trusted=True`.
+    """
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.plan: Plan | None = None
+        source = self._source = Source(
+            **HELPERS, refs=sys.getrefcount, new=object.__new__, approved=False
+        )
+        guards = self.guards = Guards(source, trace)
+        checks, source.lines = source.lines, ["try:"]
+        source.lines += [f" {line}" for line in checks]
+        source.add(
+            f"except (LookupError, AttributeError, ValueError): return {source.name(_UNREADABLE)}"
+        )
+        source.add(f"if not (approved or trusted): return {source.name(UNAUDITED)}")
+        self._tensors = list(guards.tensors)
+        self.labels = [guards.labels[at] for at in range(len(trace.inputs))]
+        self.labels += [trace.reach.arrays[id(array)][1] for _, array in trace.arrays]
+        for node, array in trace.arrays:
+            self._tensors.append(
+                source.let(f"{source.name(partial(from_array, array, node.spec.device))}()")
+            )
+        self.why_plain = why_not_linkable(trace)
+        """Why a call that fits is left to the function itself, if it is."""
+        if self.why_plain:
+            source.add(f"return {source.name(trace.function)}(*args, **kwargs)")
+        else:
+            self._apply_effects(self._compute())
+        trace.forget_handles()
+        self.run = source.define("args, kwargs, trusted=False", f"compiled {trace.name}")
+
+    @property
+    def is_approved(self) -> bool:
+        return bool(self._source.globals["approved"])
+
+    def approve(self) -> None:
+        """Notes that a recording made now is the same as this one."""
+        self._source.globals["approved"] = True
+        for watch in self.guards.watches:
+            watch.accept()
+
+    def other_tensors(self, trace: Trace) -> str | None:
+        """Says so if `trace` got a tensor from a place where the guards would not look."""
+        is_same = all(trace.inputs[at].tensor is tensor for at, tensor in self.guards.fixed.items())
+        return None if is_same else "it used other tensors"
+
+    def _compute(self) -> dict[int, str]:
+        """Writes the computation, and returns the variable that holds each output's tensor."""
+        trace, source = self.trace, self._source
+        is_linked = any(trace.ends)
+        if trace.resizable and not trace.escapes:
+            for_sizes = source.name(lru_cache(_MOST_SIZES)(partial(self._resized, is_linked)))
+            function = source.let(
+                f"{for_sizes}({', '.join(f'{x}._node.spec' for x in self._tensors)})"
+            )
+            source.add(f"if {function} is None: return {source.name(RESIZED)}")
+        elif is_linked:
+            born = [tensor for tensor, _ in trace.escapes if isinstance(tensor._link, Leaf)]
+            function = source.name(self._linked(trace.graph, trace.ends, trace.leaves, born))
+        else:
+            inputs = enumerate(trace.inputs)
+            updates = {known.written: at for at, known in inputs if known.written is not None}
+            try:
+                self.plan = Plan(trace.graph, updates)
+                return self._call_plan(self.plan, set(updates.values()))
+            except Unsupported:
+                function = source.name(Runner(trace.graph))
+        results = source.let(f"{function}([{', '.join(self._tensors)}])")
+        return {at: f"{results}[{at}]" for at in range(len(trace.graph.outputs))}
+
+    def _linked(self, *recorded: Any) -> Differentiable:
+        function = Differentiable(self.trace.name, *recorded)
+        self.plan = function.forward.plan
+        return function
+
+    def _resized(self, is_linked: bool, *specs: Spec) -> Runner | Differentiable | None:
+        """The graph's ops applied anew to inputs of other sizes, or None if they do not fit."""
+        inputs = [wrap(Node(spec)) for spec in specs]
+        for x, leaf in zip(inputs, self.trace.leaves, strict=False):
+            x.requires_grad_(is_linked and leaf._link is not None)
+        try:
+            with switched(grad_enabled=True):
+                results = self.trace.graph.replay(inputs)
+        except (ValueError, IndexError):
+            return None
+        graph = Graph([x._node for x in inputs], [y._node for y in results])
+        if is_linked:
+            return self._linked(graph, [y._link for y in results], inputs, [])
+        runner = Runner(graph)
+        self.plan = runner.plan
+        return runner
+
+    def _call_plan(self, plan: Plan, overwritten: set[int]) -> dict[int, str]:
+        source, arrays, if_strided = self._source, [], []
+        nodes = [
+            *self.guards.nodes,
+            *(f"{name}._node" for name in self._tensors[len(self.guards.nodes) :]),
+        ]
+        is_ours = source.name(plan.backend.is_ours)
+        for at, (node, known) in enumerate(zip(nodes, plan.graph.inputs, strict=True)):
+            array, spec = source.let(f"{node}.data"), known.spec
+            if at in overwritten:
+                # Its handle or its node holds each, as does a variable here, and the call to count.
+                # Attributes are counted, since Python 3.14 passes a variable without a reference.
+                counts = f"refs({self._tensors[at]}._node) != 3 or refs({node}.data) != 3"
+                is_shared = f"{counts} or not {is_ours}({array})"
+                source.add(f"if {is_shared}: {array} = {source.name(_owned)}({self._tensors[at]})")
+            elif spec.size > 1:
+                strides = source.name(
+                    tuple(step * spec.dtype.itemsize for step in row_major(spec.shape))
+                )
+                if_strided.append(f"{array}.strides != {strides}")
+            arrays.append(array)
+        allocators = [plan.backend.allocator(spec.shape, spec.dtype) for spec in plan.fresh]
+        fresh = [source.let(f"{source.name(allocate)}()") for allocate in allocators]
+        # A bound method is a cheaper call than a callable object.
+        execute = source.name(plan.execute.__call__)
+        if if_strided:
+            strided = source.name(plan.execute_strided)
+            execute = f"({strided} if {' or '.join(if_strided)} else {execute})"
+        source.add(f"{execute}([{', '.join(arrays + fresh)}])")
+        made = list(map(self._node, plan.fresh, fresh))
+        return {at: self._handle(made[slot]) for at, slot in plan.slots.items()}
+
+    def _node(self, spec: Spec, array: str) -> str:
+        """`Node(spec, array)`, written out, because calls are most of what a small plan costs."""
+        name = self._source.name
+        x = self._source.let(f"new({name(Node)})")
+        self._source.add(f"{x}.spec, {x}.data = {name(spec)}, {array}; {x}.op, {x}.index = None, 0")
+        return x
+
+    def _handle(self, node: str) -> str:
+        """`wrap(node)`, written out likewise."""
+        x = self._source.let(f"new({self._source.name(Tensor)})")
+        self._source.add(
+            f"{x}._node = {node}; {x}._link = {x}._grad = {x}._base = {x}._scope = None"
+        )
+        return x
+
+    def _apply_effects(self, outputs: dict[int, str]) -> None:
+        trace, source = self.trace, self._source
+
+        def spelled(value: Any) -> str:
+            if isinstance(value, Value):
+                return outputs[value.output]
+            return self._tensors[value.input] if isinstance(value, Held) else source.name(value)
+
+        for known, tensor in zip(trace.inputs, self._tensors, strict=False):
+            new = None if known.written is None else outputs.get(known.written)
+            if new is not None:
+                source.add(f"{tensor}._node = {new}._node")
+            if known.loses_history and (new is not None or known.history is not type(None)):
+                source.add(f"{tensor}._link = {new and f'{new}._link'}")
+            if known.requires_grad is not None:
+                source.add(f"{tensor}.requires_grad_({known.requires_grad})")
+            if known.grad is not UNREAD:
+                source.add(f"{tensor}._grad = {spelled(known.grad)}")
+        for result in trace.results:
+            if isinstance(result, Value) and result.is_leaf:
+                source.add(f"{spelled(result)}.requires_grad_()")
+            if isinstance(result, Value) and result.grad is not None:
+                source.add(f"{spelled(result)}._grad = {spelled(result.grad)}")
+        for escaped, at in trace.escapes:
+            source.add(f"{source.name(escaped)}._node = {outputs[at]}._node")
+            if not isinstance(escaped._link, Leaf):
+                source.add(f"{source.name(escaped)}._link = {outputs[at]}._link")
+        source.add(f"return {self._assemble(trace.result_structure, map(spelled, trace.results))}")
+
+    def _assemble(self, structure: tree.Structure, leaves: Any) -> str:
+        if structure is None:
+            return str(next(leaves))
+        kind, static, branches = structure
+        items = "".join(f"{self._assemble(branch, leaves)}, " for branch in branches)
+        if kind in (list, tuple):
+            return f"[{items}]" if kind is list else f"({items})"
+        outermost = (kind, static, (None,) * len(branches))
+        return f"{self._source.name(tree.unflatten)}({self._source.name(outermost)}, [{items}])"

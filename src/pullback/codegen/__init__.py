@@ -1,0 +1,1 @@
+"""The kernel language, and the scalar formulas that every device shares."""

@@ -1,0 +1,152 @@
+"""Formulas on booleans, integers and floats, with NumPy's results in every corner."""
+
+from collections.abc import Callable
+from math import inf
+from typing import Any
+
+from pullback.codegen.formulas import (
+    angles,
+    division,
+    exponential,
+    hyperbolic,
+    logarithm,
+    powers,
+    trigonometry,
+)
+from pullback.codegen.formulas.floats import bits_of, is_negative
+from pullback.codegen.language import Arithmetic, Complex, Value
+from pullback.ir.dtypes import FLOAT, SIGNED, UNSIGNED_OF_SIZE, DType, bfloat16, bool_, float16
+
+# The spacing of numbers just above 1, the least positive number, and the greatest finite one.
+_HALF_LIMITS = {
+    float16: (2.0**-10, 2.0**-24, 65504.0),
+    bfloat16: (2.0**-7, 2.0**-133, 255 * 2.0**120),
+}
+
+
+def _rounding(name: str) -> Callable[..., Value]:
+    return lambda k, x: k.exact(name, x) if x.dtype in FLOAT else x
+
+
+def _abs(k: Arithmetic, x: Value) -> Value:
+    if x.dtype in FLOAT:
+        return k.exact("fabs", x)
+    return k.select(x < 0, -x, x) if x.dtype in SIGNED else x
+
+
+def _sign(k: Arithmetic, x: Value) -> Value:
+    return k.select(x > 0, 1, k.select(x < 0, -1, k.select(x == 0, 0, x)))
+
+
+def _multiply(k: Arithmetic, x: Value, y: Value) -> Value:
+    return x & y if x.dtype == bool_ else x * y
+
+
+def maximum(k: Arithmetic, x: Value, y: Value) -> Value:
+    """The greater operand, or NaN if either is."""
+    return k.select(x != x, x, k.larger(x, y))
+
+
+def minimum(k: Arithmetic, x: Value, y: Value) -> Value:
+    """The lesser operand, or NaN if either is."""
+    return k.select(x != x, x, k.smaller(x, y))
+
+
+def _shift_limit(k: Arithmetic, places: Value) -> tuple[Value, Value]:
+    """Whether `places` is negative or past the last bit, and the most places that are defined."""
+    last = 8 * places.dtype.itemsize - 1
+    is_past = places.bits_as(UNSIGNED_OF_SIZE[places.dtype.itemsize]) > last
+    return is_past, k.select(is_past, last, places)
+
+
+def _shift_left(k: Arithmetic, x: Value, places: Value) -> Value:
+    is_past, places = _shift_limit(k, places)
+    return k.select(is_past, 0, x << places)
+
+
+def _shift_right(k: Arithmetic, x: Value, places: Value) -> Value:
+    is_past, places = _shift_limit(k, places)
+    return x >> places if x.dtype in SIGNED else k.select(is_past, 0, x >> places)
+
+
+def nextafter(k: Arithmetic, x: Value, y: Value, dtype: DType | None = None) -> Value:
+    """The neighbour of x in the direction of y. Half precision needs its `dtype` to be given."""
+    size = k.exact("fabs", x)
+    grows = (x == 0) | ((y < x) == (x < 0))
+    if dtype in _HALF_LIMITS:
+        spacing, least, greatest = _HALF_LIMITS[dtype]
+        # A step of just over half the spacing is rounded to the neighbour, on either side.
+        step = k.larger(size * (spacing / 2 * (1 + spacing)), least)
+        moved = k.select(size == inf, greatest, size + k.select(grows, step, -step))
+    else:
+        bits = bits_of(size)
+        moved = k.select(grows, bits + 1, bits - 1).bits_as(x.dtype)
+    moved = k.exact("copysign", moved, k.select(x == 0, y, x))
+    return k.select(x != x, x, k.select((x < y) | (x > y), moved, y))
+
+
+TRANSCENDENTAL: dict[str, Callable[..., Value]] = {
+    "exp": exponential.exp,
+    "expm1": exponential.expm1,
+    "log": logarithm.log,
+    "log1p": logarithm.log1p,
+    "log2": logarithm.log2,
+    "log10": logarithm.log10,
+    "pow": powers.power,
+    "sin": trigonometry.sin,
+    "cos": trigonometry.cos,
+    "tan": trigonometry.tan,
+    "asin": angles.asin,
+    "acos": angles.acos,
+    "atan": angles.atan,
+    "atan2": angles.atan2,
+    "hypot": angles.hypot,
+    "sinh": hyperbolic.sinh,
+    "cosh": hyperbolic.cosh,
+    "tanh": exponential.tanh,
+    "asinh": hyperbolic.asinh,
+    "acosh": hyperbolic.acosh,
+    "atanh": hyperbolic.atanh,
+    "erf": exponential.erf,
+    "erfc": exponential.erfc,
+    "lgamma": lambda k, x: k.library("lgamma", x),
+}
+
+FORMULAS: dict[str, Callable[..., Any]] = {
+    "copy": lambda k, x: x,
+    "add": lambda k, x, y: x | y if x.dtype == bool_ else x + y,
+    "subtract": lambda k, x, y: x - y,
+    "multiply": _multiply,
+    "divide": lambda k, x, y: x / y,
+    "floor_divide": division.floor_divide,
+    "remainder": division.remainder,
+    "chain": lambda k, g, d: k.select(g == 0, 0, _multiply(k, g, d)),
+    "negative": lambda k, x: -x,
+    "abs": _abs,
+    "sign": _sign,
+    "signbit": lambda k, x: is_negative(x) if x.dtype in FLOAT else x < 0,
+    "copysign": lambda k, x, y: k.exact("copysign", x, y),
+    "nextafter": nextafter,
+    "maximum": maximum,
+    "minimum": minimum,
+    "sqrt": lambda k, x: k.exact("sqrt", x),
+    "floor": _rounding("floor"),
+    "ceil": _rounding("ceil"),
+    "trunc": _rounding("trunc"),
+    "round": _rounding("rint"),
+    "equal": lambda k, x, y: x == y,
+    "not_equal": lambda k, x, y: x != y,
+    "less": lambda k, x, y: x < y,
+    "less_equal": lambda k, x, y: x <= y,
+    "bitwise_and": lambda k, x, y: x & y,
+    "bitwise_or": lambda k, x, y: x | y,
+    "bitwise_xor": lambda k, x, y: x ^ y,
+    "bitwise_left_shift": _shift_left,
+    "bitwise_right_shift": _shift_right,
+    "where": lambda k, condition, x, y: k.select(condition, x, y),
+    "complex": lambda k, x, y: Complex(x, y),
+    "real": lambda k, x: x,
+    "imag": lambda k, x: k.constant(0, x.dtype, x.lanes),
+    "conj": lambda k, x: x,
+    **TRANSCENDENTAL,
+}

@@ -1,1 +1,0 @@
-"""The kernel language, and the kernels written in it. Nothing here knows about Tensors."""

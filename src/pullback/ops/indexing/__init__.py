@@ -1,0 +1,1 @@
+"""Operations that pick, write and order elements by index."""

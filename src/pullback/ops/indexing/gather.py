@@ -1,0 +1,144 @@
+"""Reading and writing at positions that tensors give.
+
+Both primitives take index tensors of one shape, one for each of the first few axes of `x`.
+"""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+from pullback.core.dispatch import apply
+from pullback.core.spec import Shape, Spec
+from pullback.core.tape import Step
+from pullback.core.tensor import Tensor
+from pullback.ir.dtypes import INTEGER, int64, uint64, working
+from pullback.ops.elementwise.logic import where
+from pullback.ops.shapes.movement import (
+    Movement,
+    all_batched,
+    expanded,
+    filled,
+    reshaped,
+    with_rank,
+)
+from pullback.ops.shapes.slicing import Update
+from pullback.ops.values.creation import positions
+
+
+def _gathered(name: str, x: Spec, indices: Sequence[Spec]) -> Spec:
+    for index in indices:
+        if index.dtype not in INTEGER:
+            raise TypeError(f"{name}: indices must be integers, got {index.dtype}")
+        if index.shape != indices[0].shape or len(indices) > x.ndim:
+            raise IndexError(f"{name}: the indices {list(indices)} do not fit shape {x.shape}")
+    return x.like(indices[0].shape + x.shape[len(indices) :])
+
+
+def _checked(xp: Any, shape: Shape, indices: Sequence[Any]) -> tuple[Any, ...]:
+    """The indices as a key. CuPy would wrap one that is out of range, and NumPy a huge uint64."""
+    for index, size in zip(indices, shape, strict=False):
+        if index.size:
+            for extreme in (int(index.min()), int(index.max())):
+                if not -size <= extreme < size:
+                    raise IndexError(f"index {extreme} is out of range for an axis of size {size}")
+    return tuple(index.astype(int64) if index.dtype == uint64 else index for index in indices)
+
+
+def _with_batch_index(
+    size: int, batched: Sequence[bool], indices: Sequence[Tensor]
+) -> list[Tensor]:
+    """Indices into a batched `x`: the position in the batch, and then the given ones."""
+    indices = all_batched(size, batched, indices)
+    which = with_rank(positions(size, indices[0].device), indices[0].ndim - 1)
+    return [expanded(which, indices[0].shape), *indices]
+
+
+class Gather(Movement):
+    kernel = "indexing.gather"
+
+    def infer(self, x: Spec, *indices: Spec) -> Spec:
+        return _gathered("gather", x, indices)
+
+    def twin(self, xp: Any, x: Any, *indices: Any) -> Any:
+        return x[_checked(xp, x.shape, indices)]
+
+    def work(self, operands: Sequence[Spec], results: Sequence[Spec], params: Any) -> int:
+        return results[0].size
+
+    def reads(self, needs: Sequence[bool]) -> Sequence[int]:
+        return range(1, len(needs))
+
+    def reverse(self, step: Step, g: Tensor) -> list[Tensor | None]:
+        indices = step.operands[1:]
+        return [
+            apply(SCATTER, filled(step.specs[0], 0), g, *indices, mode="add"),
+            *[None] * len(indices),
+        ]
+
+    def batch(self, size: int, batched: Sequence[bool], x: Tensor, *indices: Tensor) -> Tensor:
+        if batched[0]:
+            return apply(self, x, *_with_batch_index(size, batched[1:], indices))
+        return apply(self, x, *all_batched(size, batched[1:], indices))
+
+
+class Scatter(Update):
+    """`x` with `values` added at the indices, or `"set"` there, in which case the last one wins."""
+
+    kernel = "indexing.scatter"
+
+    def infer(
+        self, x: Spec, values: Spec, *indices: Spec, mode: str, in_place: bool = False
+    ) -> Spec:
+        if values is not _gathered("scatter", x, indices) or mode not in ("set", "add"):
+            raise ValueError(f"scatter: cannot {mode} {values} at {list(indices)} of {x}")
+        return x
+
+    def update(self, xp: Any, x: Any, values: Any, *indices: Any, mode: str) -> None:
+        key = _checked(xp, x.shape, indices)
+        if mode == "add":
+            total = x.astype(working(x.dtype), copy=False)
+            xp.add.at(total, key, values.astype(total.dtype, copy=False))
+            x[...] = total
+        elif values.size:
+            # Array libraries do not promise which of several writes wins, so only the last is made.
+            leading = x.shape[: len(key)]
+            flat = xp.ravel_multi_index([index.ravel() for index in key], leading, mode="wrap")
+            last = flat.size - 1 - xp.unique(flat[::-1], return_index=True)[1]
+            rows = values.reshape(flat.size, *x.shape[len(key) :])
+            x[tuple(index.ravel()[last] for index in key)] = rows[last]
+
+    def reads(self, needs: Sequence[bool]) -> Sequence[int]:
+        return range(2, len(needs))
+
+    def reverse(self, step: Step, g: Tensor) -> list[Tensor | None]:
+        indices, is_set = step.operands[2:], step.params["mode"] == "set"
+        to_x = to_values = None
+        if step.needs[0]:
+            to_x = apply(self, g, filled(step.specs[1], 0), *indices, mode="set") if is_set else g
+        if step.needs[1]:
+            to_values = apply(GATHER, g, *indices)
+            if is_set:
+                wins = _winners(g.shape[: len(indices)], indices)
+                wins = reshaped(wins, wins.shape + (1,) * (g.ndim - len(indices)))
+                to_values = where(wins, to_values, 0)
+        return [to_x, to_values, *[None] * len(indices)]
+
+    def batch(self, size: int, batched: Sequence[bool], *operands: Tensor, mode: str) -> Tensor:
+        x, values = all_batched(size, batched[:2], operands[:2])
+        return apply(
+            self, x, values, *_with_batch_index(size, batched[2:], operands[2:]), mode=mode
+        )
+
+
+def _winners(shape: Shape, indices: Sequence[Tensor]) -> Tensor:
+    """Which of the writes at `indices` are not overwritten by a later one."""
+    first = indices[0]
+    numbers = reshaped(positions(prod(first.shape), first.device), first.shape)
+    last = apply(
+        SCATTER, filled(Spec(shape, int64, first.device), 0), numbers, *indices, mode="set"
+    )
+    return apply(GATHER, last, *indices) == numbers
+
+
+GATHER = Gather("gather")
+SCATTER = Scatter("scatter")

@@ -1,0 +1,160 @@
+"""NumPy's indexing rules, as a slice, then a reshape, then a gather."""
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pullback.core.arrays import from_array, to_numpy
+from pullback.core.dispatch import apply, as_view_of
+from pullback.core.spec import Shape
+from pullback.core.tensor import Tensor
+from pullback.ir.dtypes import INTEGER, bool_, int64
+from pullback.ir.views import Bounds
+from pullback.ops.indexing.gather import GATHER
+from pullback.ops.operands import as_tensor, common_shape
+from pullback.ops.shapes.movement import expanded, reshaped, transposed
+from pullback.ops.shapes.reshaping import moveaxis
+from pullback.ops.shapes.slicing import SLICE, whole
+
+
+class Selection(NamedTuple):
+    """A key taken apart.
+
+    `bounds` cut a region out, which is then given `shape`. If there are `indices`, `order` brings
+    their axes to the front, and the axes that they make end up at `place` in the result.
+    """
+
+    bounds: Bounds
+    shape: Shape
+    indices: list[Tensor]
+    order: list[int]
+    place: int
+
+    @property
+    def result_shape(self) -> Shape:
+        rest = tuple(self.shape[axis] for axis in self.order[len(self.indices) :])
+        picked = self.indices[0].shape if self.indices else ()
+        return rest[: self.place] + picked + rest[self.place :]
+
+    def region(self, x: Tensor) -> Tensor:
+        """The part of `x` that the indices pick from, with their axes first."""
+        cut = x if self.bounds == whole(x.shape) else apply(SLICE, x, bounds=self.bounds)
+        return transposed(reshaped(cut, self.shape), self.order)
+
+
+def _entry(x: Tensor, entry: Any) -> Any:
+    """One part of a key, as None, an ellipsis, a slice, an int, or a tensor."""
+    if entry is None or entry is ... or type(entry) in (int, slice):
+        return entry
+    if isinstance(entry, np.integer):
+        return int(entry)
+    if isinstance(entry, Tensor | np.ndarray | list | tuple | range | bool | np.bool_):
+        is_empty = isinstance(entry, list | tuple | range) and not entry
+        index = as_tensor(np.zeros(0, int64) if is_empty else entry, x.device)
+        if index.dtype in INTEGER or index.dtype is bool_:
+            return index
+        raise TypeError(
+            f"index: needs integers or booleans, got {index.dtype}. Use astype(pb.int64)"
+        )
+    try:
+        return operator.index(entry)
+    except TypeError:
+        raise TypeError(
+            f"index: needs integers, slices, None, ... or tensors, got {type(entry).__name__}"
+        ) from None
+
+
+def _axes_used(entry: Any) -> int:
+    if isinstance(entry, Tensor):
+        return entry.ndim if entry.dtype is bool_ else 1
+    return entry is not None and entry is not ...
+
+
+def true_positions(mask: Tensor) -> list[Tensor]:
+    """For each axis, where along it the true elements of `mask` lie."""
+    values = to_numpy(mask, "makes a shape that depends on a tensor's values")
+    return [
+        from_array(index.astype(int64), mask.device) for index in np.nonzero(np.atleast_1d(values))
+    ]
+
+
+def select(x: Tensor, key: Any) -> Selection:
+    entries = [_entry(x, entry) for entry in (key if isinstance(key, tuple) else (key,))]
+    unused, ellipses = (
+        x.ndim - sum(map(_axes_used, entries)),
+        sum(entry is ... for entry in entries),
+    )
+    if unused < 0:
+        raise IndexError(f"index: too many indices ({x.ndim - unused}) for shape {x.shape}")
+    if ellipses > 1:
+        raise IndexError("index: only one ellipsis is allowed")
+    bounds: list[tuple[int, int, int]] = []
+    shape: list[int] = []
+    indices: dict[int, Tensor] = {}
+    picking: list[tuple[int, int]] = []  # Each index's place in the key, and in the result.
+
+    def keep(sizes: Shape) -> None:
+        bounds.extend(whole(sizes))
+        shape.extend(sizes)
+
+    for at, entry in enumerate(entries if ellipses else [*entries, ...]):
+        axis = len(bounds)
+        if entry is None:
+            shape.append(1)
+        elif entry is ...:
+            keep(x.shape[axis : axis + unused])
+        elif isinstance(entry, slice):
+            chosen = range(*entry.indices(x.shape[axis]))
+            bounds.append(
+                (chosen.start if chosen else 0, len(chosen), chosen.step if len(chosen) > 1 else 1)
+            )
+            shape.append(len(chosen))
+        elif isinstance(entry, int):
+            if not -x.shape[axis] <= entry < x.shape[axis]:
+                raise IndexError(
+                    f"index {entry} is out of range for axis {axis} of shape {x.shape}"
+                )
+            picking.append((at, len(shape)))
+            bounds.append((entry % x.shape[axis], 1, 1))
+        else:
+            picking.append((at, len(shape)))
+            sizes = x.shape[axis : axis + _axes_used(entry)]
+            if entry.dtype is bool_ and entry.shape != sizes:
+                raise IndexError(
+                    f"index: a mask of shape {entry.shape} does not fit axes of {sizes}"
+                )
+            indices.update(
+                enumerate(true_positions(entry) if entry.dtype is bool_ else [entry], len(shape))
+            )
+            keep(sizes)
+            shape.extend([] if sizes else [1])
+    order = [*indices, *(axis for axis in range(len(shape)) if axis not in indices)]
+    if not indices:
+        return Selection(tuple(bounds), tuple(shape), [], order, 0)
+    try:
+        picked = common_shape("index", [index.shape for index in indices.values()])
+    except ValueError as error:
+        raise IndexError(*error.args) from None
+    are_adjacent = picking[-1][0] - picking[0][0] == len(picking) - 1
+    broadcast = [expanded(index, picked) for index in indices.values()]
+    return Selection(
+        tuple(bounds), tuple(shape), broadcast, order, picking[0][1] if are_adjacent else 0
+    )
+
+
+def get_item(x: Tensor, key: Any) -> Tensor:
+    shape = x._node.spec.shape
+    if type(key) is int and shape and 0 <= key < shape[0]:  # As in a loop over rows.
+        row = apply(SLICE, x, bounds=((key, 1, 1), *whole(shape[1:])))
+        return as_view_of(x, reshaped(row, shape[1:]))
+    selection = select(x, key)
+    if not selection.indices:
+        return as_view_of(x, reshaped(apply(SLICE, x, bounds=selection.bounds), selection.shape))
+    result = apply(GATHER, selection.region(x), *selection.indices)
+    count = selection.indices[0].ndim
+    if not count:  # A 0-d index stands for an int, so `x[i][j] = v` must raise as well.
+        return as_view_of(x, result)
+    if not selection.place:
+        return result
+    return moveaxis(result, range(count), range(selection.place, selection.place + count))

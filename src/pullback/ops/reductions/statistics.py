@@ -1,0 +1,113 @@
+"""Means, spreads and other summaries that are composed from reductions."""
+
+from math import inf, prod
+
+from pullback.core.dispatch import apply
+from pullback.core.tensor import Axes, Tensor, TensorLike
+from pullback.ir.dtypes import COMPLEX, bool_, real_part, working
+from pullback.ops.elementwise.arithmetic import LENGTH, divide, square
+from pullback.ops.elementwise.base import Composite
+from pullback.ops.elementwise.logic import logical_not, where
+from pullback.ops.elementwise.transcendental import exp, log
+from pullback.ops.operands import as_axes, as_tensor
+from pullback.ops.promotion import inexact
+from pullback.ops.reductions import basic as reductions
+from pullback.ops.shapes.movement import reshaped
+from pullback.ops.values.conversion import cast, detach
+
+# A difference in which an infinity is 0 from itself, so that the greatest entries keep a gradient.
+_OFFSET = Composite("offset", lambda x, y: where(x == y, 0, x - y), lambda g: g, lambda g: -g)
+
+
+def _count(name: str, x: Tensor, axis: Axes) -> int:
+    return prod(x.shape[at] for at in as_axes(name, axis, x.ndim))
+
+
+def mean(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The mean along some axes, or all.
+
+    >>> pb.mean(pb.tensor([1, 2]))
+    tensor(1.5)
+    """
+    x = as_tensor(x)
+    spec = x._node.spec
+    dtype, axes = inexact(spec.dtype), as_axes("mean", axis, spec.ndim)
+    total = reductions.sum(x, axes, dtype=working(dtype), keepdims=keepdims)
+    return cast(divide(total, prod(map(spec.shape.__getitem__, axes))), dtype)
+
+
+def _variance(name: str, x: Tensor, axis: Axes, correction: float, keepdims: bool) -> Tensor:
+    freedom = max(_count(name, x, axis) - correction, 0)
+    x = cast(x, working(inexact(x.dtype)))
+    apart = x - mean(x, axis, keepdims=True)
+    squares = square(apart.real) + square(apart.imag) if x.dtype in COMPLEX else square(apart)
+    return reductions.sum(squares, axis, keepdims=keepdims) / (freedom or float("nan"))
+
+
+def var(
+    x: TensorLike, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False
+) -> Tensor:
+    """The variance: the sum of squared deviations, over the count less `correction`.
+
+    >>> pb.var(pb.tensor([1.0, 3.0]), correction=1)
+    tensor(2.)
+    """
+    x = as_tensor(x)
+    return cast(_variance("var", x, axis, correction, keepdims), real_part(inexact(x.dtype)))
+
+
+def kinked_sqrt(x: Tensor) -> Tensor:
+    """The square root, with a gradient of 0 at 0, as a length needs."""
+    return apply(LENGTH, x)
+
+
+def std(
+    x: TensorLike, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False
+) -> Tensor:
+    """The square root of the variance. Where that is 0, so is the gradient.
+
+    >>> pb.std(pb.tensor([1.0, 3.0]))
+    tensor(1.)
+    """
+    x = as_tensor(x)
+    spread = kinked_sqrt(_variance("std", x, axis, correction, keepdims))
+    return cast(spread, real_part(inexact(x.dtype)))
+
+
+def logsumexp(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """`log(sum(exp(x)))`, without overflow.
+
+    >>> pb.logsumexp(pb.tensor([1000.0, 0.0]))
+    tensor(1000.)
+    """
+    x = as_tensor(x)
+    dtype = inexact(x.dtype)
+    x = cast(x, working(dtype))
+    if not _count("logsumexp", x, axis):
+        return cast(log(reductions.sum(x, axis, keepdims=keepdims)), dtype)
+    top = reductions.max(detach(x).real, axis, keepdims=True)
+    shift = where(top > -inf, top, 0)
+    offsets = apply(_OFFSET, x, cast(shift, x.dtype))
+    total = log(reductions.sum(exp(offsets), axis, keepdims=keepdims))
+    return cast(total + reshaped(shift, total.shape), dtype)
+
+
+def any(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Whether some element is true, or not zero.
+
+    >>> pb.any(pb.tensor([0, 3]))
+    tensor(True)
+    """
+    truth = cast(as_tensor(x), bool_)
+    if _count("any", truth, axis):
+        return reductions.max(truth, axis, keepdims=keepdims)
+    return reductions.sum(truth, axis, keepdims=keepdims) > 0
+
+
+def all(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Whether every element is true, or not zero.
+
+    >>> pb.all(pb.tensor([0, 3]))
+    tensor(False)
+    """
+    return logical_not(any(logical_not(x), axis, keepdims=keepdims))

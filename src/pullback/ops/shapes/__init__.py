@@ -1,0 +1,1 @@
+"""Operations that rearrange elements in a regular way."""

@@ -1,0 +1,1 @@
+"""Making, converting, inspecting and printing tensors."""

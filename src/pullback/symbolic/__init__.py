@@ -1,0 +1,1 @@
+"""Expressions: variables, their derivatives, and graph files."""

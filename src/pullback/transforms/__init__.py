@@ -1,0 +1,1 @@
+"""Transforms that record a function and replay it: batching, loops and branches."""
