@@ -9,7 +9,7 @@ from importlib import metadata
 import numpy as np
 
 import pullback as pb
-from pullback.backends import cache, settings
+from pullback.backends import disk_cache, settings
 from pullback.compiler.explain import in_bytes
 from pullback.ir.program import Unsupported
 
@@ -35,15 +35,15 @@ def _processor() -> str:
 
 
 def _cache_size() -> str:
-    sizes = [status.st_size for _, status in cache.entries()]
-    return f"{len(sizes):,} kernels, {in_bytes(sum(sizes))} of at most {in_bytes(cache.MOST_BYTES)}"
+    sizes = [status.st_size for _, status in disk_cache.entries()]
+    return f"{len(sizes):,} kernels, {in_bytes(sum(sizes))} of at most {in_bytes(disk_cache.MOST_BYTES)}"
 
 
 def _gradient_error(device: pb.Device) -> float:
     """How far a compiled, threaded gradient is from its formula."""
     x, weight = np.random.default_rng(0).standard_normal((2, 200, 200)) / 4
-    slope = pb.compile(pb.grad(lambda weight, x: pb.tanh(x @ weight).sum()))
-    found = slope(pb.tensor(weight, pb.float32, device), pb.tensor(x, pb.float32, device))
+    gradient = pb.compile(pb.grad(lambda weight, x: pb.tanh(x @ weight).sum()))
+    found = gradient(pb.tensor(weight, pb.float32, device), pb.tensor(x, pb.float32, device))
     return float(np.abs(found.numpy() - x.T @ (1 - np.tanh(x @ weight) ** 2)).max())
 
 
@@ -52,9 +52,9 @@ def main() -> int:
     parser.add_argument("--clear-cache", action="store_true", help="delete the cached kernels")
     if parser.parse_args().clear_cache:
         before = _cache_size()
-        cache.trim(0)
-        print(f"{cache.directory()} held {before}, and now has {len(cache.entries())}")
-        return bool(cache.entries())
+        disk_cache.trim(0)
+        print(f"{disk_cache.directory()} held {before}, and now has {len(disk_cache.entries())}")
+        return bool(disk_cache.entries())
     report = {
         "pullback": pb.__version__,
         "python": f"{platform.python_version()} on {platform.platform()}",
@@ -64,7 +64,7 @@ def main() -> int:
         "threads": pb.get_num_threads(),
         "kernels": settings.kernels,
         "devices": ", ".join(map(str, pb.devices())),
-        "cache": f"{cache.directory()}: {_cache_size()}",
+        "cache": f"{disk_cache.directory()}: {_cache_size()}",
     }
     for name, value in report.items():
         print(f"{name:11}{value}")

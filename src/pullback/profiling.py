@@ -89,7 +89,7 @@ class Profile:
         return "\n".join([*lines, f"{'all':{width}} {len(self.events):6} {total * 1e3:10.3f}"])
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
-        """Writes the runs in the Trace Event format, which Perfetto and Chrome open."""
+        """Writes the runs in the TracedCall Event format, which Perfetto and Chrome open."""
         origin = min((event.start for event in self.events), default=0.0)
         events = [
             {

@@ -10,6 +10,7 @@ from pullback.autodiff.batching import Mapped, Role, Staged, map_first_axis
 from pullback.autodiff.reverse import scattered
 from pullback.autodiff.trace import Trace
 from pullback.core.dispatch import apply_many
+from pullback.core.handles import spec_of
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
@@ -126,7 +127,7 @@ def _checked(
         return [g for g in compress(gradients, is_given) if g is not None]
 
     floats = list(compress(seeds, is_float))
-    trace = Trace(f"jvp of {rule.name}", flat, [g._node.spec for g in floats])
+    trace = Trace(f"jvp of {rule.name}", flat, [spec_of(g) for g in floats])
     if not linearity.is_linear(trace):
         raise TypeError(
             f"{rule.name}: has no forward derivative, because its backward is not linear in the "

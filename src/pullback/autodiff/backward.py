@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pullback.autodiff.listeners import listeners
 from pullback.autodiff.sweep import sweep
 from pullback.core.dispatch import apply
+from pullback.core.handles import history_of, node_of, spec_of
 from pullback.core.modes import modes
 from pullback.core.tape import Leaf
 from pullback.core.tensor import Tensor, TensorLike, resolve, wrap
@@ -42,25 +43,25 @@ class Gradients(Mapping[Tensor, Tensor]):
 
 def backward(y: Tensor, seed: TensorLike | None, *, retain_graph: bool) -> Gradients:
     y = resolve(y)
-    if y._node.spec.dtype not in INEXACT:
+    if spec_of(y).dtype not in INEXACT:
         raise TypeError(
             f"backward: a {y.dtype} result has no gradient. It must be float or complex"
         )
-    if y._link is None:
+    if (history := history_of(y)) is None:
         raise RuntimeError(
             "backward: this result depends on no tensor that requires grad. Make its inputs with "
             "requires_grad=True, and compute it outside no_grad. For an expression use pb.derive"
         )
     was_enabled, modes.grad_enabled = modes.grad_enabled, False
     try:
-        g = filled(y._node.spec, 1) if seed is None else as_grad(y, seed, "backward")
-        arrived = sweep([(y._link, g)], free=not retain_graph)
+        g = filled(spec_of(y), 1) if seed is None else as_grad(y, seed, "backward")
+        arrived = sweep([(history, g)], free=not retain_graph)
         if modes.observer is not None:  # It is shown each gradient as that leaves the sweep.
             arrived = {link: apply(IDENTITY, gradient) for link, gradient in arrived.items()}
         pairs: dict[int, tuple[Tensor, Tensor]] = {}
         for link, gradient in arrived.items():
             leaf = link.handle() if type(link) is Leaf else None
-            if leaf is not None and leaf._link is not None:
+            if leaf is not None and history_of(leaf) is not None:
                 if id(leaf) in pairs:  # It stopped requiring grad, and began again.
                     gradient = add(pairs[id(leaf)][1], gradient)
                 pairs[id(leaf)] = leaf, detach(gradient)
@@ -81,7 +82,9 @@ def _accumulate(pairs: Collection[tuple[Tensor, Tensor]]) -> None:
     totals = []  # Nothing is stored until all are known, in case an addition fails.
     for leaf, gradient in pairs:
         earlier = leaf.grad
-        totals.append((leaf, wrap(gradient._node) if earlier is None else add(earlier, gradient)))
+        totals.append(
+            (leaf, wrap(node_of(gradient)) if earlier is None else add(earlier, gradient))
+        )
     for leaf, total in totals:
         leaf._grad = total
     if (recording := modes.recording) is not None:

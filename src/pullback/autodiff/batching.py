@@ -8,6 +8,7 @@ from pullback.autodiff.trace import Trace
 from pullback.core.calls import Call
 from pullback.core.dispatch import compose, dispatch
 from pullback.core.graph import Graph, as_recorded
+from pullback.core.handles import spec_of
 from pullback.core.node import Op
 from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
@@ -87,7 +88,7 @@ def map_first_axis(
     name: str, function: Callable[..., Sequence[Tensor]], size: int, arguments: Sequence[Mapped]
 ) -> list[Tensor]:
     """`vmap` for a function from tensors to a list of them."""
-    specs = [element_spec(x) if role is Role.BATCHED else x._node.spec for x, role in arguments]
+    specs = [element_spec(x) if role is Role.BATCHED else spec_of(x) for x, role in arguments]
     return map_trace(name, Trace(name, function, specs), size, arguments)
 
 
@@ -109,7 +110,7 @@ def roles_after(graph: Graph, size: int, roles: Sequence[Role]) -> list[Role]:
 
 def element_spec(x: Tensor) -> Spec:
     """The spec of one element along the first axis."""
-    return x._node.spec.like(x.shape[1:])
+    return spec_of(x).like(x.shape[1:])
 
 
 def _map_call(call: Call, size: int, operands: Sequence[Mapped]) -> list[Mapped]:

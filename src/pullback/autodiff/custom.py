@@ -14,6 +14,7 @@ from pullback.autodiff.trace import Trace, own_handle, reached
 from pullback.autodiff.trees import Skeleton, fitted, split
 from pullback.core import tree
 from pullback.core.arrays import literal
+from pullback.core.handles import array_of, history_of, node_of, spec_of
 from pullback.core.modes import modes, switched
 from pullback.core.spec import Spec
 from pullback.core.tape import History, Link, clock
@@ -65,10 +66,10 @@ class custom_vjp:
         varying = tuple(arg for at, arg in enumerate(args) if at not in self.nondiff_argnums)
         tensors, around_arguments = split(self.name, varying)
         inputs = [own_handle(x) for x in tensors]
-        is_symbolic = any(x._node.data is None for x in inputs) or modes.recording is not None
+        is_symbolic = any(array_of(x) is None for x in inputs) or modes.recording is not None
         # A rule that calls its own function cannot be run before it is needed, or it never ends.
         is_deferred = self in _in_forward.get() or not (
-            is_symbolic or any(x._link is not None for x in inputs)
+            is_symbolic or any(history_of(x) is not None for x in inputs)
         )
 
         def run(*given: Tensor) -> tuple[Any, Any]:
@@ -80,7 +81,7 @@ class custom_vjp:
         result, saved, closed_over = (_traced if is_symbolic else _taped)(self.name, run, inputs)
         outputs, around_result = split(self.name, result)
         residuals, around_saved = split(self.name, (fixed, saved), convert=False)
-        specs = tuple(x._node.spec for x in inputs)
+        specs = tuple(spec_of(x) for x in inputs)
         rule = _Rule(self, around_arguments, specs, around_saved, around_result, is_deferred)
         return around_result.fill(attach(rule, outputs, inputs, residuals, closed_over))
 
@@ -158,7 +159,7 @@ def _traced(name: str, run: Run, inputs: Sequence[Tensor]) -> tuple[Any, Any, li
         counts.append(len(outputs))
         return outputs + residuals
 
-    trace = Trace(name, flat, [x._node.spec for x in inputs])
+    trace = Trace(name, flat, [spec_of(x) for x in inputs])
     graph = trace.graph()
     closed_over = [
         own_handle(outer)
@@ -177,8 +178,8 @@ def _taped(name: str, run: Run, inputs: Sequence[Tensor]) -> tuple[Any, Any, lis
     start = next(clock)
     result, saved = run(*inputs)
     outputs, around_result = split(name, result)
-    seen: set[History | None] = {None, *(x._link for x in inputs)}
-    waiting, closed_over = [resolve(y)._link for y in outputs], []
+    seen: set[History | None] = {None, *(history_of(x) for x in inputs)}
+    waiting, closed_over = [history_of(resolve(y)) for y in outputs], []
     while waiting:
         if (history := waiting.pop()) is None or history in seen:
             continue
@@ -186,7 +187,9 @@ def _taped(name: str, run: Run, inputs: Sequence[Tensor]) -> tuple[Any, Any, lis
         link = whole_of(history)
         if link.order < start:
             # Only the history matters: it is there to raise if a gradient is sent to it.
-            closed_over.append(wrap(literal(0, outputs[0].dtype, outputs[0].device)._node, history))
+            closed_over.append(
+                wrap(node_of(literal(0, outputs[0].dtype, outputs[0].device)), history)
+            )
         elif isinstance(link, Link):
             waiting += link.parents
     return around_result.fill(outputs), saved, closed_over

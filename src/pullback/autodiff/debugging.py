@@ -10,6 +10,7 @@ import numpy as np
 from pullback.autodiff.sweep import whole_of
 from pullback.core.calls import Call
 from pullback.core.errors import Site, user_site
+from pullback.core.handles import array_of, history_of
 from pullback.core.modes import modes, switched
 from pullback.core.tape import Link
 from pullback.core.tensor import Tensor
@@ -42,22 +43,22 @@ class _NanFinder:
     def __call__(self, call: Call, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
         site = modes.site or user_site()
         for result in results:
-            link = None if result._link is None else whole_of(result._link)
+            link = whole_of(history) if (history := history_of(result)) else None
             if isinstance(link, Link) and link.call is call:
                 link.site = site
         for result, nans in zip(_floats(results), _nans(results), strict=True):
             if nans.any() and (origin := self._origin(nans, call, operands, site)):
                 if not modes.in_reverse:
                     raise FloatingPointError(origin)
-                array = result._node.data
+                array = array_of(result)
                 self._latest = self._origins[id(array)] = origin
                 finalize(array, self._origins.pop, id(array), None)
 
     def _origin(self, nans: Any, call: Call, operands: Sequence[Tensor], site: Site) -> str | None:
         """What made these NaNs, or None if they came with the data."""
         for operand in operands:
-            if id(operand._node.data) in self._origins:
-                return self._origins[id(operand._node.data)]
+            if id(array_of(operand)) in self._origins:
+                return self._origins[id(array_of(operand))]
         if not _is_new(nans, call, operands):
             return None
         if not modes.in_reverse:
@@ -74,8 +75,8 @@ def _is_new(nans: Any, call: Call, operands: Sequence[Tensor]) -> bool:
 
 def _floats(tensors: Sequence[Tensor]) -> list[Tensor]:
     """Those that have values, and can hold a NaN."""
-    return [x for x in tensors if x.dtype in INEXACT and x._node.data is not None]
+    return [x for x in tensors if x.dtype in INEXACT and array_of(x) is not None]
 
 
 def _nans(tensors: Sequence[Tensor]) -> list[Any]:
-    return [np.isnan(x.device.backend.to_host(x._node.data)) for x in _floats(tensors)]
+    return [np.isnan(x.device.backend.to_host(array_of(x))) for x in _floats(tensors)]

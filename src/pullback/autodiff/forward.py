@@ -11,6 +11,7 @@ from pullback.autodiff import linearity
 from pullback.autodiff.reverse import Evaluation, Pullback, scattered, watched
 from pullback.autodiff.trace import Trace
 from pullback.autodiff.trees import fitted
+from pullback.core.handles import spec_of
 from pullback.core.modes import switched
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INEXACT
@@ -19,7 +20,7 @@ from pullback.ops.shapes.movement import filled
 
 def pushforward(name: str, evaluation: Evaluation) -> Callable[..., list[Tensor]]:
     """The function from the tangents of the inputs to those of the float and complex outputs."""
-    specs = [y._node.spec for y in evaluation.outputs if y.dtype in INEXACT]
+    specs = [spec_of(y) for y in evaluation.outputs if y.dtype in INEXACT]
 
     def transposed(*given: Tensor) -> list[Tensor]:
         with switched(grad_enabled=True):
@@ -29,7 +30,7 @@ def pushforward(name: str, evaluation: Evaluation) -> Callable[..., list[Tensor]
                 gradients = evaluation.pullback(seeds)
             return Pullback(cotangents, gradients)(given[len(specs) :])
 
-    trace = Trace(name, transposed, [*specs, *(x._node.spec for x in evaluation.inputs)])
+    trace = Trace(name, transposed, [*specs, *(spec_of(x) for x in evaluation.inputs)])
     graph = trace.graph()
 
     def push(*tangents: Tensor) -> list[Tensor]:
@@ -58,7 +59,7 @@ def jvp(
     evaluation = Evaluation("jvp", function, primals, has_aux)
     given = evaluation.primals.take("jvp", "the tangents", tangents)
     pairs = zip(given, evaluation.inputs, strict=True)
-    seeds = [fitted("jvp", "a tangent", tangent, x._node.spec) for tangent, x in pairs]
+    seeds = [fitted("jvp", "a tangent", tangent, spec_of(x)) for tangent, x in pairs]
     pushed = pushforward("jvp", evaluation)(*seeds)
     result = evaluation.results.fill(scattered(evaluation.is_float, pushed))
     return (evaluation.value, result, evaluation.aux) if has_aux else (evaluation.value, result)

@@ -11,6 +11,7 @@ from pullback.autodiff.trees import fitted, split
 from pullback.core import dispatch, tree
 from pullback.core.calls import bind
 from pullback.core.dispatch import apply
+from pullback.core.handles import array_of, history_of, node_of, spec_of
 from pullback.core.modes import modes, switched
 from pullback.core.tape import History, Leaf, Link
 from pullback.core.tensor import Tensor, resolve, wrap
@@ -22,8 +23,8 @@ from pullback.ops.values.conversion import IDENTITY, detach
 def watched(x: Tensor) -> Tensor:
     """`x` behind a link of its own, at which a sweep can collect its gradient."""
     x = resolve(x)
-    node = x._node if x._node.data is not None else apply(IDENTITY, x)._node
-    source, result = wrap(node, x._link if modes.grad_enabled else None), wrap(node)
+    node = node_of(x) if array_of(x) is not None else node_of(apply(IDENTITY, x))
+    source, result = wrap(node, history_of(x) if modes.grad_enabled else None), wrap(node)
     dispatch.link(bind(IDENTITY, [node.spec], {}), [source], [result])
     return result
 
@@ -61,9 +62,9 @@ class Pullback:
     """
 
     def __init__(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        self._specs = [x._node.spec for x in inputs]
-        self.targets = [x._link for x in inputs if isinstance(x._link, Link)]
-        self.ends = [resolve(y)._link for y in outputs]
+        self._specs = [spec_of(x) for x in inputs]
+        self.targets = [each for each in map(history_of, inputs) if isinstance(each, Link)]
+        self.ends = [history_of(resolve(y)) for y in outputs]
         self._within, reaches_outside = between(self.targets, self.ends)
         self.is_taped = reaches_outside and modes.grad_enabled
         self._scope = modes.recording
@@ -121,7 +122,7 @@ class Evaluation:
                 )
         self.inputs = [watched(x) for x in tensors]
         # The function gets handles of its own, because it may point them at other values.
-        given = self.primals.fill(wrap(x._node, x._link) for x in self.inputs)
+        given = self.primals.fill(wrap(node_of(x), history_of(x)) for x in self.inputs)
         read: list[History] = []
         with switched(grad_enabled=True, read=read):
             returned = function(*given)
@@ -152,7 +153,7 @@ class Evaluation:
 
     def _released(self, value: Any) -> Any:
         """`value` without a history, unless something outside this transform is part of that."""
-        if not isinstance(value, Tensor) or (history := resolve(value)._link) is None:
+        if not isinstance(value, Tensor) or (history := history_of(resolve(value))) is None:
             return value
         is_needed = modes.grad_enabled and between(self.pullback.targets, [history])[1]
         return value if is_needed else _without_history(value)
@@ -160,7 +161,7 @@ class Evaluation:
 
 def _without_history(value: Tensor) -> Tensor:
     """A graph keeps the path, because it may be replayed under an outer derivative."""
-    return wrap(resolve(value)._node) if modes.grad_enabled else detach(value)
+    return wrap(node_of(resolve(value))) if modes.grad_enabled else detach(value)
 
 
 def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -173,7 +174,7 @@ def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> t
     (tensor([ 2., 40.]),)
     """
     evaluation = Evaluation("vjp", function, primals, has_aux)
-    specs = [y._node.spec for y in evaluation.outputs]
+    specs = [spec_of(y) for y in evaluation.outputs]
 
     def pull(cotangent: Any) -> Any:
         given = evaluation.results.take("vjp", "the cotangent", cotangent)
@@ -230,7 +231,7 @@ def value_and_grad(
             )
         if value.dtype in COMPLEX:
             raise TypeError(f"grad: the function must return a real float, got {value.dtype}")
-        gradients = evaluation.primals.fill(evaluation.pullback([filled(value._node.spec, 1)]))
+        gradients = evaluation.primals.fill(evaluation.pullback([filled(spec_of(value), 1)]))
         chosen = gradients[0] if isinstance(argnums, int) else gradients
         return (value, evaluation.aux) if has_aux else value, chosen
 

@@ -5,6 +5,7 @@ from heapq import heappop, heappush
 from typing import Any
 
 from pullback.core.dispatch import NO_PARAMS, dispatch
+from pullback.core.handles import spec_of
 from pullback.core.modes import modes
 from pullback.core.spec import Spec
 from pullback.core.tape import History, Leaf, Link, Part, Step
@@ -78,7 +79,7 @@ def sweep(
             for at, gradient in enumerate(gradients):
                 if gradient is not None and needs[at] and (parent := parents[at]):
                     spec = call.operands[at]
-                    fits = gradient._node.spec is spec
+                    fits = spec_of(gradient) is spec
                     send(parent, gradient if fits else _fitted(gradient, spec))
             if free:
                 link.saved, link.parents = None, ()

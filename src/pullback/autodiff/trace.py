@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pullback.core.dispatch import apply
 from pullback.core.graph import Graph
+from pullback.core.handles import history_of, node_of, set_history, set_node
 from pullback.core.node import Node, Op, Variable, leaves_behind, ops_behind
 from pullback.core.recording import Recording
 from pullback.core.spec import Spec
@@ -34,7 +35,7 @@ class Trace:
         self.inputs = [Node(spec) for spec in specs]
         with Recording(name) as recording:
             results = function(*map(wrap, self.inputs))
-            self.outputs = [recording.resolve(result)._node for result in results]
+            self.outputs = [node_of(recording.resolve(result)) for result in results]
         captures = recording.captures.values()
         if any(capture.shadow._grad is not UNREAD for capture in captures):
             raise RuntimeError(
@@ -42,7 +43,7 @@ class Trace:
                 "Use pb.grad inside it and return the gradient, or call backward outside it"
             )
         self.written = [Free(each.outer, each.input) for each in captures if each.is_written]
-        self.finals = [each.shadow._node for each in captures if each.is_written]
+        self.finals = [node_of(each.shadow) for each in captures if each.is_written]
         ends = [*self.outputs, *self.finals]
         leaves = leaves_behind(ends, ops_behind(ends))
         self.used = set(leaves)
@@ -95,8 +96,9 @@ def write_back(
 ) -> None:
     fresh = [own_handle(value) for value in values]  # A value may be one of the handles.
     for handle, value, is_kept in zip(handles, fresh, keeps_history, strict=True):
-        if is_kept and not isinstance(handle._node, Variable):
-            handle._node, handle._link, handle._base = value._node, value._link, None
+        if is_kept and not isinstance(node_of(handle), Variable):
+            set_node(handle, node_of(value))
+            set_history(handle, history_of(value))
         else:
             set_value(handle, value)
 

@@ -8,6 +8,7 @@ import numpy as np
 from pullback.core import tree
 from pullback.core.arrays import peek
 from pullback.core.dtypes import kind_of
+from pullback.core.handles import node_of, spec_of
 from pullback.core.protocols import Container
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor
@@ -69,7 +70,7 @@ def fitted(name: str, what: str, value: Any, spec: Spec) -> Tensor:
         raise TypeError(f"{name}: {what} must be {spec}, got None. Pass zeros")
     tensor = as_tensor(value, spec.device)
     if tensor.shape != spec.shape or tensor.device is not spec.device:
-        raise ValueError(f"{name}: {what} must be {spec}, got {tensor._node.spec}")
+        raise ValueError(f"{name}: {what} must be {spec}, got {spec_of(tensor)}")
     if kind_of(tensor.dtype) > kind_of(spec.dtype):
         raise TypeError(f"{name}: {what} must be {spec.dtype}, got {tensor.dtype}")
     if isinstance(value, Tensor | np.ndarray):
@@ -132,4 +133,4 @@ def _leaves_like(context: str, structure: tree.Structure, value: Any) -> list[An
 
 
 def _is_same(first: Tensor, second: Tensor) -> bool:
-    return first._node is second._node or np.array_equal(peek(first), peek(second))
+    return node_of(first) is node_of(second) or np.array_equal(peek(first), peek(second))

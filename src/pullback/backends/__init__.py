@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pullback.ir.dtypes import DType
 
 
-class Compiled(Protocol):
+class Executable(Protocol):
     """A finished program."""
 
     def __call__(self, arrays: Sequence[Any], /) -> None:
@@ -60,7 +60,7 @@ class Backend(ABC):
         """The launcher that a primitive names. Raises `Unsupported` if this device has none."""
 
     @abstractmethod
-    def finish(self, program: Any) -> Compiled:
+    def finish(self, program: Any) -> Executable:
         """Compiles a program into a function of its argument arrays."""
 
     @abstractmethod

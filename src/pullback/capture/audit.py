@@ -18,7 +18,7 @@ from pullback.core.graph import Graph
 from pullback.core.node import Node, Op
 
 if TYPE_CHECKING:
-    from pullback.capture.trace import Trace
+    from pullback.capture.trace import TracedCall
 
 
 def hidden_states(reach: Reach) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def _position(iterator: Iterator[Any], depth: int = 4) -> list[Any]:
     return marks
 
 
-def difference(first: Trace, second: Trace) -> str | None:
+def difference(first: TracedCall, second: TracedCall) -> str | None:
     """How two recordings differ, in words, or None if they do not."""
     if found := _graph_difference(first.graph, second.graph):
         return found
@@ -72,7 +72,7 @@ def difference(first: Trace, second: Trace) -> str | None:
     return None
 
 
-def same_sizes(first: Trace, second: Trace) -> bool:
+def same_sizes(first: TracedCall, second: TracedCall) -> bool:
     """Whether the inputs that may be resized happen not to have been."""
     pairs = zip(first.graph.inputs, second.graph.inputs, strict=False)
     return all(old.spec is new.spec for at, (old, new) in enumerate(pairs) if at in first.resizable)

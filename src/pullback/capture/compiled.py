@@ -14,7 +14,7 @@ from pullback.capture.audit import difference, same_sizes
 from pullback.capture.entry import RESIZED, UNAUDITED, Entry
 from pullback.capture.guards import Miss
 from pullback.capture.recovery import is_pending
-from pullback.capture.trace import Trace
+from pullback.capture.trace import TracedCall
 from pullback.compiler.explain import describe_plan
 from pullback.core import tree
 from pullback.core.errors import CompileError
@@ -98,7 +98,7 @@ class Compiled(Generic[Parameters, Result]):
         self, reason: str | None, args: Any, kwargs: Any, arrays: list[Tensor]
     ) -> Entry | None:
         """A new entry, unless the function uses an expression."""
-        trace = Trace(self._function, self._name, args, kwargs, may_set_up=True)
+        trace = TracedCall(self._function, self._name, args, kwargs, may_set_up=True)
         if trace.is_symbolic:
             return None
         _refuse_writes(trace, arrays)
@@ -115,7 +115,7 @@ class Compiled(Generic[Parameters, Result]):
             others = [each for each in self._entries if each not in (entry, replacing)]
             self._entries = [entry, *others[: MOST_RECORDINGS - 1]]
 
-    def _add(self, trace: Trace, reason: str | None) -> Entry:
+    def _add(self, trace: TracedCall, reason: str | None) -> Entry:
         entry = Entry(trace)
         self.recordings += 1
         self._reason = reason or self._reason
@@ -127,7 +127,7 @@ class Compiled(Generic[Parameters, Result]):
 
     def _audit(self, entry: Entry, miss: Miss, args: Any, kwargs: Any) -> Entry:
         """Records again, and returns the entry that this call should run."""
-        trace = Trace(self._function, self._name, args, kwargs, may_set_up=False)
+        trace = TracedCall(self._function, self._name, args, kwargs, may_set_up=False)
         if entry.trace.change:  # The first call set things up, so this one is the first to count.
             settled = Entry(trace)
             self._put_first(settled, replacing=entry)
@@ -211,7 +211,7 @@ def _holds_no_array(record: Any) -> bool:
     return not any(isinstance(leaf, np.ndarray) for leaf in tree.flatten(record)[0])
 
 
-def _refuse_writes(trace: Trace, arrays: list[Tensor]) -> None:
+def _refuse_writes(trace: TracedCall, arrays: list[Tensor]) -> None:
     written = {id(known.tensor) for known in trace.inputs if known.written is not None}
     if not written.isdisjoint(map(id, arrays)):
         raise CompileError(f"{trace.name}: it writes to a NumPy argument. Pass a tensor instead")

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from pullback.autodiff.sweep import sweep
-from pullback.capture.trace import Trace, Value
+from pullback.capture.trace import TracedCall, Value
 from pullback.compiler.plan import Runner
 from pullback.core.calls import Call
 from pullback.core.dispatch import link
 from pullback.core.graph import Graph, run_op
+from pullback.core.handles import array_of, history_of, node_of, spec_of
 from pullback.core.modes import modes, switched
 from pullback.core.node import Node, Op
 from pullback.core.primitive import Primitive
@@ -20,7 +21,7 @@ from pullback.core.tensor import Tensor, constant, wrap
 from pullback.ops.elementwise.arithmetic import add
 
 
-def why_not_linkable(trace: Trace) -> str | None:
+def why_not_linkable(trace: TracedCall) -> str | None:
     """Why the gradients of a recording's results cannot come from a plan, if they cannot."""
     # A call that set things up has done so already, and must not be made a second time.
     if trace.change or not any(trace.ends):
@@ -67,7 +68,9 @@ class _Reverse:
                         add(totals[position], gradient) if position in totals else gradient
                     )
         self.reached = list(totals)
-        self.whole = Graph([*graph.inputs, *cotangents], [total._node for total in totals.values()])
+        self.whole = Graph(
+            [*graph.inputs, *cotangents], [node_of(total) for total in totals.values()]
+        )
         """It computes all that it needs from the inputs, and so it can be differentiated again."""
         # A view is taken again from what it views, since saving it would make a copy.
         self._stored = {op for op in graph.ops if not op.call.primitive.is_view}
@@ -102,14 +105,14 @@ class _Reverse:
                     [wrap(node) for node in self.whole.inputs], on_op, constant
                 )
             inputs = [*self.whole.inputs, *stand_ins.values()]
-            self._runner = Runner(Graph(inputs, [result._node for result in results]))
+            self._runner = Runner(Graph(inputs, [node_of(result) for result in results]))
         return self._runner
 
 
 class Differentiable(Primitive):
     """Runs a graph, and links those outputs that have an end on the tape of its recording.
 
-    That tape begins at `leaves`: one for each of the first inputs, and then the `born` ones, which
+    That tape begins at `leaves`: one for each of the first inputs, and then `new_leaves`, which
     the function made itself.
     """
 
@@ -119,17 +122,17 @@ class Differentiable(Primitive):
         graph: Graph,
         ends: Sequence[History | None],
         leaves: Sequence[Tensor],
-        born: Sequence[Tensor],
+        new_leaves: Sequence[Tensor],
     ) -> None:
         super().__init__(name, register=False)
-        self.graph, self.ends, self._born, self._leaves = graph, ends, born, leaves
+        self.graph, self.ends, self._new_leaves, self._leaves = graph, ends, new_leaves, leaves
         self.positions = {id(leaf): at for at, leaf in enumerate(leaves)}
-        self.positions |= {id(leaf): at for at, leaf in enumerate(born, len(graph.inputs))}
+        self.positions |= {id(leaf): at for at, leaf in enumerate(new_leaves, len(graph.inputs))}
         linked = tuple(at for at, end in enumerate(ends) if end is not None)
         self._reverses = {linked: _Reverse(self, linked)}
         self._residuals = self._reverses[linked].residuals()
         self.forward = Runner(Graph(graph.inputs, [*graph.outputs, *self._residuals]))
-        specs = [*(node.spec for node in graph.inputs), *(leaf._node.spec for leaf in born)]
+        specs = [*(node.spec for node in graph.inputs), *(spec_of(leaf) for leaf in new_leaves)]
         self._call = Call(self, specs, {})
 
     def infer(self, *specs: Spec) -> list[Spec]:
@@ -140,7 +143,7 @@ class Differentiable(Primitive):
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         results = self.forward(inputs)
-        link(self._call, [*inputs, *self._born], results)
+        link(self._call, [*inputs, *self._new_leaves], results)
         for result, end in zip(results, self.ends, strict=False):
             if end is None:
                 result._link = None
@@ -152,12 +155,12 @@ class Differentiable(Primitive):
             self._reverses[given] = _Reverse(self, given)
         reverse = self._reverses[given]
         inputs = [*step.operands[: len(self.graph.inputs)], *(gs[at] for at in given)]
-        is_taped = modes.grad_enabled and any(x._link is not None for x in inputs)
+        is_taped = modes.grad_enabled and any(history_of(x) is not None for x in inputs)
         if (
             is_taped
             or modes.recording
             or modes.observer
-            or any(x._node.data is None for x in inputs)
+            or any(array_of(x) is None for x in inputs)
         ):
             gradients = reverse.whole.replay(inputs)
         else:

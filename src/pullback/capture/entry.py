@@ -8,11 +8,12 @@ from pullback.capture.differentiable import Differentiable, why_not_linkable
 from pullback.capture.facts import HELPERS
 from pullback.capture.guards import Guards, Miss
 from pullback.capture.source import Source
-from pullback.capture.trace import Held, Trace, Value
+from pullback.capture.trace import Held, TracedCall, Value
 from pullback.compiler.plan import Plan, Runner, copied
 from pullback.core import tree
 from pullback.core.arrays import from_array
 from pullback.core.graph import Graph
+from pullback.core.handles import array_of, history_of, node_of, spec_of
 from pullback.core.modes import switched
 from pullback.core.node import Node
 from pullback.core.spec import Spec
@@ -29,9 +30,9 @@ _MOST_SIZES = 16
 
 def _owned(tensor: Tensor) -> Any:
     """Points `tensor` at a copy that nothing else can see, which a plan may then overwrite."""
-    spec = tensor._node.spec
-    tensor._node = Node(spec, copied(tensor._node.data, spec))
-    return tensor._node.data
+    spec = spec_of(tensor)
+    tensor._node = Node(spec, copied(array_of(tensor), spec))
+    return array_of(tensor)
 
 
 class Entry:
@@ -40,7 +41,7 @@ class Entry:
     Until `approve` is called, a call that fits gets `UNAUDITED`, unless it passes `trusted=True`.
     """
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: TracedCall) -> None:
         self.trace = trace
         self.plan: Plan | None = None
         source = self._source = Source(
@@ -79,7 +80,7 @@ class Entry:
         for watch in self.guards.watches:
             watch.accept()
 
-    def other_tensors(self, trace: Trace) -> str | None:
+    def other_tensors(self, trace: TracedCall) -> str | None:
         """Says so if `trace` got a tensor from a place where the guards would not look."""
         is_same = all(trace.inputs[at].tensor is tensor for at, tensor in self.guards.fixed.items())
         return None if is_same else "it used other tensors"
@@ -95,8 +96,10 @@ class Entry:
             )
             source.add(f"if {function} is None: return {source.name(RESIZED)}")
         elif is_linked:
-            born = [tensor for tensor, _ in trace.escapes if isinstance(tensor._link, Leaf)]
-            function = source.name(self._linked(trace.graph, trace.ends, trace.leaves, born))
+            new_leaves = [
+                tensor for tensor, _ in trace.escapes if isinstance(history_of(tensor), Leaf)
+            ]
+            function = source.name(self._linked(trace.graph, trace.ends, trace.leaves, new_leaves))
         else:
             inputs = enumerate(trace.inputs)
             updates = {known.written: at for at, known in inputs if known.written is not None}
@@ -117,15 +120,15 @@ class Entry:
         """The graph's ops applied anew to inputs of other sizes, or None if they do not fit."""
         inputs = [wrap(Node(spec)) for spec in specs]
         for x, leaf in zip(inputs, self.trace.leaves, strict=False):
-            x.requires_grad_(is_linked and leaf._link is not None)
+            x.requires_grad_(is_linked and history_of(leaf) is not None)
         try:
             with switched(grad_enabled=True):
                 results = self.trace.graph.replay(inputs)
         except (ValueError, IndexError):
             return None
-        graph = Graph([x._node for x in inputs], [y._node for y in results])
+        graph = Graph([node_of(x) for x in inputs], [node_of(y) for y in results])
         if is_linked:
-            return self._linked(graph, [y._link for y in results], inputs, [])
+            return self._linked(graph, [history_of(y) for y in results], inputs, [])
         runner = Runner(graph)
         self.plan = runner.plan
         return runner
@@ -202,7 +205,7 @@ class Entry:
                 source.add(f"{spelled(result)}._grad = {spelled(result.grad)}")
         for escaped, at in trace.escapes:
             source.add(f"{source.name(escaped)}._node = {outputs[at]}._node")
-            if not isinstance(escaped._link, Leaf):
+            if not isinstance(history_of(escaped), Leaf):
                 source.add(f"{source.name(escaped)}._link = {outputs[at]}._link")
         source.add(f"return {self._assemble(trace.result_structure, map(spelled, trace.results))}")
 

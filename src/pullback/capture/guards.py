@@ -7,7 +7,7 @@ from pullback.autodiff.listeners import listeners
 from pullback.backends import settings
 from pullback.capture.facts import Fact, is_plain
 from pullback.capture.source import Source
-from pullback.capture.trace import Input, Trace
+from pullback.capture.trace import Input, TracedCall
 from pullback.capture.watch import ArrayWatch
 from pullback.core import dtypes, tree
 from pullback.core.modes import modes
@@ -32,7 +32,7 @@ def same_value(new: Node, old: Node) -> bool:
 class Guards:
     """Writes the checks. Then `tensors` and `nodes` name the variables that hold the inputs."""
 
-    def __init__(self, source: Source, trace: Trace) -> None:
+    def __init__(self, source: Source, trace: TracedCall) -> None:
         self._source, self._trace = source, trace
         self._positions = {id(known.tensor): at for at, known in enumerate(trace.inputs)}
         self._found: dict[int, str] = {}

@@ -8,6 +8,7 @@ from typing import Any
 from pullback.core import tree
 from pullback.core.errors import CompileError
 from pullback.core.graph import Graph
+from pullback.core.handles import array_of, history_of, node_of
 from pullback.core.recording import Recording
 from pullback.core.tape import Leaf
 from pullback.core.tensor import Tensor, constant
@@ -15,7 +16,7 @@ from pullback.core.tensor import Tensor, constant
 
 def is_pending(tensor: Tensor | None) -> bool:
     """Whether `tensor` still exists, and has no value."""
-    return tensor is not None and tensor._node.data is None
+    return tensor is not None and array_of(tensor) is None
 
 
 def give_values(recording: Recording) -> None:
@@ -23,15 +24,15 @@ def give_values(recording: Recording) -> None:
     alive = [tensor for handle in recording.created if (tensor := handle()) is not None]
     pending = list(filter(is_pending, alive))
     captures = recording.captures.values()
-    graph = Graph([each.input for each in captures], [tensor._node for tensor in pending])
+    graph = Graph([each.input for each in captures], [node_of(tensor) for tensor in pending])
     if any(op.call.primitive.has_effects for op in graph.ops):
         return
     # The error that ended the recording is the one to report, and a bad index may raise another.
     with suppress(Exception):
-        values = graph.replay([constant(each.outer._node) for each in captures])
+        values = graph.replay([constant(node_of(each.outer)) for each in captures])
         for tensor, value in zip(pending, values, strict=True):
-            tensor._node, tensor._scope = value._node, None
-            if not isinstance(tensor._link, Leaf):
+            tensor._node, tensor._scope = node_of(value), None
+            if not isinstance(history_of(tensor), Leaf):
                 tensor._link = None
 
 

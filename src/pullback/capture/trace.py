@@ -15,6 +15,7 @@ from pullback.core import tree
 from pullback.core.dtypes import get_default_dtype
 from pullback.core.errors import CompileError
 from pullback.core.graph import Graph
+from pullback.core.handles import array_of, history_of, node_of
 from pullback.core.modes import modes
 from pullback.core.node import Node, leaves_behind, ops_behind
 from pullback.core.recording import Capture, Recording
@@ -41,7 +42,7 @@ class Input:
 
     def __init__(self, tensor: Tensor, node: Node) -> None:
         self.tensor, self.node = tensor, node
-        self.history = type(tensor._link)
+        self.history = type(history_of(tensor))
         self.had_grad: bool | None = None
         """Whether it had a `.grad`, if the function looked."""
         self.grad_of: int | None = None
@@ -59,7 +60,7 @@ class Input:
         return self.written is not None or self.grad is not UNREAD or self.requires_grad is not None
 
 
-class Trace:
+class TracedCall:
     """Runs `function` under a recording. Nothing is computed, and no tensor changes.
 
     Unless it `may_set_up`, a function that changes Python state is refused.
@@ -110,8 +111,8 @@ class Trace:
         self._finish(recording)
 
     def _output(self, tensor: Tensor, *, is_linked: bool = True) -> int:
-        self._outputs.append(tensor._node)
-        self.ends.append(tensor._link if is_linked and not self.calls_backward else None)
+        self._outputs.append(node_of(tensor))
+        self.ends.append(history_of(tensor) if is_linked and not self.calls_backward else None)
         return len(self._outputs) - 1
 
     def _collect(self, recording: Recording, returned: Any) -> None:
@@ -131,7 +132,7 @@ class Trace:
             inner = recording.resolve(value)
             if id(inner) not in handed:
                 grad = described(inner._grad) if with_grad else None
-                is_leaf = isinstance(inner._link, Leaf)
+                is_leaf = isinstance(history_of(inner), Leaf)
                 handed[id(inner)] = Value(self._output(inner), is_leaf, grad)
             return handed[id(inner)]
 
@@ -143,12 +144,14 @@ class Trace:
             shadow = capture.shadow
             known.grad = described(shadow._grad)
             if capture.is_written:
-                known.loses_history = not isinstance(shadow._link, Leaf)
+                known.loses_history = not isinstance(history_of(shadow), Leaf)
                 known.written = self._output(shadow, is_linked=known.loses_history)
-            if not known.loses_history and (shadow._link is None) != (capture.outer._link is None):
-                known.requires_grad = shadow._link is not None
+            if not known.loses_history and (history_of(shadow) is None) != (
+                history_of(capture.outer) is None
+            ):
+                known.requires_grad = history_of(shadow) is not None
             if capture.input in recording.peeked:
-                known.peeked = capture.outer._node
+                known.peeked = node_of(capture.outer)
         for at, known in enumerate(self.inputs):
             self.leaves[at]._grad = None
             if id(known.tensor) in recording.read_grads:
@@ -166,7 +169,7 @@ class Trace:
             tensor = handle()
             if tensor is not None and tensor._scope is not LITERAL:
                 tensor._scope = None
-                if is_pending(tensor) or isinstance(tensor._link, Leaf):
+                if is_pending(tensor) or isinstance(history_of(tensor), Leaf):
                     self.escapes.append((tensor, self._output(tensor)))
         if self.escapes and not self.change:
             self.change = "something that keeps a tensor made inside it"
@@ -189,7 +192,7 @@ class Trace:
 
     def _finish(self, recording: Recording) -> None:
         used = leaves_behind(self._outputs, ops_behind(self._outputs))
-        kept = {tensor._node for handle in recording.created if (tensor := handle()) is not None}
+        kept = {node_of(tensor) for handle in recording.created if (tensor := handle()) is not None}
         self.arrays: list[tuple[Node, NDArray[Any]]] = [
             (node, recording.arrays[node])
             for node in used
@@ -200,7 +203,7 @@ class Trace:
             node.data = None
         inputs = [known.node for known in self.inputs]
         self.graph = Graph([*inputs, *(node for node, _ in self.arrays)], self._outputs)
-        self.is_symbolic = any(known.tensor._node.data is None for known in self.inputs)
+        self.is_symbolic = any(array_of(known.tensor) is None for known in self.inputs)
         held = zip(self.arguments, tree.in_container(self.structure), strict=True)
         loose = {id(leaf) for leaf, is_held in held if is_held}
         if any(self.ends) and any(map(_was_frozen_or_thawed, recording.captures.values())):
@@ -223,5 +226,5 @@ class Trace:
 
 
 def _was_frozen_or_thawed(capture: Capture) -> bool:
-    link = capture.shadow._link
+    link = history_of(capture.shadow)
     return link is not capture.first_link and isinstance(link, Leaf | None)

@@ -15,9 +15,9 @@ from pullback.codegen import formulas
 from pullback.core.calls import Call
 from pullback.core.graph import Graph
 from pullback.core.node import Node, Op
-from pullback.core.spec import Shape
 from pullback.ir.formula import Formula, Instruction, single
 from pullback.ir.program import Unsupported
+from pullback.ir.views import Shape
 from pullback.ops.elementwise.base import Elementwise
 from pullback.ops.reductions.basic import Reduction
 

@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-from pullback.backends import Backend, Compiled, settings
+from pullback.backends import Backend, Executable, settings
 from pullback.compiler.fusion import groups_of
 from pullback.compiler.lowering import Lowering, Order, Refused
 from pullback.compiler.simplify import simplified
 from pullback.core.calls import Call, bind
 from pullback.core.graph import Graph
+from pullback.core.handles import array_of
 from pullback.core.modes import switched
 from pullback.core.node import Node
 from pullback.core.spec import Spec
@@ -42,7 +43,7 @@ class Plan:
         self.fresh, self.slots = lowering.fresh, lowering.slots
         self.origins = lowering.origins + [None] * (len(self.steps) - len(lowering.origins))
         self.execute = self.backend.finish(lowering.program)
-        self._by_layout: dict[_Layout, Compiled | None] = {(): self.execute}
+        self._by_layout: dict[_Layout, Executable | None] = {(): self.execute}
 
     def _lower(self, graph: Graph, layout: _Layout) -> Lowering:
         apart: set[Call] = set()
@@ -85,7 +86,7 @@ class Plan:
             arrays[at] = arrays[at].transpose(order) if execute else copied(arrays[at], spec)
         (execute or self.execute)(arrays)
 
-    def _reading(self, layout: _Layout) -> Compiled | None:
+    def _reading(self, layout: _Layout) -> Executable | None:
         """A program that reads the inputs where they lie, unless they are better copied."""
         if layout not in self._by_layout and len(self._by_layout) <= MOST_LAYOUTS:
             lowering = self._lower(self.graph, layout)
@@ -138,10 +139,10 @@ class Runner:
         pairs = zip(self.graph.inputs, arrays, strict=True)
         with switched(recording=None):
             results = self.graph.replay([constant(Node(node.spec, array)) for node, array in pairs])
-        return [result._node.data for result in results]
+        return [array_of(result) for result in results]
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        arrays = self.on_arrays([tensor._node.data for tensor in tensors])
+        arrays = self.on_arrays([array_of(tensor) for tensor in tensors])
         pairs = zip(self.graph.outputs, arrays, strict=True)
         return [wrap(Node(node.spec, array)) for node, array in pairs]
 

@@ -11,6 +11,7 @@ from pullback.core.arrays import literal
 from pullback.core.calls import Call, bind
 from pullback.core.dispatch import compose
 from pullback.core.graph import Graph
+from pullback.core.handles import node_of
 from pullback.core.modes import switched
 from pullback.core.node import Node, Op
 from pullback.core.primitive import Primitive
@@ -109,7 +110,7 @@ class _Simplifier:
             inputs = [Node(spec) for spec in call.operands]
             with switched(recording=None, observer=None, autocast=None):
                 results = compose(call, [wrap(node) for node in inputs])
-            self._compositions[call] = Graph(inputs, [result._node for result in results])
+            self._compositions[call] = Graph(inputs, [node_of(result) for result in results])
         return self._compositions[call].walk(
             operands, lambda op, nodes: self._call(op.call, nodes), self._constant
         )
@@ -149,7 +150,7 @@ class _Simplifier:
         return None
 
     def _number(self, value: float, like: Node) -> Node:
-        return self._constant(literal(value, like.spec.dtype, like.spec.device)._node)
+        return self._constant(node_of(literal(value, like.spec.dtype, like.spec.device)))
 
     def _by_algebra(self, primitive: Primitive, x: Node, y: Node | None = None) -> Node | None:
         if y is None:

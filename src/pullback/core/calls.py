@@ -11,13 +11,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pullback.backends import Compiled, settings
+from pullback.backends import Executable, settings
 from pullback.core.primitive import NATIVE_FROM, Primitive
 from pullback.core.spec import Spec
 from pullback.ir import dtypes
 from pullback.ir.dtypes import INEXACT
 
-Runner: TypeAlias = Callable[[list[Any]], Any]
+ArrayFunction: TypeAlias = Callable[[list[Any]], Any]
 """From the operands' arrays to the result's, or to a sequence of them."""
 
 Layout: TypeAlias = tuple[tuple[int, ...], ...]
@@ -66,7 +66,7 @@ class Call:
         """Whether its gradient comes from running its composition, and linking each part."""
         self.saves: dict[tuple[bool, ...], tuple[int, ...]] = {}
         """What `reads` has answered. `dispatch` looks here first, which saves it a call."""
-        self.chosen: Runner | None = None
+        self.chosen: ArrayFunction | None = None
         """What `run` does, once it has run. Likewise."""
 
     def reads(self, needs: tuple[bool, ...]) -> tuple[int, ...]:
@@ -83,7 +83,7 @@ class Call:
             self.chosen = self._choose()
         return self.chosen(arrays)
 
-    def _choose(self) -> Runner:
+    def _choose(self) -> ArrayFunction:
         if self.primitive.kernel is None or settings.kernels == "twin":
             return self.twin
         if not any(spec.size for spec in self.results):
@@ -93,7 +93,7 @@ class Call:
         return self._native() if work >= NATIVE_FROM or is_forced else self.twin
 
     @cached_property
-    def twin(self) -> Runner:
+    def twin(self) -> ArrayFunction:
         """`wide_twin`, with its results rounded and NumPy's warnings silenced."""
         function, asarray = self.wide_twin, self.backend.xp.asarray
         if function is None:
@@ -138,9 +138,9 @@ class Call:
 
         return widened
 
-    def _native(self) -> Runner:
+    def _native(self) -> ArrayFunction:
         """Runs the kernel, with a program for each layout of the operands that it meets."""
-        programs: dict[Layout, Compiled | None] = {}
+        programs: dict[Layout, Executable | None] = {}
         allocators = [self.backend.allocator(spec.shape, spec.dtype) for spec in self.results]
         overwritten = self.primitive.overwrites(self.params)
 
@@ -168,7 +168,7 @@ class Call:
 
         return native
 
-    def _build(self, layout: Layout) -> Compiled | None:
+    def _build(self, layout: Layout) -> Executable | None:
         from pullback.ir.program import Unsupported
 
         try:

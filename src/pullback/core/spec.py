@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from pullback.core.devices import Device
 from pullback.core.dtypes import as_dtype
 from pullback.ir.dtypes import DType
-from pullback.ir.views import Shape as Shape
+from pullback.ir.views import Shape
 
 MOST_AXES = 64
 _MOST_BYTES = 1 << 62

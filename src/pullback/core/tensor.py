@@ -20,9 +20,9 @@ from pullback.core.dtypes import DTypeLike, Scalar
 from pullback.core.hints import FOR_TENSOR, Absent
 from pullback.core.modes import modes
 from pullback.core.node import Node
-from pullback.core.spec import Shape
 from pullback.core.tape import History, Leaf
 from pullback.ir.dtypes import DType
+from pullback.ir.views import Shape
 
 if TYPE_CHECKING:
     import pullback.autodiff.backward

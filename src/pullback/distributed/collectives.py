@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pullback.core.devices import device as device_named
 from pullback.core.dispatch import apply
+from pullback.core.handles import spec_of
 from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
@@ -64,7 +65,7 @@ class Broadcast(Collective):
 
     def reverse(self, step: Step, g: Tensor) -> list[Tensor]:
         # Every rank's gradient reads the sum, or else a plan would drop its part in it.
-        is_root = filled(g._node.spec.like(()), rank() == step.params["root"]) != 0
+        is_root = filled(spec_of(g).like(()), rank() == step.params["root"]) != 0
         return [where(is_root, summed(g, "the gradient of broadcast"), 0)]
 
 

@@ -8,6 +8,7 @@ from zlib import crc32
 
 from pullback.autodiff.listeners import listeners
 from pullback.core.dispatch import apply_many
+from pullback.core.handles import spec_of
 from pullback.core.tensor import Tensor, resolve
 from pullback.distributed.collectives import broadcast, summed
 from pullback.distributed.world import size
@@ -36,7 +37,7 @@ class _Averager:
             if (grad := parameter.grad) is not None:
                 grads[at] = grad
             elif self._fill_unused and parameter.requires_grad:
-                grads[at] = filled(parameter._node.spec, 0)
+                grads[at] = filled(spec_of(parameter), 0)
         purpose = f"averaging {len(grads)} gradients (set {crc32(str([*grads]).encode()):08x})"
         means: dict[int, Tensor] = {}
         for bucket in self._buckets(grads):

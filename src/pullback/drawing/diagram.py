@@ -15,6 +15,7 @@ from pullback.compiler.fusion import Group
 from pullback.compiler.plan import Plan
 from pullback.core.errors import Site
 from pullback.core.graph import Graph
+from pullback.core.handles import history_of, node_of, spec_of
 from pullback.core.node import Node, Op, Variable
 from pullback.core.tape import Leaf, Link
 from pullback.core.tensor import Tensor
@@ -66,16 +67,16 @@ def of_expressions(named: Mapping[str, Tensor]) -> list[Box]:
         box = Box(_phase(op), title, _shapes(op.call.results), sources, op.site, notes=params)
         return [added(box)] * len(op.call.results)
 
-    graph = Graph([], [y._node for y in named.values()])
+    graph = Graph([], [node_of(y) for y in named.values()])
     ends = graph.walk([], on_op, lambda node: added(_leaf(node)))
     for (name, y), end in zip(named.items(), ends, strict=True):
-        added(Box("output", name, str(y._node.spec), [end]))
+        added(Box("output", name, str(spec_of(y)), [end]))
     return boxes
 
 
 def of_histories(named: Mapping[str, Tensor]) -> list[Box]:
     """The tape behind tensors that require grad."""
-    ends = {name: whole_of(y._link) for name, y in named.items() if y._link is not None}
+    ends = {name: whole_of(end) for name, y in named.items() if (end := history_of(y))}
     links: set[Link | Leaf] = set()
     waiting = list(ends.values())
     while waiting:
@@ -87,14 +88,14 @@ def of_histories(named: Mapping[str, Tensor]) -> list[Box]:
     for link in sorted(links, key=lambda link: link.order):
         if isinstance(link, Leaf):
             leaf = link.handle()
-            boxes[link] = Box("input", "leaf", "" if leaf is None else str(leaf._node.spec))
+            boxes[link] = Box("input", "leaf", "" if leaf is None else str(spec_of(leaf)))
         else:
             sources = [boxes[whole_of(parent)] for parent in link.parents if parent is not None]
             kept = "freed" if link.saved is None else _shapes(x.spec for x in link.saved.values())
             title, shape = link.call.primitive.name, _shapes(link.call.results)
             boxes[link] = Box("forward", title, shape, sources, notes=f"saved: {kept or 'nothing'}")
     outputs = [
-        Box("output", name, str(named[name]._node.spec), [boxes[end]]) for name, end in ends.items()
+        Box("output", name, str(spec_of(named[name])), [boxes[end]]) for name, end in ends.items()
     ]
     return [*boxes.values(), *outputs]
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from pullback.capture.compiled import Compiled
 from pullback.core.files import replacing
+from pullback.core.handles import array_of
 from pullback.core.tensor import Tensor
 from pullback.drawing import diagram
 from pullback.drawing.diagram import Box
@@ -58,7 +59,7 @@ def _boxes_of(subject: Any, profile: Profile | None) -> list[Box]:
                 f"draw: needs expressions or a compiled function, got {type(y).__name__}"
             )
     named = {str(name): y for name, y in named.items()}
-    if any(y._node.data is None for y in named.values()):
+    if any(array_of(y) is None for y in named.values()):
         return diagram.of_expressions(named)
     if not any(y.requires_grad for y in named.values()):
         raise ValueError(

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback.core.handles import array_of, spec_of
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import COMPLEX
 
@@ -27,8 +28,8 @@ def _shown(size: int) -> list[int | None]:
 
 def tensor_html(x: Tensor) -> str:
     """A matrix as a table shaded by size and sign, and anything else as its text."""
-    caption = str(x._node.spec) + ", requires grad" * x.requires_grad
-    if x._node.data is None or x.ndim != 2 or not x.size:
+    caption = str(spec_of(x)) + ", requires grad" * x.requires_grad
+    if array_of(x) is None or x.ndim != 2 or not x.size:
         return _captioned(caption, f"<pre>{escape(str(x))}</pre>")
     rows, columns = map(_shown, x.shape)
     picked = x.detach()[[at or 0 for at in rows]][:, [at or 0 for at in columns]].numpy()

@@ -5,10 +5,11 @@ from typing import Any
 
 from pullback.core.dispatch import apply
 from pullback.core.primitive import Primitive
-from pullback.core.spec import Shape, Spec
+from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import complex_of, real_part
+from pullback.ir.views import Shape
 from pullback.ops.shapes.movement import reshaped
 from pullback.ops.values.conversion import cast
 from pullback.ops.values.creation import positions

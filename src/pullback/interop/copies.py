@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from pullback.core import devices
 from pullback.core.arrays import from_array, to_numpy
+from pullback.core.handles import array_of, history_of, node_of, set_history
 from pullback.core.tape import Leaf
 from pullback.core.tensor import Tensor, resolve, wrap
 from pullback.ops.values.conversion import copy
@@ -23,7 +24,7 @@ def _attributes(x: Tensor) -> tuple[dict[str, Any], dict[str, Any]]:
 
 def restored(kind: type[Tensor], array: NDArray[Any], device: str, requires_grad: bool) -> Tensor:
     """Pickles refer to this function, so its name and its parameters must stay."""
-    node = from_array(array, devices.device(device))._node
+    node = node_of(from_array(array, devices.device(device)))
     return wrap(node, into=object.__new__(kind)).requires_grad_(requires_grad)
 
 
@@ -41,11 +42,14 @@ def copied(x: AnyTensor, memo: dict[int, Any] | None = None) -> AnyTensor:
     The copy of a leaf is a new leaf. That of a result keeps its history.
     """
     source = resolve(x)
-    is_deep = memo is not None and source._node.data is not None
+    is_deep = memo is not None and array_of(source) is not None
     result: Any = wrap(
-        copy(wrap(source._node))._node if is_deep else source._node, into=object.__new__(type(x))
+        node_of(copy(wrap(node_of(source)))) if is_deep else node_of(source),
+        into=object.__new__(type(x)),
     )
-    result._link = Leaf(result) if isinstance(source._link, Leaf) else source._link
+    set_history(
+        result, Leaf(result) if isinstance(history_of(source), Leaf) else history_of(source)
+    )
     attributes, slots = _attributes(x)
     slots["_grad"] = None if x.grad is None else x.grad.detach()
     if memo is not None:

@@ -50,11 +50,11 @@ class Cofactors(OnMatrices):
         u, values, vh = where_finite(xp, xp.linalg.svd, a)
         is_diagonal = xp.eye(a.shape[-1], dtype=bool)
         if direction:
-            turned = u.conj().swapaxes(-2, -1) @ direction[0] @ vh.conj().swapaxes(-2, -1)
+            rotated = u.conj().swapaxes(-2, -1) @ direction[0] @ vh.conj().swapaxes(-2, -1)
             without_one = xp.where(is_diagonal, 1, values[..., None, :])
             without_two = xp.where(is_diagonal, 0, _products_of_others(xp, without_one))
-            on_diagonal = without_two @ xp.diagonal(turned, 0, -2, -1)[..., None]
-            inner = xp.where(is_diagonal, on_diagonal, -turned.swapaxes(-2, -1) * without_two)
+            on_diagonal = without_two @ xp.diagonal(rotated, 0, -2, -1)[..., None]
+            inner = xp.where(is_diagonal, on_diagonal, -rotated.swapaxes(-2, -1) * without_two)
         else:
             inner = xp.where(is_diagonal, _products_of_others(xp, values)[..., None], 0)
         return xp.linalg.det(u @ vh)[..., None, None] * (u.conj() @ inner @ vh.conj())

@@ -105,7 +105,7 @@ def _pairs(values: Tensor, vectors: Tensor) -> Eigenpairs:
 def eigh(x: TensorLike, /) -> Eigenpairs:
     """The rising eigenvalues of the Hermitian part of `x`, and orthonormal vectors as columns.
 
-    A complex vector is turned so that its largest entry is real and positive.
+    A complex vector is rotated so that its largest entry is real and positive.
 
     >>> pb.linalg.eigh(pb.tensor([[2.0, 1.0], [1.0, 2.0]])).eigenvalues
     tensor([1., 3.])
@@ -125,7 +125,7 @@ def eigvalsh(x: TensorLike, /) -> Tensor:
 def eig(x: TensorLike, /) -> Eigenpairs:
     """The complex eigenvalues of any square matrix, in no order, and unit vectors as columns.
 
-    Each vector is turned so that its largest entry is real and positive.
+    Each vector is rotated so that its largest entry is real and positive.
 
     >>> pb.linalg.eig(pb.tensor([[2.0, 1.0], [0.0, 3.0]])).eigenvalues
     tensor([2.+0.j, 3.+0.j])

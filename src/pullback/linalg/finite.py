@@ -10,6 +10,7 @@ from math import nan
 from operator import and_
 from typing import Any
 
+from pullback.core.handles import array_of
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INEXACT
@@ -23,7 +24,7 @@ Rule = Callable[[Any, Step, Any], Sequence[Tensor | None]]
 
 
 def is_known_true(flags: Tensor) -> bool:
-    return flags._node.data is not None and bool(flags._node.data.all())
+    return array_of(flags) is not None and bool(array_of(flags).all())
 
 
 def or_harmless(is_kept: Tensor, x: Tensor) -> Tensor:

@@ -42,10 +42,10 @@ class Pseudoinverse(OnMatrices):
     def reverse(self, step: Step, gs: Sequence[Tensor]) -> list[Tensor | None]:
         """Golub and Pereyra's rule, which holds among matrices of the same rank."""
         a, _, inverse, is_truncated = step.values
-        g, turned = unless_undefined(gs[0], is_truncated, _TRUNCATED), adjoint(inverse)
-        gradient = -times(turned, g, turned)
-        columns = times(adjoint(g), inverse, turned)
-        rows = times(turned, times(inverse, adjoint(g)))
+        g, hermitian = unless_undefined(gs[0], is_truncated, _TRUNCATED), adjoint(inverse)
+        gradient = -times(hermitian, g, hermitian)
+        columns = times(adjoint(g), inverse, hermitian)
+        rows = times(hermitian, times(inverse, adjoint(g)))
         outside = columns - times(a, times(inverse, columns)) + rows - times(rows, inverse, a)
         return [gradient + outside, None]
 

@@ -66,8 +66,8 @@ class Inverse(OnMatrices):
 
     @sparing_unused
     def reverse(self, step: Step, g: Tensor) -> list[Tensor]:
-        turned = adjoint(step.results[0])
-        return [-times(turned, g, turned)]
+        hermitian = adjoint(step.results[0])
+        return [-times(hermitian, g, hermitian)]
 
 
 SOLVE = Solve("solve")

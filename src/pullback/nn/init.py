@@ -9,9 +9,9 @@ import numpy as np
 
 import pullback as pb
 from pullback import random
+from pullback.core.handles import is_view
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir.dtypes import float64
-from pullback.ops.indexing.assignment import is_view
 
 _GAINS = {"linear": 1.0, "sigmoid": 1.0, "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
 _GAINS |= dict.fromkeys(["conv1d", "conv2d", "conv3d"], 1.0)

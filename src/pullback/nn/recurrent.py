@@ -70,14 +70,14 @@ class _Recurrent(Module):
 
     def _run(self, x: Tensor, first: Sequence[Tensor] | None) -> tuple[Tensor, list[Tensor]]:
         x, name = as_tensor(x), type(self).__name__
-        is_turned = self.batch_first and x.ndim == 3
-        if x.ndim not in (2, 3) or x.shape[-1] != self.input_size or not x.shape[is_turned]:
+        is_swapped = self.batch_first and x.ndim == 3
+        if x.ndim not in (2, 3) or x.shape[-1] != self.input_size or not x.shape[is_swapped]:
             axes = "batch, time" if self.batch_first else "time, batch"
             raise ValueError(
                 f"{name}: needs [{axes}, {self.input_size}] or [time, {self.input_size}], with at "
                 f"least one time, got {x.shape}"
             )
-        x = x.swapaxes(0, 1) if is_turned else x
+        x = x.swapaxes(0, 1) if is_swapped else x
         shape = (self.num_layers * (1 + self.bidirectional), *x.shape[1:-1], self.hidden_size)
         if first is None:
             first = [pb.zeros(shape, x.dtype, device=x.device)] * self._states
@@ -89,7 +89,7 @@ class _Recurrent(Module):
             sweeps = [self._sweep(x, next(starts), suffix) for suffix in self._suffixes(layer)]
             x = pb.concat([outputs for outputs, _ in sweeps], axis=-1)
             ends += [state for _, state in sweeps]
-        return x.swapaxes(0, 1) if is_turned else x, list(map(pb.stack, zip(*ends, strict=True)))
+        return x.swapaxes(0, 1) if is_swapped else x, list(map(pb.stack, zip(*ends, strict=True)))
 
 
 class LSTM(_Recurrent):

@@ -11,8 +11,9 @@ from pullback.core.arrays import array_from_python, from_array
 from pullback.core.devices import CPU, Device
 from pullback.core.modes import modes
 from pullback.core.protocols import Overloading
-from pullback.core.spec import MOST_AXES, Shape
+from pullback.core.spec import MOST_AXES
 from pullback.core.tensor import Axes, Tensor, TensorLike
+from pullback.ir.views import Shape
 
 ShapeLike = int | Sequence[int]
 

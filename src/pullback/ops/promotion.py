@@ -16,6 +16,7 @@ from pullback.core.dtypes import (
     promote_dtypes,
     promote_with_scalar,
 )
+from pullback.core.handles import spec_of
 from pullback.core.modes import modes
 from pullback.core.primitive import Primitive
 from pullback.core.protocols import Overloading
@@ -38,7 +39,7 @@ def promote(*values: TensorLike, then: Callable[[DType], DType] | None = None) -
     """
     first: Any = values[0]
     is_float = isinstance(first, Tensor) and first.dtype in INEXACT and then in (None, inexact)
-    if is_float and (usual := _like_first(first._node.spec, values)):
+    if is_float and (usual := _like_first(spec_of(first), values)):
         return usual
     device = next((value.device for value in values if isinstance(value, Tensor)), CPU)
     items: list[Any] = [
@@ -72,7 +73,7 @@ def _like_first(spec: Spec, values: tuple[Any, ...]) -> list[Tensor] | None:
     for value in values:
         if type(value) is float or type(value) is int:
             value = literal(value, spec.dtype, spec.device)
-        elif not isinstance(value, Tensor) or value._node.spec.dtype is not spec.dtype:
+        elif not isinstance(value, Tensor) or spec_of(value).dtype is not spec.dtype:
             return None
         tensors.append(value)
     return tensors
@@ -85,7 +86,7 @@ def unary(primitive: Primitive, x: TensorLike) -> Tensor:
 def unary_inexact(primitive: Primitive, x: TensorLike) -> Tensor:
     """Applies `primitive` to `x`, as a float if it is not one."""
     x = as_tensor(x)
-    return dispatch(primitive, (cast(x, inexact(x._node.spec.dtype)),), NO_PARAMS)[0]
+    return dispatch(primitive, (cast(x, inexact(spec_of(x).dtype)),), NO_PARAMS)[0]
 
 
 def binary(
@@ -94,14 +95,14 @@ def binary(
     """Applies `primitive` to the promoted operands, unless one of them takes it over."""
     # The usual cases come first, because they decide what a small eager operation costs.
     if isinstance(x, Tensor):
-        spec = x._node.spec
+        spec = spec_of(x)
         if isinstance(y, Tensor):
-            if y._node.spec.dtype is spec.dtype and (then is None or spec.dtype in INEXACT):
+            if spec_of(y).dtype is spec.dtype and (then is None or spec.dtype in INEXACT):
                 return dispatch(primitive, (x, y), NO_PARAMS)[0]
         elif (type(y) is float or type(y) is int) and spec.dtype in INEXACT:
             return dispatch(primitive, (x, literal(y, spec.dtype, spec.device)), NO_PARAMS)[0]
     elif (type(x) is float or type(x) is int) and isinstance(y, Tensor):
-        spec = y._node.spec
+        spec = spec_of(y)
         if spec.dtype in INEXACT:
             return dispatch(primitive, (literal(x, spec.dtype, spec.device), y), NO_PARAMS)[0]
     for operand in (x, y):

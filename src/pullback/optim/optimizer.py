@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pullback as pb
+from pullback.core.handles import array_of, spec_of
 from pullback.core.modes import no_grad, switched
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import HALF, DType, real_part, working
@@ -29,7 +30,7 @@ def _runs(params: Sequence[Tensor]) -> list[slice]:
     """
     runs, first, elements = [], 0, 0
     for at, parameter in enumerate(params):
-        spec, leader = parameter._node.spec, params[first]._node.spec
+        spec, leader = spec_of(parameter), spec_of(params[first])
         elements += spec.size
         is_full = at - first == _MOST_PARAMETERS or elements > _MOST_ELEMENTS
         if at > first and (
@@ -50,7 +51,7 @@ def _step_together(
     # Another thread could take a snapshot while a kernel writes, and see it change afterwards.
     in_place = threading.active_count() == 1 and all(map(is_sole_owner, changed))
     results = update(changed, grads[run], scalars, in_place=in_place)
-    if in_place and results[0]._node.data is changed[0]._node.data:
+    if in_place and array_of(results[0]) is array_of(changed[0]):
         return  # A kernel wrote in place. A twin would have returned new arrays.
     for tensor, value in zip(changed, results, strict=True):
         tensor.set(value)
@@ -118,7 +119,7 @@ class Optimizer:
         group.fitted_to = self._layout(group)
 
     def _layout(self, group: Group) -> tuple[Any, ...]:
-        return self._moments(group.options), *[each._node.spec for each in group.params]
+        return self._moments(group.options), *[spec_of(each) for each in group.params]
 
     @property
     def lr(self) -> float:
@@ -155,7 +156,7 @@ class Optimizer:
         for number, run in enumerate(runs):
             if not any(is_stepped[run]):
                 continue
-            spec = group.params[run.start]._node.spec
+            spec = spec_of(group.params[run.start])
             kind = dtype, device = real_part(working(spec.dtype)), spec.device
             if kind not in converted:
                 converted[kind] = [

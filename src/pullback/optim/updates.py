@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 import pullback as pb
 from pullback.backends import Backend
 from pullback.core.dispatch import apply_many, dispatch
+from pullback.core.handles import array_of, spec_of
 from pullback.core.modes import modes
 from pullback.core.primitive import NATIVE_FROM, Primitive
 from pullback.core.spec import Spec
@@ -52,7 +53,7 @@ def for_any_dtype(rule: Rule, moments: int) -> Rule:
 
 def pieces(scalar: Tensor, sizes: tuple[int, ...]) -> list[Tensor]:
     """A vector in pieces of these sizes, or a number for each piece."""
-    if scalar._node.spec.ndim == 0 or len(sizes) == 1:
+    if spec_of(scalar).ndim == 0 or len(sizes) == 1:
         return [scalar] * len(sizes)
     return apply_many(SPLIT, scalar, sizes=sizes, axis=0)
 
@@ -101,7 +102,7 @@ class Update(Primitive):
         )
         # A graph fuses the parts itself, and an observer must see each parameter apart.
         is_watched = modes.recording is not None or modes.observer is not None
-        if is_watched or any(x._node.data is None for x in operands):
+        if is_watched or any(array_of(x) is None for x in operands):
             return self.composition(*operands, counts=counts, in_place=False)
         return dispatch(self, operands, {"counts": counts, "in_place": in_place})
 

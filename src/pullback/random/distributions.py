@@ -10,10 +10,11 @@ import numpy as np
 import pullback as pb
 from pullback.core.devices import DeviceLike, device_or_cpu
 from pullback.core.dtypes import DTypeLike, as_dtype, dtype_or_default
-from pullback.core.spec import Shape
+from pullback.core.handles import array_of
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir import dtypes
 from pullback.ir.dtypes import COMPLEX, FLOAT, INTEGER, DType, float64, int64, uint64
+from pullback.ir.views import Shape
 from pullback.ops.elementwise.base import fuse
 from pullback.ops.operands import ShapeLike, as_axis, as_shape, as_tensor
 from pullback.ops.promotion import inexact
@@ -209,7 +210,7 @@ def categorical(
     scores = cast(scores, dtypes.working(inexact(scores.dtype)))
     rows = scores.shape[:-1] if shape is None else as_shape("categorical", shape)
     top = scores.max(-1, keepdims=True)
-    if top._node.data is not None and not (top.numpy() > -pb.inf).all():
+    if array_of(top) is not None and not (top.numpy() > -pb.inf).all():
         raise ValueError("categorical: each row of logits needs an entry above -inf, and no NaN")
     scores = pb.broadcast_to(scores - top, (*rows, scores.shape[-1]))
     words = _stream(generator, scores.device).words(scores.shape)

@@ -7,9 +7,10 @@ from typing import Any
 from pullback.backends.cpu.kernels.random import block
 from pullback.core.dispatch import apply
 from pullback.core.primitive import Primitive
-from pullback.core.spec import Shape, Spec
+from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import uint32, uint64
+from pullback.ir.views import Shape
 
 WORDS_PER_BLOCK = 4
 

@@ -10,10 +10,11 @@ import numpy as np
 from pullback.core.arrays import from_array
 from pullback.core.devices import CPU, Device, DeviceLike, device_or_cpu
 from pullback.core.dispatch import apply
+from pullback.core.handles import node_of, spec_of
 from pullback.core.modes import switched
-from pullback.core.spec import Shape
 from pullback.core.tensor import Tensor, TensorLike, constant
 from pullback.ir.dtypes import uint64
+from pullback.ir.views import Shape
 from pullback.ops.shapes.movement import reshaped
 from pullback.ops.values.conversion import asarray, detach
 from pullback.random.philox import PHILOX, WORDS_PER_BLOCK
@@ -24,7 +25,7 @@ _DRAWS_PER_RANK = 1 << 44
 @cache
 def _one_draw(device: Device) -> Tensor:
     with switched(recording=None):
-        return constant(from_array(np.array([0, 1], uint64), device)._node)
+        return constant(node_of(from_array(np.array([0, 1], uint64), device)))
 
 
 def _first_state(seed: int | None, device: Device) -> Tensor:
@@ -60,7 +61,7 @@ class Stream:
         if given.shape != (2,) or given.dtype is not uint64:
             raise ValueError(
                 "set_state: needs the two uint64 numbers that get_state returns, "
-                f"got {given._node.spec}"
+                f"got {spec_of(given)}"
             )
         if self.rank is not None:
             given[1] = given[1] % _DRAWS_PER_RANK + self.rank * _DRAWS_PER_RANK

@@ -9,8 +9,8 @@ import numpy as np
 from pullback.core.arrays import peek
 from pullback.core.devices import Device
 from pullback.core.dispatch import apply
-from pullback.core.spec import Shape
 from pullback.core.tensor import Tensor
+from pullback.ir.views import Shape
 from pullback.sparse.pattern import Pattern, index_tensor
 from pullback.sparse.primitives.layout import check_fits
 from pullback.sparse.primitives.rows import PERMUTE, ROW_SUM

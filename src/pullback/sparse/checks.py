@@ -10,9 +10,10 @@ from pullback.core.arrays import peek
 from pullback.core.devices import CPU, Device
 from pullback.core.dtypes import get_default_dtype, promote_dtypes
 from pullback.core.extras import import_extra
-from pullback.core.spec import MOST_AXES, Shape
+from pullback.core.spec import MOST_AXES
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INEXACT
+from pullback.ir.views import Shape
 from pullback.ops.operands import as_tensor
 from pullback.ops.values.conversion import cast
 from pullback.sparse.pattern import check_shape
@@ -107,10 +108,10 @@ def keys_of(name: str, locations: Any, shape: Shape) -> Indices:
     if array.shape == (0,):
         array = array.reshape(0, len(shape))
     if array.ndim != 2 or array.shape[1] != len(shape):
-        is_turned = array.ndim == 2 and array.shape[0] == len(shape)
+        is_transposed = array.ndim == 2 and array.shape[0] == len(shape)
         raise ValueError(
             f"{name}: needs locations of shape [count, {len(shape)}], as from np.argwhere, got "
-            f"{array.shape}" + (". Did you mean their transpose?" if is_turned else "")
+            f"{array.shape}" + (". Did you mean their transpose?" if is_transposed else "")
         )
     keys = np.zeros(len(array), np.int64)
     for axis, size in enumerate(shape):

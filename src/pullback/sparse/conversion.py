@@ -8,9 +8,9 @@ import numpy as np
 
 import pullback as pb
 from pullback.core.dispatch import apply
-from pullback.core.spec import Shape
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import working
+from pullback.ir.views import Shape
 from pullback.ops.indexing.gather import GATHER, SCATTER
 from pullback.sparse import checks
 from pullback.sparse.construction import inexact

@@ -14,6 +14,7 @@ from pullback.core.arrays import to_numpy
 from pullback.core.calls import Call, bind
 from pullback.core.dispatch import compose
 from pullback.core.graph import Graph
+from pullback.core.handles import node_of
 from pullback.core.modes import modes, switched
 from pullback.core.node import Node, Op, leaves_behind
 from pullback.core.tensor import Tensor, constant
@@ -62,7 +63,9 @@ class _Follower:
         ]
 
     def _of_trace(self, trace: Trace, inputs: Sequence[_Value]) -> list[_Value]:
-        return self._of_graph(trace.graph(), [*inputs, *(_Value(x._node) for x in trace.captured)])
+        return self._of_graph(
+            trace.graph(), [*inputs, *(_Value(node_of(x)) for x in trace.captured)]
+        )
 
     def _of_graph(self, graph: Graph, inputs: Sequence[_Value]) -> list[_Value]:
         return graph.walk(inputs, self._of_op, _Value)
@@ -132,8 +135,8 @@ class _Follower:
             return [g for g, _ in kept]
 
         trace = Trace(rule.name, backward, [*call.results, *call.operands[counts.of_residuals]])
-        turned = _Follower(self._open_rules | {rule.name}).matrices(trace, counts.outputs)
-        pairs = zip(turned, reached, strict=False)  # The rule's writes, if any, follow in `turned`.
+        pulled_back = _Follower(self._open_rules | {rule.name}).matrices(trace, counts.outputs)
+        pairs = zip(pulled_back, reached, strict=False)  # The rule's writes, if any, come last.
         joined = _union([(each.T @ x.dependence).tocsr() for each, x in pairs])
         stops = np.cumsum([spec.size for spec in call.results]).tolist()
         return [

@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pullback.core.calls import Call
-from pullback.core.spec import Shape
 from pullback.ir.dtypes import INEXACT
+from pullback.ir.views import Shape
 from pullback.ir.windows import axes_of
 from pullback.ops.elementwise.base import Pointwise
 from pullback.ops.networks.windows import taps_inside

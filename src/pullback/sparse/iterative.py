@@ -20,6 +20,7 @@ from pullback.autodiff.trace import Trace
 from pullback.core.dispatch import apply
 from pullback.core.dtypes import get_default_dtype, promote_dtypes
 from pullback.core.graph import Graph
+from pullback.core.handles import array_of, spec_of
 from pullback.core.modes import switched
 from pullback.core.node import Node
 from pullback.core.primitive import Primitive
@@ -77,7 +78,7 @@ class ConjugateGradients(Primitive):
                 wrap(Node(Spec(each.shape, each.dtype, device), each)) for each in arrays
             )
             operator, preconditioner = _operators(others, A, M)
-            return iterate(operator, preconditioner, b, x, **settings)._node.data
+            return array_of(iterate(operator, preconditioner, b, x, **settings))
 
     def reverse(self, step: Step, g: Tensor) -> Sequence[Tensor | None]:
         settings, (_, _, *others), (x,) = dict(step.params), step.operands, step.results
@@ -117,7 +118,7 @@ _CONJUGATE_GRADIENTS = ConjugateGradients("sparse_cg")
 
 
 def _solve(A: Operator, M: Operator, b: Tensor, x0: Tensor, **settings: Any) -> Tensor:
-    spec = b._node.spec
+    spec = spec_of(b)
     (graph_a, read_by_a), (graph_m, read_by_m) = _record("A", A, spec), _record("M", M, spec)
     operands = b, x0, *read_by_a, *read_by_m
     return apply(_CONJUGATE_GRADIENTS, *operands, A=graph_a, M=graph_m, **settings)

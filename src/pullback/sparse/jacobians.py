@@ -11,6 +11,7 @@ from pullback.autodiff.reverse import Evaluation
 from pullback.autodiff.trace import Trace
 from pullback.autodiff.trees import leaf_tensor
 from pullback.core.dispatch import apply
+from pullback.core.handles import spec_of
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir.dtypes import int64
 from pullback.ops.elementwise.arithmetic import conjugated
@@ -61,7 +62,7 @@ def jacobian(
         return leaf_tensor("jacobian", result)
 
     if pattern is None:
-        trace = Trace("jacobian", lambda point: [function(point)], [x._node.spec])
+        trace = Trace("jacobian", lambda point: [function(point)], [spec_of(x)])
         found, graph = _pattern_of(trace, x), trace.graph()
         evaluation = Evaluation(
             "jacobian", lambda x: trace.finish(graph.replay([x, *trace.captured]))[0], [x], False

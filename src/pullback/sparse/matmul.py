@@ -5,9 +5,9 @@ from typing import Any
 
 import pullback as pb
 from pullback.core.dispatch import apply
-from pullback.core.spec import Shape
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir.dtypes import INEXACT
+from pullback.ir.views import Shape
 from pullback.ops.elementwise.arithmetic import conjugated
 from pullback.ops.operands import as_tensor
 from pullback.sparse import checks, structure
@@ -40,18 +40,18 @@ def matmul(
     if isinstance(a, SparseTensor):
         result = _with_dense(a, b) if isinstance(b, Tensor) else _with_sparse(a, b)
     else:
-        result, transpose_output = _with_dense(b.mT, _turned(a)), not transpose_output
+        result, transpose_output = _with_dense(b.mT, _transposed(a)), not transpose_output
     if transpose_output and min(a.ndim, b.ndim) > 1:
         result = result.mT
     return result.conj() if conjugate_output else result
 
 
-def _turned(operand: Any) -> Any:
+def _transposed(operand: Any) -> Any:
     return operand.mT if operand.ndim > 1 else operand
 
 
 def _in_form(operand: Any, transpose: bool, adjoint: bool) -> Any:
-    operand = _turned(operand) if transpose or adjoint else operand
+    operand = _transposed(operand) if transpose or adjoint else operand
     return operand.conj() if adjoint else operand
 
 
@@ -116,7 +116,7 @@ def _with_sparse(a: SparseTensor, b: SparseTensor) -> SparseTensor:
     sides = [
         array for side in (a._pattern, b._pattern, pattern) for array in (side.indptr, side.indices)
     ]
-    operands = *checks.promoted(a._values, b._values), *sides, *a._pattern.layout.turned[:3]
+    operands = *checks.promoted(a._values, b._values), *sides, *a._pattern.layout.transposed[:3]
     return SparseTensor(
         pattern, apply(TRIANGLE_SUM, *operands, onto=PRODUCT, columns=pattern.columns)
     )

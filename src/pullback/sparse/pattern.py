@@ -18,11 +18,13 @@ import pullback as pb
 from pullback.core.arrays import peek
 from pullback.core.devices import Device
 from pullback.core.dispatch import apply
+from pullback.core.handles import node_of
 from pullback.core.modes import modes, switched
 from pullback.core.node import Node
-from pullback.core.spec import Shape, Spec
+from pullback.core.spec import Spec
 from pullback.core.tensor import LITERAL, Tensor, constant, wrap
 from pullback.ir.dtypes import int32, int64
+from pullback.ir.views import Shape
 from pullback.sparse import structure
 from pullback.sparse.primitives.layout import Layout, check_fits, runs
 from pullback.sparse.primitives.rows import SPREAD
@@ -95,7 +97,7 @@ class Pattern:
     def handles(self) -> Layout:
         """`layout`, for a caller that may record. Constants of a past recording become inputs."""
         if modes.recording is None and self.indptr._scope is LITERAL:
-            self._layout = Layout(*(wrap(array._node) for array in self.layout))
+            self._layout = Layout(*(wrap(node_of(array)) for array in self.layout))
             self.indptr, self.indices, self._transposed = *self._layout[:2], None
         return self.layout
 
@@ -103,7 +105,7 @@ class Pattern:
     def transposed(self) -> Pattern:
         if self._transposed is None:
             *batch, rows, columns = self.shape
-            self._transposed = Pattern((*batch, columns, rows), self.layout.turned)
+            self._transposed = Pattern((*batch, columns, rows), self.layout.transposed)
         return self._transposed
 
     def on_host(self) -> tuple[Indices, Indices]:

@@ -88,8 +88,8 @@ def _run(primitive: Primitive, *arrays: Indices, **params: int) -> Any:
 
 def transpose(indptr: Indices, indices: Indices, columns: int) -> list[Indices]:
     """The last four arrays of a `Layout`. The transpose's rows are sorted even if these are not."""
-    *turned, order = _run(_TRANSPOSE, indptr, indices, columns=columns)
-    return [order, *turned]
+    *transposed, order = _run(_TRANSPOSE, indptr, indices, columns=columns)
+    return [order, *transposed]
 
 
 def product(*patterns: Indices, columns: int) -> list[Indices]:
@@ -99,6 +99,6 @@ def product(*patterns: Indices, columns: int) -> list[Indices]:
     check_fits("matmul", entries=entries)
     indptr = indptr_of(lengths)
     unsorted = _run(_PRODUCT_COLUMNS, indptr, *patterns, columns=columns, entries=entries)
-    _, *turned, _ = transpose(indptr, unsorted, columns)
-    turned_order, *own = transpose(turned[0], turned[1], lengths.size)
-    return [*own, *turned, turned_order]
+    _, *transposed, _ = transpose(indptr, unsorted, columns)
+    transposed_order, *own = transpose(transposed[0], transposed[1], lengths.size)
+    return [*own, *transposed, transposed_order]

@@ -16,11 +16,11 @@ from pullback.core.arrays import pin_size
 from pullback.core.devices import Device, DeviceLike
 from pullback.core.dtypes import DTypeLike
 from pullback.core.protocols import Container, Overloading
-from pullback.core.spec import Shape
 from pullback.core.tensor import Axes, Tensor, TensorLike
 from pullback.ir.dtypes import DType
+from pullback.ir.views import Shape
 from pullback.sparse.pattern import Pattern
-from pullback.sparse.primitives.rows import turn
+from pullback.sparse.primitives.rows import transposed_values
 
 if TYPE_CHECKING:
     import pullback.sparse.arithmetic
@@ -136,7 +136,9 @@ class SparseTensor(Container, Overloading):
     @property
     def mT(self) -> SparseTensor:
         """Each matrix transposed."""
-        return SparseTensor(self._pattern.transposed, turn(self._values, self._pattern.layout))
+        return SparseTensor(
+            self._pattern.transposed, transposed_values(self._values, self._pattern.layout)
+        )
 
     @property
     def T(self) -> SparseTensor:

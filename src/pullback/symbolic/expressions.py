@@ -17,6 +17,7 @@ from pullback.core.devices import DeviceLike
 from pullback.core.dispatch import compose, dispatch, link
 from pullback.core.dtypes import DTypeLike, as_dtype
 from pullback.core.graph import Graph
+from pullback.core.handles import array_of, history_of, node_of, set_history, spec_of
 from pullback.core.modes import modes, switched
 from pullback.core.node import Node, Op, Variable, leaves_behind, ops_behind
 from pullback.core.primitive import NATIVE_FROM
@@ -63,22 +64,22 @@ def derive(y: TensorLike, x: Tensor | Sequence[Tensor]) -> Tensor | list[Tensor]
     """
     targets = list(x) if isinstance(x, list | tuple) else [x]
     for target in targets:
-        if not isinstance(target, Tensor) or target._node.data is not None:
+        if not isinstance(target, Tensor) or array_of(target) is not None:
             raise TypeError(
                 "derive: needs a variable or an expression to derive by, got a plain value. "
                 "Make it with pb.variable(data, name), or use pb.grad"
             )
         if target.dtype not in INEXACT:
             raise TypeError(f"derive: cannot derive by a {target.dtype} value. Make it a float")
-        op = target._node.op
+        op = node_of(target).op
         # While recording, a product reads through these, so the path from their result may be gone.
         if modes.recording is not None and op is not None and op.call.primitive in SMOOTH_SQUARES:
             raise modes.recording.refuse(
                 "derive is by a result of abs, norm or std", "Use pb.grad instead."
             )
-    nodes = [target._node for target in targets if isinstance(target, Tensor)]
+    nodes = [node_of(target) for target in targets if isinstance(target, Tensor)]
     with switched(recording=None, grad_enabled=True):
-        graph = Graph([], [as_tensor(y)._node])
+        graph = Graph([], [node_of(as_tensor(y))])
         _warn_of_namesakes(graph, nodes)
         since = _alias(graph.outputs[0]).order
         gradients = tidied(_gradients(graph, nodes), since)
@@ -111,29 +112,29 @@ def _gradients(graph: Graph, targets: Sequence[Node]) -> list[Node]:
     met: dict[Any, Tensor] = {}
 
     def meet(tensor: Tensor) -> Tensor:
-        key = _identity_of(tensor._node)
+        key = _identity_of(node_of(tensor))
         return met.setdefault(key, watched(tensor)) if key in wanted else tensor
 
     def on_op(op: Op, operands: list[Tensor]) -> list[Tensor]:
         call, results = op.call, [wrap(node) for node in op.results()]
-        is_linked = any(operand._link is not None for operand in operands)
+        is_linked = any(history_of(operand) is not None for operand in operands)
         if is_linked and op.passes_gradients and call.is_differentiable:
             is_product = call.primitive in (MULTIPLY, SQUARE)
             if is_product and (smooth := smooth_square(operands[0], operands[-1])) is not None:
-                results[0]._link = smooth._link
+                set_history(results[0], history_of(smooth))
             elif call.primitive.has_composition and not call.primitive.has_reverse:
                 for result, composed in zip(results, compose(call, operands), strict=True):
-                    result._link = composed._link
+                    set_history(result, history_of(composed))
             else:
                 link(call, operands, results)
         return [meet(result) for result in results]
 
     (y,) = graph.walk([], on_op, lambda node: meet(wrap(node)))
     # The seed is an expression too, or the first rules would compute arrays of constants.
-    (ones,) = _alias(filled(y._node.spec, 1)._node).results()
+    (ones,) = _alias(node_of(filled(spec_of(y), 1))).results()
     gradients = Pullback(list(met.values()), [y])([wrap(ones)])
     found = dict(zip(met, gradients, strict=True))
-    return [found.get(_identity_of(node), filled(node.spec, 0))._node for node in targets]
+    return [node_of(found.get(_identity_of(node), filled(node.spec, 0))) for node in targets]
 
 
 class _Evaluation:
@@ -173,12 +174,14 @@ def _in_dtype(graph: Graph, dtype: DType) -> Graph:
                 cast(x, spec.dtype) for x, spec in zip(operands, op.call.operands, strict=True)
             ]
         params = {name: working(value) for name, value in op.call.params.items()}
-        return [converted(result._node) for result in dispatch(op.call.primitive, operands, params)]
+        return [
+            converted(node_of(result)) for result in dispatch(op.call.primitive, operands, params)
+        ]
 
     results = graph.walk([converted(node) for node in graph.inputs], on_op, converted)
     is_float = dtype in FLOAT
     results = [y if is_float and y.dtype in COMPLEX else astype(y, dtype) for y in results]
-    return Graph(graph.inputs, [result._node for result in results])
+    return Graph(graph.inputs, [node_of(result) for result in results])
 
 
 _evaluations: dict[int, tuple[Any, _Evaluation]] = {}
@@ -207,7 +210,7 @@ def evaluate(y: Tensor | Sequence[Tensor], dtype: DTypeLike | None = None) -> An
     if not tensors:
         return []
     wanted = None if dtype is None else as_dtype(dtype)
-    nodes, owner = [tensor._node for tensor in tensors], id(tensors[0])
+    nodes, owner = [node_of(tensor) for tensor in tensors], id(tensors[0])
     key = (settings.kernels, str(wanted), *nodes)
     with switched(recording=None, grad_enabled=False):
         known, evaluation = _evaluations.get(owner, (None, None))

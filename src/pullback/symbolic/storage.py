@@ -20,6 +20,7 @@ from pullback.core.devices import CPU
 from pullback.core.dtypes import as_dtype
 from pullback.core.files import replacing
 from pullback.core.graph import Graph
+from pullback.core.handles import node_of
 from pullback.core.modes import switched
 from pullback.core.node import Node, Op, Variable, leaves_behind
 from pullback.core.primitive import PRIMITIVES, Primitive
@@ -34,6 +35,8 @@ MOST_NESTING = 32
 
 _MAGIC = b"pullback graph "
 _DEVICE_PARAMS = {"device", "source", "target"}
+_RENAMED_PARAMS = {("matmul", "turned"): "transposes"}
+"""Names that older files use, by primitive and param."""
 _PARAM_TYPES: dict[str, Any] = {
     "bool": bool,
     "int": int,
@@ -116,7 +119,10 @@ class _Reader:
 
         for name, numbers, params, passes_gradients, in_reverse in described["ops"]:
             operands = numbered(numbers)
-            params = {key: self._param(value, depth) for key, value in params.items()}
+            params = {
+                _RENAMED_PARAMS.get((name, key), key): self._param(value, depth)
+                for key, value in params.items()
+            }
             if params.keys() & {"in_place", "over"} or any(
                 params[key] != "cpu" for key in _DEVICE_PARAMS & params.keys()
             ):
@@ -131,7 +137,9 @@ class _Reader:
             raise ValueError(f"it claims a {spec} array, and has {len(self.blobs)} bytes left")
         array = np.frombuffer(self.blobs[: spec.nbytes], spec.dtype).reshape(spec.shape)
         self.blobs = self.blobs[spec.nbytes :]
-        node = from_array(array.view(np.uint8) != 0 if spec.dtype.kind == "b" else array, CPU)._node
+        node = node_of(
+            from_array(array.view(np.uint8) != 0 if spec.dtype.kind == "b" else array, CPU)
+        )
         return node if name is None else Variable(str(name), node)
 
     def _param(self, value: Any, depth: int) -> Any:
@@ -194,7 +202,7 @@ def save_graph(path: str | os.PathLike[str], expressions: Mapping[str, Tensor]) 
         isinstance(name, str) and isinstance(y, Tensor) for name, y in expressions.items()
     ):
         raise TypeError('save_graph: needs a path, and then a dict such as {"y": y}')
-    named = {name: y._node for name, y in expressions.items()}
+    named = {name: node_of(y) for name, y in expressions.items()}
     graph = Graph([], list(named.values()))
     taken = dict(named)
     for leaf in leaves_behind(graph.outputs, graph.ops):

@@ -126,15 +126,15 @@ def _check(
     weighing = to_vector(weights)
     failures = []
     for at, gradient in enumerate(pull(weights)):
-        x, point, slopes = inputs[at], to_vector([inputs[at]]), to_vector([gradient])
-        for position, direction in _directions(slopes, rng):
+        x, point, partials = inputs[at], to_vector([inputs[at]]), to_vector([gradient])
+        for position, direction in _directions(partials, rng):
             step = delta * np.maximum(abs(point), 1) * direction
             after, before = (
                 to_vector(function(*_replaced(inputs, at, point + side))) for side in (step, -step)
             )
             length = 2 * abs(step).max()
             numeric = weighing @ change(after, before) / length
-            analytic = 2 * slopes[step != 0] @ step[step != 0] / length
+            analytic = 2 * partials[step != 0] @ step[step != 0] / length
             noise = _ROUNDINGS * epsilon * np.linalg.norm(after[after != before]) / length
             allowed = tolerance.atol + rtol * abs(numeric) + noise
             if not abs(analytic - numeric) <= allowed < np.inf:
@@ -156,12 +156,12 @@ def _signed(rng: np.random.Generator, count: int) -> Vector:
     return np.copysign(rng.uniform(0.5, 1, count), rng.standard_normal(count))
 
 
-def _directions(slopes: Vector, rng: np.random.Generator) -> Iterator[tuple[int | None, Vector]]:
-    for position in rng.permutation(slopes.size)[:_MOST_ENTRIES]:
-        yield int(position), unit(slopes.size, position)
-    if slopes.size > _MOST_ENTRIES:
+def _directions(partials: Vector, rng: np.random.Generator) -> Iterator[tuple[int | None, Vector]]:
+    for position in rng.permutation(partials.size)[:_MOST_ENTRIES]:
+        yield int(position), unit(partials.size, position)
+    if partials.size > _MOST_ENTRIES:
         # Each entry moves less, so that together they do not carry the point across a kink.
-        yield None, _signed(rng, slopes.size) / np.sqrt(slopes.size)
+        yield None, _signed(rng, partials.size) / np.sqrt(partials.size)
 
 
 def _replaced(inputs: list[Tensor], at: int, point: Vector) -> list[Tensor]:

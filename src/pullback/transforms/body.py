@@ -7,6 +7,7 @@ from pullback.backends import settings
 from pullback.compiler.plan import compiled_graph
 from pullback.core.arrays import pin_size
 from pullback.core.graph import Graph
+from pullback.core.handles import array_of, node_of
 from pullback.core.modes import modes, switched
 from pullback.core.node import Node, Op
 from pullback.core.spec import Spec
@@ -71,7 +72,7 @@ class Body(Graph):
         with switched(recording=None):
             pairs = zip(self.inputs, arrays, strict=True)
             results = self.replay([wrap(Node(node.spec, array)) for node, array in pairs])
-        return [result._node.data for result in results]
+        return [array_of(result) for result in results]
 
 
 def plans_are_on() -> bool:
@@ -82,6 +83,6 @@ def plans_are_on() -> bool:
 def pinned(operands: Sequence[Tensor]) -> Sequence[Tensor]:
     """`operands`. A body holds for one size of each, so `compile` may not vary a pattern's."""
     for operand in operands:
-        if operand.ndim == 1 and resolve(operand)._node.op is None:
+        if operand.ndim == 1 and node_of(resolve(operand)).op is None:
             pin_size(operand)
     return operands

@@ -9,6 +9,7 @@ from pullback.autodiff.reverse import pulled_back, scattered
 from pullback.autodiff.trace import Trace, own_handle, write_back
 from pullback.autodiff.trees import Skeleton, leaf_tensor, split
 from pullback.core.dispatch import apply_many
+from pullback.core.handles import array_of, spec_of
 from pullback.core.modes import modes
 from pullback.core.node import Node, leaves_behind, ops_behind
 from pullback.core.spec import Spec
@@ -127,7 +128,7 @@ def _choose(predicate: Tensor, branches: Sequence[Branch]) -> list[Tensor]:
             keeps_history[id(outer)] = is_kept or keeps_history.get(id(outer), False)
 
     def body_of(trace: Trace) -> Body:
-        inputs = {key: Node(outer._node.spec) for key, outer in operands.items()}
+        inputs = {key: Node(spec_of(outer)) for key, outer in operands.items()}
         inputs |= {id(outer): node for outer, node in trace.free}
         pairs = zip(trace.written, trace.finals, strict=True)
         finals = inputs | {id(each.outer): final for each, final in pairs}
@@ -162,7 +163,7 @@ def cond(
         raise TypeError(f"cond: the predicate must be bool, got {flag.dtype}. Write x != 0 for x")
     if flag.size != 1:
         raise ValueError(f"cond: needs one bool, got shape {flag.shape}. Use pb.where, or .any()")
-    if isinstance(predicate, bool) or (modes.recording is None and flag._node.data is not None):
+    if isinstance(predicate, bool) or (modes.recording is None and array_of(flag) is not None):
         outputs, skeleton = split("cond", (if_true if flag else if_false)(*operands))
         return skeleton.fill(map(own_handle, outputs))
     skeletons: list[Skeleton] = []

@@ -16,6 +16,7 @@ from pullback.autodiff.batching import (
 from pullback.autodiff.reverse import pulled_back, scattered
 from pullback.autodiff.trace import Trace, reached
 from pullback.core.dispatch import apply_many
+from pullback.core.handles import spec_of
 from pullback.core.modes import modes
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
@@ -71,8 +72,8 @@ class Scan(Staged):
             return [*found[:moving], *totals, *found[moving : moving + sliced]]
 
         last = compress(zip(carry, gs, strict=False), is_carried)
-        start = [filled(x._node.spec, 0) if g is None else g for x, g in last]
-        summed = [x._node.spec for x in compress(fixed, is_fixed)]
+        start = [filled(spec_of(x), 0) if g is None else g for x, g in last]
+        summed = [spec_of(x) for x in compress(fixed, is_fixed)]
         start += [filled(spec.like(dtype=working(spec.dtype)), 0) for spec in summed]
         seeds = [g for g in gs[loop.carried :] if g is not None]
         saved = [*_carries_before_each_step(loop, step), *sequences, *seeds]
@@ -134,7 +135,7 @@ def run_loop(
     reverse: bool,
 ) -> list[Tensor]:
     """The last carry, and then each output of `function` stacked over the steps."""
-    trace = trace_step(function, [x._node.spec for x in carry], sequences)
+    trace = trace_step(function, [spec_of(x) for x in carry], sequences)
     return run_trace(trace, carry, sequences, length, reverse)
 
 

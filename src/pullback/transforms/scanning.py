@@ -6,6 +6,7 @@ from typing import Any
 
 from pullback.autodiff.trees import Skeleton, leaf_tensor, map_containers, split
 from pullback.core.dtypes import kind_of
+from pullback.core.handles import spec_of
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor
 from pullback.ops.values.conversion import asarray
@@ -41,12 +42,12 @@ def scan(
         around_outputs.append(skeleton)
         return [*(leaf_tensor("scan", leaf) for leaf in new), *outputs]
 
-    trace = trace_step(flat, [x._node.spec for x in carry], sequences)
+    trace = trace_step(flat, [spec_of(x) for x in carry], sequences)
     given = around_carry.take("scan", "init", init)
     found = zip(given, carry, trace.outputs, strict=False)
     adapted = [_adapted(value, x, node.spec) for value, x, node in found]
     if any(map(operator.is_not, adapted, carry)):
-        trace = trace_step(flat, [x._node.spec for x in adapted], sequences)
+        trace = trace_step(flat, [spec_of(x) for x in adapted], sequences)
     results = run_trace(trace, adapted, sequences, steps, bool(reverse))
     stacks = around_outputs[-1].fill(results[len(carry) :])
     last = around_carry.fill(results[: len(carry)])

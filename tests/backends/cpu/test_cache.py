@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pullback.backends import cache, settings
+from pullback.backends import disk_cache, settings
 from pullback.backends.cpu.runtime import fingerprint, jit
 from pullback.codegen.routine import Code
 from tests.backends.cpu.kernels.harness import evaluated
@@ -51,14 +51,14 @@ def test_after_an_upgrade_kernels_are_generated_again(kernels_compiled, monkeypa
 )
 def test_a_damaged_entry_is_replaced(kernels_compiled, damage):
     kernels_compiled()
-    for path, _ in cache.entries():
+    for path, _ in disk_cache.entries():
         Path(path).write_bytes(damage(Path(path).read_bytes()))
     assert [kernels_compiled(), kernels_compiled()] == [1, 0]
 
 
 def test_an_entry_under_the_wrong_name_is_refused(kernels_compiled):
     kernels_compiled()
-    (first, _), (second, _) = cache.entries()
+    (first, _), (second, _) = disk_cache.entries()
     os.replace(first, second)
     assert kernels_compiled() == 1
 
@@ -72,15 +72,15 @@ def test_a_read_only_or_full_disk(kernels_compiled, monkeypatch, error):
             Path(path).write_bytes(bytes(50))
         raise OSError(error, os.strerror(error))
 
-    monkeypatch.setattr(cache, "open", fail_to_write, raising=False)
+    monkeypatch.setattr(disk_cache, "open", fail_to_write, raising=False)
     assert [kernels_compiled(), kernels_compiled()] == [1, 1]
-    assert cache.entries() == []
+    assert disk_cache.entries() == []
 
 
 def test_a_file_where_the_directory_should_be(kernels_compiled):
-    Path(cache.directory()).write_text("mine")
+    Path(disk_cache.directory()).write_text("mine")
     assert kernels_compiled() == 1
-    assert Path(cache.directory()).read_text() == "mine"
+    assert Path(disk_cache.directory()).read_text() == "mine"
 
 
 def test_code_for_another_processor_is_never_loaded(kernels_compiled, monkeypatch):
@@ -106,12 +106,12 @@ def test_racing_processes_leave_whole_entries(tmp_path):
 def test_trimming_takes_the_oldest_kernels_and_nothing_else(tmp_path, monkeypatch):
     monkeypatch.setenv("PULLBACK_CACHE_DIR", str(tmp_path))
     (tmp_path / "notes.txt").write_bytes(bytes(9000))
-    keys = [cache.key_of(str(number)) for number in range(5)]
+    keys = [disk_cache.key_of(str(number)) for number in range(5)]
     for age, key in enumerate(keys):
-        cache.write(key, bytes(1000))
+        disk_cache.write(key, bytes(1000))
         os.utime(tmp_path / f"{key}.kernel", (100 - age, 100 - age))
-    cache.trim(2500)
-    assert [cache.read(key) is not None for key in keys] == [True, True, False, False, False]
+    disk_cache.trim(2500)
+    assert [disk_cache.read(key) is not None for key in keys] == [True, True, False, False, False]
     assert (tmp_path / "notes.txt").exists()
 
 
@@ -125,4 +125,4 @@ def test_each_system_has_its_place(monkeypatch, system, folder):
         for name in ("PULLBACK_CACHE_DIR", "XDG_CACHE_HOME", "LOCALAPPDATA"):
             patch.delenv(name, raising=False)
         patch.setattr("sys.platform", system)
-        assert Path(cache.directory()) == expected
+        assert Path(disk_cache.directory()) == expected

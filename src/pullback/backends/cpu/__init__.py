@@ -42,13 +42,13 @@ class CpuBackend(Backend):
         return find_launcher(name)
 
     def finish(self, program: "CpuProgram") -> Callable[[Sequence[Any]], None]:
-        from pullback.backends.cpu.runtime.executable import Executable
+        from pullback.backends.cpu.runtime.executable import CpuExecutable
 
         if settings.guard != "auto":
             from pullback.backends.cpu.runtime.guard import GuardedExecutable
 
             return GuardedExecutable(program, settings.guard)
-        return Executable(program)
+        return CpuExecutable(program)
 
     def synchronize(self) -> None:
         """Nothing to wait for: a call returns when its kernels have run."""

@@ -18,7 +18,7 @@ from pullback.backends.cuda import namespace
 from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.runtime import compiler
 from pullback.backends.cuda.runtime.cublas import Cublas
-from pullback.backends.cuda.runtime.executable import Executable
+from pullback.backends.cuda.runtime.executable import CudaExecutable
 from pullback.backends.cuda.runtime.replay import Captured
 from pullback.backends.cuda.source import Kernel
 from pullback.ir.dtypes import DType
@@ -122,7 +122,7 @@ class CudaBackend(Backend):
 
     def finish(self, program: CudaProgram) -> Callable[[Sequence[Any]], None]:
         with self.lock, self.device:
-            return Executable(self, program)
+            return CudaExecutable(self, program)
 
     def synchronize(self) -> None:
         self.device.synchronize()

@@ -116,14 +116,14 @@ def _tanh(k: Arithmetic, z: Complex) -> Complex:
     return Complex(odd * even / bottom, imag)
 
 
-def _turned(function: Callable[[Arithmetic, Complex], Complex]) -> Callable[..., Complex]:
+def _rotated(function: Callable[[Arithmetic, Complex], Complex]) -> Callable[..., Complex]:
     """-i·function(i·z), which makes a circular function of an odd hyperbolic one."""
 
-    def turned(k: Arithmetic, z: Complex) -> Complex:
+    def rotated(k: Arithmetic, z: Complex) -> Complex:
         result = function(k, Complex(-z.imag, z.real))
         return Complex(result.imag, -result.real)
 
-    return turned
+    return rotated
 
 
 def _sinh(k: Arithmetic, z: Complex) -> Complex:
@@ -137,9 +137,9 @@ _ELEMENTARY: dict[str, Callable[[Arithmetic, Complex], Complex]] = {
     "sinh": _sinh,
     "cosh": lambda k, z: _cosh_and_sinh(k, z)[0],
     "tanh": _tanh,
-    "sin": _turned(_sinh),
+    "sin": _rotated(_sinh),
     "cos": lambda k, z: _cosh_and_sinh(k, Complex(-z.imag, z.real))[0],
-    "tan": _turned(_tanh),
+    "tan": _rotated(_tanh),
 }
 
 FORMULAS: dict[str, Callable[..., Any]] = {

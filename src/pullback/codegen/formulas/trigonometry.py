@@ -50,9 +50,9 @@ def circular(k: Arithmetic, x: Value, names: Sequence[str]) -> list[Value]:
     is_odd, is_huge = (quadrant << sign_bit) < 0, k.exact("fabs", x) > _HUGE[x.dtype]
     results = []
     for name in names:
-        turned = quadrant if name == "sin" else quadrant + 1
+        shifted = quadrant if name == "sin" else quadrant + 1
         size = k.select(is_odd, cosine, sine) if name == "sin" else k.select(is_odd, sine, cosine)
-        usual = (bits_of(size) ^ ((turned & 2) << (sign_bit - 1))).bits_as(x.dtype)
+        usual = (bits_of(size) ^ ((shifted & 2) << (sign_bit - 1))).bits_as(x.dtype)
         results.append(k.rarely(is_huge, partial(k.library, name, x), usual))
     return results
 

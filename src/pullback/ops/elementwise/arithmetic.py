@@ -7,6 +7,7 @@ import numpy as np
 
 import pullback as pb
 from pullback.core.dispatch import apply, as_view_of
+from pullback.core.handles import array_of, history_of, node_of, spec_of
 from pullback.core.modes import modes
 from pullback.core.node import Node
 from pullback.core.primitive import Primitive
@@ -22,14 +23,14 @@ from pullback.ops.shapes.movement import filled
 from pullback.ops.values.conversion import IDENTITY, cast
 
 
-def chain(g: TensorLike, slope: TensorLike) -> Tensor:
-    """`g * slope`, but 0 wherever `g` is 0. That keeps NaN out of branches that were not used."""
-    return binary(CHAIN, g, slope)
+def chain(g: TensorLike, derivative: TensorLike) -> Tensor:
+    """`g * derivative`, but 0 wherever `g` is 0. That keeps NaN out of unused branches."""
+    return binary(CHAIN, g, derivative)
 
 
 def conjugated(x: Tensor) -> Tensor:
     """The conjugate of `x`, which is `x` itself if it is real."""
-    return apply(CONJ, x) if x._node.spec.dtype in COMPLEX else x
+    return apply(CONJ, x) if spec_of(x).dtype in COMPLEX else x
 
 
 def along(g: Tensor, derivative: Tensor) -> Tensor:
@@ -39,11 +40,11 @@ def along(g: Tensor, derivative: Tensor) -> Tensor:
 
 def flat(g: Tensor) -> Tensor:
     """The gradient through a function that is constant almost everywhere."""
-    return filled(g._node.spec, 0)
+    return filled(spec_of(g), 0)
 
 
-def _chain_twin(xp: Any, g: Any, slope: Any) -> Any:
-    product = g * slope
+def _chain_twin(xp: Any, g: Any, derivative: Any) -> Any:
+    product = g * derivative
     # Counting is several times cheaper than selecting, and most gradients have no zero.
     return product if xp.count_nonzero(g) == g.size else xp.where(g == 0, 0, product)
 
@@ -236,7 +237,7 @@ def multiply(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     >>> pb.multiply(pb.tensor([1, 2]), 3)
     tensor([3, 6])
     """
-    if type(x2) is Tensor and (maker := x2._link or x2._node.op) is not None:
+    if type(x2) is Tensor and (maker := history_of(x2) or node_of(x2).op) is not None:
         call = getattr(maker, "call", None)  # A glance at this spares nearly every product.
         is_kinked = call is not None and call.primitive in SMOOTH_SQUARES
         if is_kinked and isinstance(x1, Tensor) and (smooth := _without_kink(x1, x2)) is not None:
@@ -359,7 +360,7 @@ def _without_kink(x: Tensor, y: Tensor) -> Tensor | None:
     if modes.recording is not None:
         return smooth_square(resolve(x), resolve(y))
     # An expression keeps all of its parts, since `derive` may be asked for any.
-    return None if x._node.data is None else smooth_square(x, y)
+    return None if array_of(x) is None else smooth_square(x, y)
 
 
 def smooth_square(x: Tensor, y: Tensor) -> Tensor | None:
@@ -378,7 +379,7 @@ def smooth_square(x: Tensor, y: Tensor) -> Tensor | None:
 
 def _before_kink(x: Tensor) -> tuple[Primitive, Node, History | None] | None:
     """If `x` is an `abs` or a norm: the primitive for its square, and its operand."""
-    link, op = x._link, x._node.op
+    link, op = history_of(x), node_of(x).op
     if isinstance(link, Link):
         if link.saved and (smooth := SMOOTH_SQUARES.get(link.call.primitive)):
             return smooth, link.saved[0], link.parents[0]

@@ -10,6 +10,7 @@ from pullback.backends import Backend
 from pullback.core.calls import Call, bind
 from pullback.core.dispatch import NO_PARAMS, apply_many, dispatch
 from pullback.core.graph import Graph
+from pullback.core.handles import array_of, node_of, spec_of
 from pullback.core.modes import modes, switched
 from pullback.core.node import Node, Op, leaves_behind
 from pullback.core.primitive import NATIVE_FROM, PRIMITIVES, Primitive
@@ -27,24 +28,24 @@ if TYPE_CHECKING:
 _POSITIONS = {"x": 0, "y": 1, "z": 2, "out": -1}
 
 
-class _Slope:
+class _Rule:
     """One operand's reverse rule. Its parameters after `g` name what must be saved for it."""
 
-    def __init__(self, rule: Callable[..., Tensor]) -> None:
-        names = rule.__code__.co_varnames[1 : rule.__code__.co_argcount]
-        self.rule, self.positions = rule, [_POSITIONS[name] for name in names]
+    def __init__(self, function: Callable[..., Tensor]) -> None:
+        names = function.__code__.co_varnames[1 : function.__code__.co_argcount]
+        self.function, self.positions = function, [_POSITIONS[name] for name in names]
 
     @cached_property
     def fused(self) -> Composite:
-        return Composite(self.rule.__name__, self.rule, register=False)
+        return Composite(self.function.__name__, self.function, register=False)
 
     @cached_property
     def widened(self) -> Composite:
-        """For half precision, in which a slope can overflow although the gradient does not."""
+        """For half precision, in which a derivative can overflow although the gradient does not."""
 
         def rule(g: Tensor, *saved: Tensor) -> Tensor:
             wide = [x.astype(float32) if x.dtype in HALF else x for x in (g, *saved)]
-            return self.rule(*wide).astype(g.dtype)
+            return self.function(*wide).astype(g.dtype)
 
         return Composite(rule.__name__, rule, register=False)
 
@@ -56,28 +57,28 @@ class Pointwise(Primitive):
     """
 
     def __init__(
-        self, name: str, slopes: Sequence[Callable[..., Tensor] | None], *, register: bool = True
+        self, name: str, rules: Sequence[Callable[..., Tensor] | None], *, register: bool = True
     ) -> None:
         super().__init__(name, register=register)
-        self._slopes = [None if rule is None else _Slope(rule) for rule in slopes]
-        self.has_reverse = bool(slopes)
+        self._rules = [None if function is None else _Rule(function) for function in rules]
+        self.has_reverse = bool(rules)
 
     def reads(self, needs: Sequence[bool]) -> Collection[int]:
-        pairs = zip(self._slopes, needs, strict=False)
-        return {at for slope, need in pairs if need and slope for at in slope.positions}
+        pairs = zip(self._rules, needs, strict=False)
+        return {at for rule, need in pairs if need and rule for at in rule.positions}
 
     def reverse(self, step: Step, g: Tensor) -> list[Tensor | None]:
         gradients: list[Tensor | None] = []
-        for at, slope in enumerate(self._slopes):
-            if slope is None or not step.needs[at]:
+        for at, rule in enumerate(self._rules):
+            if rule is None or not step.needs[at]:
                 gradients.append(None)
-            elif not slope.positions:
-                gradients.append(slope.rule(g))
+            elif not rule.positions:
+                gradients.append(rule.function(g))
             else:
                 operands = [g]
-                for position in slope.positions:
+                for position in rule.positions:
                     operands.append(step.values[position])
-                composite = slope.widened if g._node.spec.dtype in HALF else slope.fused
+                composite = rule.widened if spec_of(g).dtype in HALF else rule.fused
                 gradients.append(composite.run_or_compose(operands))
         return gradients
 
@@ -99,13 +100,13 @@ class Elementwise(Pointwise):
         self,
         name: str,
         function: str | Callable[..., Any],
-        *slopes: Callable[..., Tensor] | None,
+        *rules: Callable[..., Tensor] | None,
         takes: Collection[DType] = ALL,
         gives: Callable[[DType], DType] | None = None,
         is_precise: bool = False,
         cost: int = 1,
     ) -> None:
-        super().__init__(name, slopes)
+        super().__init__(name, rules)
         self._function, self._takes, self._gives = function, takes, gives
         self.is_precise, self.cost = is_precise, cost
 
@@ -146,7 +147,7 @@ class Elementwise(Pointwise):
 class Composite(Pointwise):
     """A function of elementwise operations, as a fused primitive that runs as one kernel.
 
-    Without `slopes`, the function's own operations are differentiated.
+    Without `rules`, the function's own operations are differentiated.
     """
 
     kernel = "elementwise.fused"
@@ -156,11 +157,11 @@ class Composite(Pointwise):
         self,
         name: str,
         function: Callable[..., Any],
-        *slopes: Callable[..., Tensor] | None,
+        *rules: Callable[..., Tensor] | None,
         register: bool = True,
         at_any_size: bool = False,
     ) -> None:
-        super().__init__(name, slopes, register=register)
+        super().__init__(name, rules, register=register)
         self._function, self._at_any_size = function, at_any_size
         self._traced: dict[tuple[Spec, ...], tuple[Formula, list[Node]]] = {}
 
@@ -172,7 +173,7 @@ class Composite(Pointwise):
             with switched(recording=None, observer=None):
                 returned = self._function(*map(wrap, inputs))
             results = [returned] if isinstance(returned, Tensor) else returned
-            self._traced[scalars] = _formula_of(Graph(inputs, [each._node for each in results]))
+            self._traced[scalars] = _formula_of(Graph(inputs, [node_of(each) for each in results]))
         return self._traced[scalars]
 
     def infer(self, *specs: Spec) -> Spec | list[Spec]:
@@ -193,7 +194,7 @@ class Composite(Pointwise):
     def run_or_compose(self, operands: Sequence[Tensor]) -> Any:
         """One operation on known values. A graph gets the parts instead, and fuses them itself."""
         for operand in operands:
-            if operand._node.data is None:
+            if array_of(operand) is None:
                 return self.composition(*operands)
         if modes.recording is not None:
             return self.composition(*operands)

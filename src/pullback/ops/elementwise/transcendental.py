@@ -16,13 +16,13 @@ from pullback.ops.promotion import binary, inexact, promote, unary_inexact
 
 
 def _function(
-    name: str, twin: str | Callable[..., Any], *slopes: Callable[..., Tensor], takes: Any = INEXACT
+    name: str, twin: str | Callable[..., Any], *rules: Callable[..., Tensor], takes: Any = INEXACT
 ) -> Elementwise:
-    return Elementwise(name, twin, *slopes, takes=takes, is_precise=True, cost=4)
+    return Elementwise(name, twin, *rules, takes=takes, is_precise=True, cost=4)
 
 
 def from_math(
-    name: str, function: Callable[[float], float], slope: Callable[..., Tensor]
+    name: str, function: Callable[[float], float], rule: Callable[..., Tensor]
 ) -> Elementwise:
     """A primitive that NumPy lacks. Its twin calls a Python function for each element."""
 
@@ -30,7 +30,7 @@ def from_math(
         values = [function(value) for value in x.ravel().tolist()]
         return xp.asarray(np.reshape(values, x.shape))
 
-    return Elementwise(name, twin, slope, takes=FLOAT, is_precise=True, cost=128)
+    return Elementwise(name, twin, rule, takes=FLOAT, is_precise=True, cost=128)
 
 
 def _expm1_twin(xp: Any, x: Any) -> Any:

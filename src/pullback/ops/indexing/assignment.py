@@ -8,6 +8,15 @@ import numpy as np
 from pullback.core.arrays import literal
 from pullback.core.dispatch import apply
 from pullback.core.dtypes import kind_of, kind_of_scalar
+from pullback.core.handles import (
+    array_of,
+    history_of,
+    is_view,
+    node_of,
+    set_history,
+    set_node,
+    spec_of,
+)
 from pullback.core.modes import modes
 from pullback.core.node import Variable
 from pullback.core.tape import Leaf
@@ -46,7 +55,7 @@ def _fitted(name: str, x: Tensor, value: Any) -> Tensor:
 
 def _like(name: str, x: Tensor, value: Any) -> Tensor:
     """`value` with the spec of `x`, whose shape it must already have."""
-    if isinstance(value, Tensor) and value._node.spec is x._node.spec:
+    if isinstance(value, Tensor) and spec_of(value) is spec_of(x):
         return value
     fitted = _fitted(name, x, value)
     if fitted.shape != x.shape:
@@ -58,7 +67,7 @@ def _like(name: str, x: Tensor, value: Any) -> Tensor:
 
 def _is_leaf(x: Tensor) -> bool:
     """In a recording every tensor from outside looks like a leaf, so the one outside decides."""
-    if not isinstance(x._link, Leaf):
+    if not isinstance(history_of(x), Leaf):
         return False
     recording = modes.recording
     return recording is None or recording.is_leaf_outside(x)
@@ -66,7 +75,7 @@ def _is_leaf(x: Tensor) -> bool:
 
 def set_whole(x: Tensor, value: TensorLike) -> None:
     """`x.set(value)`. A view that was made a leaf is a tensor in its own right."""
-    if is_view(x) and not isinstance(x._link, Leaf):
+    if is_view(x) and not isinstance(history_of(x), Leaf):
         raise ValueError(
             "set: cannot write into a view: tensors are values, so the write would not reach the "
             "tensor that it came from. Write x[0] = v for x[0].set(v), or take a .copy() first"
@@ -77,17 +86,17 @@ def set_whole(x: Tensor, value: TensorLike) -> None:
 def set_value(x: Tensor, value: TensorLike) -> None:
     x = resolve(x)
     value = _like("set", x, value)
-    node = value._node
+    node = node_of(value)
     if node.data is None or modes.recording is not None:
-        node = detach(value)._node
-    if isinstance(x._node, Variable):
+        node = node_of(detach(value))
+    if isinstance(variable := node_of(x), Variable):
         if node.data is None:
             raise TypeError("set: a variable needs numbers, got an expression. Evaluate it first")
-        x._node.value = node
+        variable.value = node
         return
-    x._node, x._base = node, None
+    set_node(x, node)
     if not _is_leaf(x):
-        x._link = None
+        set_history(x, None)
 
 
 def as_grad(x: Tensor, grad: TensorLike, name: str = "grad") -> Tensor:
@@ -98,21 +107,21 @@ def as_grad(x: Tensor, grad: TensorLike, name: str = "grad") -> Tensor:
 def require_grad(x: Tensor, flag: bool) -> None:
     x = resolve(x)
     if not flag:
-        if not isinstance(x._link, Leaf | None):
+        if not isinstance(history_of(x), Leaf | None):
             raise RuntimeError("requires_grad_: only a leaf can stop requiring grad. Use detach()")
-        x._link = None
+        set_history(x, None)
     elif x.dtype not in INEXACT:
         raise TypeError(
             f"requires_grad: needs a float or complex tensor, got {x.dtype}. "
             "Write 1.0 for 1, or pass dtype=pb.float32"
         )
-    elif x._link is None:
-        x._link = Leaf(x)
+    elif history_of(x) is None:
+        set_history(x, Leaf(x))
 
 
 def _writable(x: Tensor) -> Tensor:
     x = resolve(x)
-    if x._link is not None and modes.grad_enabled and _is_leaf(x):
+    if history_of(x) is not None and modes.grad_enabled and _is_leaf(x):
         raise RuntimeError(
             "cannot change a leaf that requires grad while gradients are on. "
             "Do it inside `with pb.no_grad():`, or use x.set(value)"
@@ -121,9 +130,9 @@ def _writable(x: Tensor) -> Tensor:
 
 
 def _rebind(x: Tensor, result: Tensor) -> None:
-    x._node, x._base = result._node, None
+    set_node(x, node_of(result))
     if modes.grad_enabled or not _is_leaf(x):
-        x._link = result._link
+        set_history(x, history_of(result))
 
 
 def update(x: AnyTensor, result: Tensor) -> AnyTensor:
@@ -136,17 +145,12 @@ def is_sole_owner(x: Tensor) -> bool:
     """Whether no other handle, view, saved value or exported array can see the memory of `x`."""
     # Each count includes one reference from its owner and one from the call.
     return (
-        x._node.data is not None
+        array_of(x) is not None
         and modes.recording is None
-        and sys.getrefcount(x._node) == 2
-        and sys.getrefcount(x._node.data) == 2
-        and x.device.backend.is_ours(x._node.data)
+        and sys.getrefcount(node_of(x)) == 2
+        and sys.getrefcount(array_of(x)) == 2
+        and x.device.backend.is_ours(array_of(x))
     )
-
-
-def is_view(x: Tensor) -> bool:
-    """Whether `x` looks like a window on a tensor that still exists."""
-    return x._base is not None and x._base() is not None
 
 
 def set_item(x: Tensor, key: Any, value: TensorLike) -> None:
@@ -161,7 +165,7 @@ def set_item(x: Tensor, key: Any, value: TensorLike) -> None:
         return
     selection = select(x, key)
     value = _spread(value, selection)
-    is_known = all(each._node.data is not None for each in (value, *selection.indices))
+    is_known = all(array_of(each) is not None for each in (value, *selection.indices))
     owned = {"in_place": True} if is_known and value is not x and is_sole_owner(x) else {}
     if selection.indices:
         count = selection.indices[0].ndim

@@ -8,10 +8,11 @@ from math import prod
 from typing import Any
 
 from pullback.core.dispatch import apply
-from pullback.core.spec import Shape, Spec
+from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INTEGER, int64, uint64, working
+from pullback.ir.views import Shape
 from pullback.ops.elementwise.logic import where
 from pullback.ops.shapes.movement import (
     Movement,

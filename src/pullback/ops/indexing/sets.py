@@ -15,8 +15,7 @@ from pullback.ops.indexing.sorting import searchsorted, sort
 from pullback.ops.indexing.subscripts import true_positions
 from pullback.ops.operands import as_tensor
 from pullback.ops.promotion import promote
-from pullback.ops.reductions import basic as reductions
-from pullback.ops.reductions import statistics
+from pullback.ops.reductions import basic, statistics
 from pullback.ops.values.conversion import cast
 
 
@@ -99,7 +98,7 @@ def count_nonzero(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False
     >>> pb.count_nonzero(pb.tensor([0, 3, 4]))
     tensor(2)
     """
-    return reductions.sum(cast(as_tensor(x), bool_), axis, keepdims=keepdims)
+    return basic.sum(cast(as_tensor(x), bool_), axis, keepdims=keepdims)
 
 
 def isin(x1: TensorLike, x2: TensorLike, /, *, invert: bool = False) -> Tensor:

@@ -7,10 +7,10 @@ import numpy as np
 
 from pullback.core.arrays import from_array, to_numpy
 from pullback.core.dispatch import apply, as_view_of
-from pullback.core.spec import Shape
+from pullback.core.handles import spec_of
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INTEGER, bool_, int64
-from pullback.ir.views import Bounds
+from pullback.ir.views import Bounds, Shape
 from pullback.ops.indexing.gather import GATHER
 from pullback.ops.operands import as_tensor, common_shape
 from pullback.ops.shapes.movement import expanded, reshaped, transposed
@@ -144,7 +144,7 @@ def select(x: Tensor, key: Any) -> Selection:
 
 
 def get_item(x: Tensor, key: Any) -> Tensor:
-    shape = x._node.spec.shape
+    shape = spec_of(x).shape
     if type(key) is int and shape and 0 <= key < shape[0]:  # As in a loop over rows.
         row = apply(SLICE, x, bounds=((key, 1, 1), *whole(shape[1:])))
         return as_view_of(x, reshaped(row, shape[1:]))

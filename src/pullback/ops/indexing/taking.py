@@ -1,6 +1,7 @@
 """Picking elements by index, and adding them up by index."""
 
 from pullback.core.dispatch import apply
+from pullback.core.handles import array_of, spec_of
 from pullback.core.tensor import Tensor, TensorLike, resolve
 from pullback.ir.dtypes import INTEGER, SIGNED, int64
 from pullback.ops.elementwise.logic import where
@@ -70,9 +71,9 @@ def segment_sum(data: TensorLike, ids: TensorLike, num_segments: int) -> Tensor:
         raise ValueError(f"segment_sum: needs an id for each row of {data.shape}, got {ids.shape}")
     if ids.dtype in SIGNED and ids.size:
         # A scatter would count a negative id from the end.
-        if resolve(ids)._node.data is None:
+        if array_of(resolve(ids)) is None:
             ids = where(ids < 0, count, cast(ids, int64))
         elif (least := int(ids.min())) < 0:
             raise IndexError(f"segment_sum: ids cannot be negative, got {least}")
-    zeros = filled(data._node.spec.like((count, *data.shape[ids.ndim :])), 0)
+    zeros = filled(spec_of(data).like((count, *data.shape[ids.ndim :])), 0)
     return apply(SCATTER, zeros, data, ids, mode="add")

@@ -9,10 +9,12 @@ from typing import Any
 
 from pullback.core.arrays import literal
 from pullback.core.dispatch import apply, apply_many
-from pullback.core.spec import Shape, Spec
+from pullback.core.handles import spec_of
+from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir.dtypes import FLOAT, bool_, working
+from pullback.ir.views import Shape
 from pullback.ops.elementwise.arithmetic import chain
 from pullback.ops.elementwise.logic import where
 from pullback.ops.elementwise.transcendental import exp
@@ -21,7 +23,7 @@ from pullback.ops.networks.softmax import row_sum
 from pullback.ops.operands import as_tensor, common_shape
 from pullback.ops.products.matmul import product
 from pullback.ops.promotion import autocast_operands
-from pullback.ops.reductions import basic as reductions
+from pullback.ops.reductions import basic
 from pullback.ops.shapes.movement import TRANSPOSE, expanded, filled, reshaped
 from pullback.ops.shapes.slicing import stack
 from pullback.ops.values.conversion import cast, detach
@@ -50,10 +52,10 @@ def _weights(
         last_seen = positions(queries, q.device)[:, None] + (keys - queries)
         scores = where(positions(keys, q.device) <= last_seen, scores, -inf)
     if keys:
-        peak = reductions.max(detach(scores), -1, keepdims=True)
+        peak = basic.max(detach(scores), -1, keepdims=True)
         peak = where(peak == -inf, 0, peak)
     else:
-        peak = filled(scores._node.spec.like((*q.shape[:3], 1)), 0)
+        peak = filled(spec_of(scores).like((*q.shape[:3], 1)), 0)
     exponentials = exp(scores - peak)
     total = row_sum(exponentials)
     reciprocal = where(total == 0, 0, 1 / total)

@@ -10,11 +10,13 @@ from math import prod
 from typing import Any
 
 from pullback.core.dispatch import apply
+from pullback.core.handles import spec_of
 from pullback.core.primitive import Primitive
-from pullback.core.spec import Shape, Spec
+from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import bool_
+from pullback.ir.views import Shape
 from pullback.ir.windows import axes_of
 from pullback.ops.elementwise.arithmetic import conjugated
 from pullback.ops.networks.windows import count_axes, output_space, taps_inside
@@ -111,7 +113,7 @@ class Bilinear(Primitive):
         each = [x.shape[has_axis:] for x, has_axis in zip(operands, batched, strict=True)]
         *leading, channels = self.shapes(each[0], each[1], params)[self.makes]
         if size == 0:
-            return filled(first._node.spec.like((0, *leading, channels)), 0)
+            return filled(spec_of(first).like((0, *leading, channels)), 0)
         result = apply(self, first, second, **params | {"groups": size * params["groups"]})
         apart = reshaped(result, (*leading, size, channels))
         return transposed(apart, (len(leading), *range(len(leading)), len(leading) + 1))

@@ -14,7 +14,7 @@ from pullback.ops.indexing.gather import GATHER
 from pullback.ops.networks.fused import Fused, precise_floats, real_floats, widened
 from pullback.ops.networks.softmax import SOFTMAX
 from pullback.ops.operands import as_ints, as_tensor
-from pullback.ops.reductions import basic as reductions
+from pullback.ops.reductions import basic
 from pullback.ops.reductions.statistics import mean
 from pullback.ops.shapes.movement import reshaped
 from pullback.ops.values.conversion import cast, detach
@@ -62,9 +62,9 @@ class CrossEntropy(Fused):
         if reduction == "none":
             return [cast(reshaped(losses, labels.shape), logits.dtype)]
         if reduction == "sum":
-            return [cast(reductions.sum(losses), logits.dtype)]
-        count = reductions.sum(is_used, dtype=losses.dtype)
-        return [cast(reductions.sum(losses) / count, logits.dtype), count]
+            return [cast(basic.sum(losses), logits.dtype)]
+        count = basic.sum(is_used, dtype=losses.dtype)
+        return [cast(basic.sum(losses) / count, logits.dtype), count]
 
     def reverse(self, step: Step, g: Sequence[Tensor | None]) -> list[Tensor | None]:
         if g[0] is None:
@@ -98,8 +98,10 @@ class CrossEntropyBackward(Fused):
         share = widened(g) / count[0] if count else widened(g)
         weights = apply(SOFTMAX, widened(logits), logarithm=False) - smoothing / classes
         is_label = labels == positions(classes, logits.device)
-        slopes = where(is_label, weights - (1 - smoothing), weights)
-        return cast(chain(where(labels != ignore_index, share[..., None], 0), slopes), logits.dtype)
+        derivatives = where(is_label, weights - (1 - smoothing), weights)
+        return cast(
+            chain(where(labels != ignore_index, share[..., None], 0), derivatives), logits.dtype
+        )
 
 
 CROSS_ENTROPY = CrossEntropy("cross_entropy")
@@ -108,7 +110,7 @@ CROSS_ENTROPY_BACKWARD = CrossEntropyBackward("cross_entropy_backward")
 
 def _against_probabilities(logits: Tensor, probabilities: Tensor) -> Tensor:
     # A class of probability 0 costs nothing, even if its logit is minus infinity.
-    return 0 - reductions.sum(chain(probabilities, apply(SOFTMAX, logits, logarithm=True)), -1)
+    return 0 - basic.sum(chain(probabilities, apply(SOFTMAX, logits, logarithm=True)), -1)
 
 
 def _weighted(
@@ -180,7 +182,7 @@ def cross_entropy(
     count: Tensor | int
     if weight is not None and target.dtype not in FLOAT:
         losses, weights = _weighted(wide, target, weight, ignore_index, smoothing)
-        count = reductions.sum(weights)
+        count = basic.sum(weights)
     elif target.shape == logits.shape:
         target = cast(target, wide.dtype) * (1 - smoothing) + smoothing / classes
         losses = _against_probabilities(wide, target if weight is None else target * weight)
@@ -191,5 +193,5 @@ def cross_entropy(
             f"{logits.shape}, got {target.shape}. For labels, use .astype(pb.int64)"
         )
     if reduction != "none":
-        losses = reductions.sum(losses)
+        losses = basic.sum(losses)
     return cast(losses / count if reduction == "mean" else losses, logits.dtype)

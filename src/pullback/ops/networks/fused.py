@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pullback.core.handles import spec_of
 from pullback.core.modes import modes
 from pullback.core.primitive import NATIVE_FROM, Primitive
 from pullback.core.spec import Spec
@@ -26,9 +27,9 @@ class Fused(Primitive):
 def real_floats(name: str, *values: TensorLike) -> Sequence[Tensor]:
     """The values as tensors of one float dtype."""
     first = values[0]
-    if isinstance(first, Tensor) and (dtype := first._node.spec.dtype) in FLOAT:
+    if isinstance(first, Tensor) and (dtype := spec_of(first).dtype) in FLOAT:
         for value in values:
-            if not isinstance(value, Tensor) or value._node.spec.dtype is not dtype:
+            if not isinstance(value, Tensor) or spec_of(value).dtype is not dtype:
                 break
         else:
             return values  # type: ignore[return-value]

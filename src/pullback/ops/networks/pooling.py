@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from pullback.core.dispatch import apply
+from pullback.core.handles import spec_of
 from pullback.core.primitive import Primitive
-from pullback.core.spec import Shape, Spec
+from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir.dtypes import REAL, working
+from pullback.ir.views import Shape
 from pullback.ir.windows import Axis, Padding, axes_of
 from pullback.ops.networks.convolution_primitives import CONVOLUTION
 from pullback.ops.networks.windows import (
@@ -201,7 +203,7 @@ def avg_pool(
     wide, window, channels = cast(x, working(dtype)), params.pop("window"), x.shape[-1]
     # Dividing by a power of two is exact, so it can be done first, and needs no pass of its own.
     is_folded = isinstance(counts, int) and counts.bit_count() == 1
-    spec = wide._node.spec.like((*window, min(channels, 1), channels))
+    spec = spec_of(wide).like((*window, min(channels, 1), channels))
     weights = filled(spec, 1 / counts if is_folded else 1)
     sums = apply(CONVOLUTION, wide, weights, groups=max(channels, 1), **params)
     if is_folded:

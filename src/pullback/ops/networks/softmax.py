@@ -10,13 +10,13 @@ from pullback.ops.elementwise.arithmetic import chain
 from pullback.ops.elementwise.transcendental import exp, log
 from pullback.ops.networks.fused import Fused, precise_floats, widened
 from pullback.ops.operands import as_axis
-from pullback.ops.reductions import basic as reductions
+from pullback.ops.reductions import basic
 from pullback.ops.shapes.reshaping import swapaxes
 from pullback.ops.values.conversion import cast, detach
 
 
 def row_sum(x: Tensor) -> Tensor:
-    return reductions.sum(x, -1, keepdims=True)
+    return basic.sum(x, -1, keepdims=True)
 
 
 class Softmax(Fused):
@@ -32,7 +32,7 @@ class Softmax(Fused):
     def composition(self, x: Tensor, *, logarithm: bool) -> Tensor:
         distances = widened(x)
         if x.shape[-1]:
-            distances = distances - reductions.max(detach(distances), -1, keepdims=True)
+            distances = distances - basic.max(detach(distances), -1, keepdims=True)
         exponentials = exp(distances)
         total = row_sum(exponentials)
         return cast(distances - log(total) if logarithm else exponentials / total, x.dtype)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any, TypeAlias
 
-from pullback.core.spec import Shape
+from pullback.ir.views import Shape
 from pullback.ir.windows import Axis, Padding
 from pullback.ops.operands import as_ints
 

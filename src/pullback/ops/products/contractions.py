@@ -8,7 +8,7 @@ from pullback.ops.elementwise.arithmetic import conjugated
 from pullback.ops.operands import ShapeLike, as_axes, as_axis, as_tensor
 from pullback.ops.products.matmul import matmul
 from pullback.ops.promotion import promote
-from pullback.ops.reductions import basic as reductions
+from pullback.ops.reductions import basic
 from pullback.ops.shapes.movement import reshaped, transposed
 from pullback.ops.shapes.reshaping import moveaxis
 
@@ -76,7 +76,7 @@ def vecdot(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
     tensor(11)
     """
     a, b = paired_vectors("vecdot", x1, x2, axis)
-    return reductions.sum(conjugated(a) * b, -1, dtype=a.dtype)
+    return basic.sum(conjugated(a) * b, -1, dtype=a.dtype)
 
 
 def dot(x1: TensorLike, x2: TensorLike, /) -> Tensor:

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pullback.core.spec import Shape
 from pullback.core.tensor import Tensor, TensorLike
+from pullback.ir.views import Shape
 from pullback.ops.elementwise.arithmetic import positive
 from pullback.ops.products.contractions import Labels, contract
 from pullback.ops.promotion import promote
-from pullback.ops.reductions import basic as reductions
+from pullback.ops.reductions import basic
 from pullback.ops.shapes.matrices import diagonal
 from pullback.ops.shapes.movement import reshaped, transposed
 from pullback.ops.shapes.reshaping import moveaxis
@@ -58,7 +58,7 @@ def einsum(subscripts: str, /, *operands: TensorLike) -> Tensor:
 
 def _summed(x: Tensor, labels: Labels, needed: set[Any]) -> tuple[Tensor, Labels]:
     axes = [at for at, label in enumerate(labels) if label not in needed]
-    total = reductions.sum(x, axes, dtype=x.dtype) if axes else x
+    total = basic.sum(x, axes, dtype=x.dtype) if axes else x
     return total, [label for label in labels if label in needed]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from pullback.backends import Backend
 from pullback.core.calls import Call
 from pullback.core.dispatch import dispatch
+from pullback.core.handles import node_of, spec_of
 from pullback.core.modes import modes
 from pullback.core.node import Node
 from pullback.core.primitive import Primitive
@@ -18,7 +19,7 @@ from pullback.ir.dtypes import bool_
 from pullback.ops.elementwise.arithmetic import conjugated
 from pullback.ops.operands import common_shape
 from pullback.ops.promotion import autocast_operands, promote
-from pullback.ops.shapes.movement import TRANSPOSE, rank_aligned, reshaped, turn
+from pullback.ops.shapes.movement import TRANSPOSE, rank_aligned, reshaped, swap_last_axes
 from pullback.ops.shapes.reshaping import matrix_transpose
 
 _PRODUCTS_PER_OPERATION = 8
@@ -28,14 +29,14 @@ _OPERATIONS_PER_MATRIX = 128
 class Matmul(Primitive):
     """`[..., m, k]` times `[..., k, n]`, with the leading axes broadcast.
 
-    `turned` says which operands are transposes. Their gradients are computed transposed too, so
-    that they come out laid like the matrices that they belong to.
+    `transposes` says which operands are transposed views. Their gradients are computed transposed
+    too, so that they come out laid like the matrices that they belong to.
     """
 
     kernel = "gemm.matmul"
     takes_epilogue = True
 
-    def infer(self, a: Spec, b: Spec, *, turned: tuple[bool, bool]) -> Spec:
+    def infer(self, a: Spec, b: Spec, *, transposes: tuple[bool, bool]) -> Spec:
         if a.dtype is bool_ or a.dtype is not b.dtype:
             raise TypeError(f"matmul: needs numbers of one dtype, got {a.dtype} and {b.dtype}")
         if min(a.ndim, b.ndim) < 2 or a.shape[-1] != b.shape[-2]:
@@ -48,7 +49,7 @@ class Matmul(Primitive):
             ) from None
         return a.like((*batch, a.shape[-2], b.shape[-1]))
 
-    def twin(self, xp: Any, a: Any, b: Any, *, turned: tuple[bool, bool]) -> Any:
+    def twin(self, xp: Any, a: Any, b: Any, *, transposes: tuple[bool, bool]) -> Any:
         return xp.matmul(a, b)
 
     def bind_twin(self, call: Call) -> Callable[..., Any]:
@@ -65,7 +66,7 @@ class Matmul(Primitive):
         program: Any,
         results: Any,
         *operands: Any,
-        turned: Any = None,
+        transposes: Any = None,
         **options: Any,
     ) -> None:
         batch = results[0].shape[:-2]
@@ -77,23 +78,34 @@ class Matmul(Primitive):
 
     def reverse(self, step: Step, g: Tensor) -> list[Tensor | None]:
         a, b, _ = step.values
-        a_is_turned, b_is_turned = step.params["turned"]
+        a_is_transposed, b_is_transposed = step.params["transposes"]
         to_a = None
         if step.needs[0]:
             b = conjugated(b)
-            to_a = turn(product(b, turn(g))) if a_is_turned else product(g, turn(b))
+            to_a = (
+                swap_last_axes(product(b, swap_last_axes(g)))
+                if a_is_transposed
+                else product(g, swap_last_axes(b))
+            )
         if not step.needs[1]:
             return [to_a, None]
         if step.specs[1].ndim == 2 and g.ndim > 2:  # One tall product sums over the batch.
             a, g = (reshaped(x, (prod(x.shape[:-1]), x.shape[-1])) for x in (a, g))
         a = conjugated(a)
-        return [to_a, turn(product(turn(g), a)) if b_is_turned else product(turn(a), g)]
+        return [
+            to_a,
+            swap_last_axes(product(swap_last_axes(g), a))
+            if b_is_transposed
+            else product(swap_last_axes(a), g),
+        ]
 
-    def batch(self, size: int, batched: Sequence[bool], *operands: Tensor, turned: Any) -> Tensor:
+    def batch(
+        self, size: int, batched: Sequence[bool], *operands: Tensor, transposes: Any
+    ) -> Tensor:
         a, b = operands
         if not batched[0] and a.ndim == 2 and b.shape[1:] == (a.shape[1], 1):
             # One matrix times many vectors is a single product.
-            rows = product(reshaped(b, (size, a.shape[1])), turn(a))
+            rows = product(reshaped(b, (size, a.shape[1])), swap_last_axes(a))
             return reshaped(rows, (size, a.shape[0], 1))
         return product(*rank_aligned(batched, operands))
 
@@ -110,7 +122,7 @@ def _misfit(a: tuple[int, ...], b: tuple[int, ...]) -> ValueError:
     return ValueError(f"matmul: inner sizes must match, got {a} and {b}{hint}")
 
 
-def _is_turned(node: Node) -> bool:
+def _is_transposed(node: Node) -> bool:
     if node.data is not None:
         strides: tuple[int, ...] = node.data.strides
         return 0 < strides[-2] < strides[-1]
@@ -126,7 +138,9 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b` for tensors of one dtype that have at least two axes."""
     if modes.recording is not None:
         a, b = resolve(a), resolve(b)
-    return dispatch(MATMUL, (a, b), {"turned": (_is_turned(a._node), _is_turned(b._node))})[0]
+    return dispatch(
+        MATMUL, (a, b), {"transposes": (_is_transposed(node_of(a)), _is_transposed(node_of(b)))}
+    )[0]
 
 
 def _in_form(x: Tensor, transpose: bool, adjoint: bool) -> Tensor:
@@ -157,7 +171,7 @@ def matmul(
         name = "a" if transpose_a and adjoint_a else "b"
         raise ValueError(f"matmul: give transpose_{name} or adjoint_{name}, not both")
     are_dense = isinstance(a, Tensor) and isinstance(b, Tensor)
-    if not are_dense or a._node.spec.dtype is not b._node.spec.dtype:
+    if not are_dense or spec_of(a).dtype is not spec_of(b).dtype:
         for operand in (a, b):
             if isinstance(operand, Overloading):
                 taken: Tensor = operand.take_over(
@@ -171,7 +185,7 @@ def matmul(
         a, b = autocast_operands(a, b)
     if transpose_a or transpose_b or adjoint_a or adjoint_b:
         a, b = _in_form(a, transpose_a, adjoint_a), _in_form(b, transpose_b, adjoint_b)
-    are_matrices = a._node.spec.ndim > 1 and b._node.spec.ndim > 1
+    are_matrices = spec_of(a).ndim > 1 and spec_of(b).ndim > 1
     result = product(a, b) if are_matrices else _product_with_vector(a, b)
     if transpose_output and are_matrices:
         result = matrix_transpose(result)

@@ -26,7 +26,7 @@ class FastMatmul(Matmul):
     takes_epilogue = False
 
     def infer(self, a: Spec, b: Spec, *, steps: int) -> Spec:  # type: ignore[override]
-        result = super().infer(a, b, turned=(False, False))
+        result = super().infer(a, b, transposes=(False, False))
         if not 0 <= steps < max(min(*a.shape[-2:], b.shape[-1]).bit_length(), 1):
             raise ValueError(f"fast_matmul: cannot halve {a.shape} and {b.shape} {steps} times")
         return result

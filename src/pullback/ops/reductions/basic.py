@@ -7,11 +7,13 @@ from typing import Any
 
 from pullback.core.dispatch import apply, dispatch
 from pullback.core.dtypes import DTypeLike, as_dtype
+from pullback.core.handles import spec_of
 from pullback.core.primitive import Primitive
-from pullback.core.spec import Shape, Spec
+from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Axes, Tensor, TensorLike
 from pullback.ir.dtypes import COMPLEX, INEXACT, UNSIGNED, DType, int64, uint64, working
+from pullback.ir.views import Shape
 from pullback.ops.elementwise.arithmetic import along
 from pullback.ops.elementwise.logic import where
 from pullback.ops.operands import as_axes, as_axis, as_tensor
@@ -78,18 +80,18 @@ class Prod(Accumulation):
     def reverse(self, step: Step, g: Tensor) -> list[Tensor]:
         x, axes = cast(step.operands[0], working(g.dtype)), step.params["axes"]
         order = [*(axis for axis in range(x.ndim) if axis not in axes), *axes]
-        turned, length = transposed(x, order), math.prod(x.shape[axis] for axis in axes)
-        others = _product_of_others(reshaped(turned, (*turned.shape[: x.ndim - len(axes)], length)))
-        return [along(_kept(step, g), transposed(reshaped(others, turned.shape), inverse(order)))]
+        moved, length = transposed(x, order), math.prod(x.shape[axis] for axis in axes)
+        others = _product_of_others(reshaped(moved, (*moved.shape[: x.ndim - len(axes)], length)))
+        return [along(_kept(step, g), transposed(reshaped(others, moved.shape), inverse(order)))]
 
 
 def _product_of_others(x: Tensor) -> Tensor:
     """For each element, the product of the rest of its row. It never divides, so zeros are fine."""
     *leading, length = x.shape
     if length <= 1:
-        return filled(x._node.spec, 1)
+        return filled(spec_of(x), 1)
     if length % 2:
-        padded = concat([x, filled(x._node.spec.like((*leading, 1)), 1)], -1)
+        padded = concat([x, filled(spec_of(x).like((*leading, 1)), 1)], -1)
         return _product_of_others(padded)[..., :length]
     pairs = reshaped(x, (*leading, length // 2, 2))
     outside = _product_of_others(pairs[..., 0] * pairs[..., 1])
@@ -130,7 +132,7 @@ ARGMAX, ARGMIN = Position("argmax"), Position("argmin")
 
 
 def _reduce(primitive: Reduction, x: Tensor, axis: Axes, keepdims: bool, dtype: DType) -> Tensor:
-    axes = as_axes(primitive.name, axis, x._node.spec.ndim)
+    axes = as_axes(primitive.name, axis, spec_of(x).ndim)
     axes = tuple(sorted(axes)) if len(axes) > 1 else axes
     return dispatch(primitive, (x,), {"axes": axes, "keepdims": bool(keepdims), "dtype": dtype})[0]
 
@@ -144,7 +146,7 @@ def _accumulate(
     primitive: Reduction, x: TensorLike, axis: Axes, dtype: DTypeLike | None, keepdims: bool
 ) -> Tensor:
     x = as_tensor(x)
-    own = x._node.spec.dtype
+    own = spec_of(x).dtype
     total = total_dtype(own) if dtype is None else as_dtype(dtype)
     if total is not own and total not in (working(own), total_dtype(own)):
         x = astype(x, total)
@@ -153,7 +155,7 @@ def _accumulate(
 
 def sum_to(x: Tensor, shape: Shape) -> Tensor:
     """`x` summed over the axes along which `shape` broadcasts to it."""
-    if x._node.spec.shape == shape:
+    if spec_of(x).shape == shape:
         return x
     extra = x.ndim - len(shape)
     stretched = [at for at, size in enumerate(shape, extra) if size == 1 and x.shape[at] != 1]

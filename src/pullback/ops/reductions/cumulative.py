@@ -5,6 +5,7 @@ from typing import Any
 
 from pullback.core.dispatch import apply
 from pullback.core.dtypes import DTypeLike, as_dtype
+from pullback.core.handles import spec_of
 from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
@@ -59,12 +60,12 @@ class RunningProduct(Running):
 def _shifted(x: Tensor, axis: int, distance: int, fill: int) -> Tensor:
     """`x[i + distance]` along `axis`, and `fill` beyond the end."""
     distance = min(distance, x.shape[axis])
-    end = filled(x._node.spec.like((*x.shape[:axis], distance, *x.shape[axis + 1 :])), fill)
+    end = filled(spec_of(x).like((*x.shape[:axis], distance, *x.shape[axis + 1 :])), fill)
     return concat([narrow(x, axis, distance, x.shape[axis] - distance), end], axis)
 
 
 def _starting_with(value: int, x: Tensor, axis: int) -> Tensor:
-    return concat([filled(x._node.spec.like(kept_shape(x.shape, [axis])), value), x], axis)
+    return concat([filled(spec_of(x).like(kept_shape(x.shape, [axis])), value), x], axis)
 
 
 CUMSUM = RunningSum("cumsum")

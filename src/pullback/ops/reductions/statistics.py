@@ -3,6 +3,7 @@
 from math import inf, prod
 
 from pullback.core.dispatch import apply
+from pullback.core.handles import spec_of
 from pullback.core.tensor import Axes, Tensor, TensorLike
 from pullback.ir.dtypes import COMPLEX, bool_, real_part, working
 from pullback.ops.elementwise.arithmetic import LENGTH, divide, square
@@ -11,7 +12,7 @@ from pullback.ops.elementwise.logic import logical_not, where
 from pullback.ops.elementwise.transcendental import exp, log
 from pullback.ops.operands import as_axes, as_tensor
 from pullback.ops.promotion import inexact
-from pullback.ops.reductions import basic as reductions
+from pullback.ops.reductions import basic
 from pullback.ops.shapes.movement import reshaped
 from pullback.ops.values.conversion import cast, detach
 
@@ -30,9 +31,9 @@ def mean(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tens
     tensor(1.5)
     """
     x = as_tensor(x)
-    spec = x._node.spec
+    spec = spec_of(x)
     dtype, axes = inexact(spec.dtype), as_axes("mean", axis, spec.ndim)
-    total = reductions.sum(x, axes, dtype=working(dtype), keepdims=keepdims)
+    total = basic.sum(x, axes, dtype=working(dtype), keepdims=keepdims)
     return cast(divide(total, prod(map(spec.shape.__getitem__, axes))), dtype)
 
 
@@ -41,7 +42,7 @@ def _variance(name: str, x: Tensor, axis: Axes, correction: float, keepdims: boo
     x = cast(x, working(inexact(x.dtype)))
     apart = x - mean(x, axis, keepdims=True)
     squares = square(apart.real) + square(apart.imag) if x.dtype in COMPLEX else square(apart)
-    return reductions.sum(squares, axis, keepdims=keepdims) / (freedom or float("nan"))
+    return basic.sum(squares, axis, keepdims=keepdims) / (freedom or float("nan"))
 
 
 def var(
@@ -84,11 +85,11 @@ def logsumexp(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) ->
     dtype = inexact(x.dtype)
     x = cast(x, working(dtype))
     if not _count("logsumexp", x, axis):
-        return cast(log(reductions.sum(x, axis, keepdims=keepdims)), dtype)
-    top = reductions.max(detach(x).real, axis, keepdims=True)
+        return cast(log(basic.sum(x, axis, keepdims=keepdims)), dtype)
+    top = basic.max(detach(x).real, axis, keepdims=True)
     shift = where(top > -inf, top, 0)
     offsets = apply(_OFFSET, x, cast(shift, x.dtype))
-    total = log(reductions.sum(exp(offsets), axis, keepdims=keepdims))
+    total = log(basic.sum(exp(offsets), axis, keepdims=keepdims))
     return cast(total + reshaped(shift, total.shape), dtype)
 
 
@@ -100,8 +101,8 @@ def any(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tenso
     """
     truth = cast(as_tensor(x), bool_)
     if _count("any", truth, axis):
-        return reductions.max(truth, axis, keepdims=keepdims)
-    return reductions.sum(truth, axis, keepdims=keepdims) > 0
+        return basic.max(truth, axis, keepdims=keepdims)
+    return basic.sum(truth, axis, keepdims=keepdims) > 0
 
 
 def all(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:

@@ -5,7 +5,7 @@ from pullback.core.dtypes import DTypeLike
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ops.elementwise.logic import where
 from pullback.ops.operands import as_ints, as_tensor
-from pullback.ops.reductions import basic as reductions
+from pullback.ops.reductions import basic
 from pullback.ops.shapes.movement import reshaped
 from pullback.ops.shapes.slicing import narrow
 from pullback.ops.shapes.tiling import pad
@@ -88,4 +88,4 @@ def trace(x: TensorLike, /, offset: int = 0, *, dtype: DTypeLike | None = None) 
     >>> pb.linalg.trace(pb.tensor([[1, 2], [3, 4]]))
     tensor(5)
     """
-    return reductions.sum(diagonal(as_matrices("trace", x), offset), -1, dtype=dtype)
+    return basic.sum(diagonal(as_matrices("trace", x), offset), -1, dtype=dtype)

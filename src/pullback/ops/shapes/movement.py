@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 from pullback.core.arrays import literal
 from pullback.core.calls import Call
 from pullback.core.dispatch import apply, dispatch
+from pullback.core.handles import array_of, spec_of
 from pullback.core.primitive import NATIVE_FROM, Primitive
-from pullback.core.spec import Shape, Spec
+from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
+from pullback.ir.views import Shape
 
 if TYPE_CHECKING:
     from pullback.ir.views import View
@@ -133,12 +135,12 @@ def inverse(order: Sequence[int]) -> Shape:
 
 
 def reshaped(x: Tensor, shape: Shape) -> Tensor:
-    return x if x._node.spec.shape == shape else apply(RESHAPE, viewable(x, shape), shape=shape)
+    return x if spec_of(x).shape == shape else apply(RESHAPE, viewable(x, shape), shape=shape)
 
 
 def viewable(x: Tensor, shape: Shape) -> Tensor:
     """`x`, or if reshaping it takes a large copy, that copy: our kernel is faster than NumPy's."""
-    data, size = x._node.data, x._node.spec.size
+    data, size = array_of(x), spec_of(x).size
     if size < NATIVE_FROM or data is None or data.flags.c_contiguous or prod(shape) != size:
         return x
     from pullback.ir.views import Buffer, View
@@ -151,18 +153,18 @@ def transposed(x: Tensor, order: Sequence[int]) -> Tensor:
     return x if list(order) == sorted(order) else apply(TRANSPOSE, x, order=tuple(order))
 
 
-def turn(x: Tensor) -> Tensor:
+def swap_last_axes(x: Tensor) -> Tensor:
     """`x` with its last two axes exchanged."""
-    return dispatch(TRANSPOSE, (x,), {"order": _turning(x._node.spec.ndim)})[0]
+    return dispatch(TRANSPOSE, (x,), {"order": _last_axes_swapped(spec_of(x).ndim)})[0]
 
 
 @cache
-def _turning(ndim: int) -> Shape:
+def _last_axes_swapped(ndim: int) -> Shape:
     return (*range(ndim - 2), ndim - 1, ndim - 2)
 
 
 def expanded(x: Tensor, shape: Shape) -> Tensor:
-    return x if x._node.spec.shape == shape else apply(BROADCAST, x, shape=shape)
+    return x if spec_of(x).shape == shape else apply(BROADCAST, x, shape=shape)
 
 
 def filled(spec: Spec, value: float) -> Tensor:

@@ -7,8 +7,9 @@ from typing import Any
 from warnings import warn
 
 from pullback.core.dispatch import apply, as_view_of
-from pullback.core.spec import Shape
+from pullback.core.handles import spec_of
 from pullback.core.tensor import Axes, Tensor, TensorLike
+from pullback.ir.views import Shape
 from pullback.ops.operands import (
     ShapeLike,
     as_axes,
@@ -18,7 +19,14 @@ from pullback.ops.operands import (
     as_tensor,
     common_shape,
 )
-from pullback.ops.shapes.movement import BROADCAST, COPY, RESHAPE, TRANSPOSE, turn, viewable
+from pullback.ops.shapes.movement import (
+    BROADCAST,
+    COPY,
+    RESHAPE,
+    TRANSPOSE,
+    swap_last_axes,
+    viewable,
+)
 
 
 def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
@@ -49,7 +57,7 @@ def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
 
 
 def reversed_axes(x: Tensor) -> Tensor:
-    return as_view_of(x, apply(TRANSPOSE, x, order=_reversal(x._node.spec.ndim)))
+    return as_view_of(x, apply(TRANSPOSE, x, order=_reversal(spec_of(x).ndim)))
 
 
 @cache
@@ -77,9 +85,9 @@ def matrix_transpose(x: TensorLike, /) -> Tensor:
     (5, 3, 2)
     """
     x = as_tensor(x)
-    if x._node.spec.ndim < 2:
+    if spec_of(x).ndim < 2:
         raise ValueError(f"matrix_transpose: needs at least 2 axes, got shape {x.shape}")
-    return as_view_of(x, turn(x))
+    return as_view_of(x, swap_last_axes(x))
 
 
 def moveaxis(x: TensorLike, source: ShapeLike, destination: ShapeLike, /) -> Tensor:

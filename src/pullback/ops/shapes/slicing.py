@@ -6,10 +6,10 @@ from itertools import accumulate
 from typing import Any
 
 from pullback.core.dispatch import apply, apply_many, as_view_of
-from pullback.core.spec import Shape, Spec
+from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Axes, Tensor, TensorLike
-from pullback.ir.views import Bounds, View
+from pullback.ir.views import Bounds, Shape, View
 from pullback.ops.operands import ShapeLike, as_axes, as_axis, as_ints, as_tensor
 from pullback.ops.promotion import promote
 from pullback.ops.shapes.movement import Movement, all_batched, filled, reshaped

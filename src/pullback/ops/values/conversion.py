@@ -11,6 +11,7 @@ from pullback.core.calls import bind
 from pullback.core.devices import CPU, Device, DeviceLike, device_or_cpu
 from pullback.core.dispatch import apply
 from pullback.core.dtypes import DTypeLike, as_dtype
+from pullback.core.handles import history_of, node_of, spec_of
 from pullback.core.modes import modes, no_grad
 from pullback.core.node import Node
 from pullback.core.spec import Spec
@@ -83,7 +84,7 @@ TRANSFER = Transfer("transfer")
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
     """`x` in `dtype`, without its imaginary part if that is real. It may be `x` itself."""
-    return x if x._node.spec.dtype is dtype else apply(CAST, x, dtype=dtype)
+    return x if spec_of(x).dtype is dtype else apply(CAST, x, dtype=dtype)
 
 
 def moved(x: Tensor, device: Device) -> Tensor:
@@ -96,7 +97,7 @@ def copy(x: Tensor) -> Tensor:
 
 
 def detach(x: Tensor) -> Tensor:
-    node = resolve(x)._node
+    node = node_of(resolve(x))
     if node.data is not None:
         return wrap(node)
     with no_grad():  # A graph must remember where gradients stop.
@@ -145,8 +146,8 @@ def copied(
     """A tensor that shares no memory with `data`. Only tensors in a list pass on their history."""
     if isinstance(data, list | tuple) and not is_leaf:
         return asarray(data, dtype=dtype, device=device, copy=True)
-    if isinstance(data, Tensor) and data._link is not None and modes.read is not None:
-        modes.read.append(data._link)  # A transform raises if this cut its only path.
+    if isinstance(data, Tensor) and (history := history_of(data)) and modes.read is not None:
+        modes.read.append(history)  # A transform raises if this cut its only path.
     return _copy_without_history(data, dtype, device)
 
 
@@ -210,7 +211,7 @@ def asarray(
         return apply(COPY, obj) if copy and is_same else astype(obj, wanted, device=place)
     if is_same or modes.recording is not None or obj.dtype.kind == "c":
         return astype(from_array(obj, place, borrow=not copy), wanted)
-    source = from_array(obj, CPU, borrow=True)._node
+    source = node_of(from_array(obj, CPU, borrow=True))
     converted = bind(CAST, [source.spec], {"dtype": wanted}).twin([source.data])
     return from_array(converted, place, borrow=True)
 
@@ -232,5 +233,5 @@ def only_item(x: Tensor, name: str) -> Any:
 
 def as_index(x: Tensor) -> int:
     if x.dtype not in INTEGER or x.ndim:
-        raise TypeError(f"only a 0-d integer tensor can be an index, got {x._node.spec}")
+        raise TypeError(f"only a 0-d integer tensor can be an index, got {spec_of(x)}")
     return int(to_numpy(x).item())

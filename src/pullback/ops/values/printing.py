@@ -3,6 +3,7 @@
 import numpy as np
 
 from pullback.core.dtypes import default_of_kind, kind_of
+from pullback.core.handles import node_of
 from pullback.core.tensor import Tensor, resolve
 from pullback.ir.dtypes import HALF, float32
 from pullback.ops.values.formula_text import formula_text
@@ -10,7 +11,7 @@ from pullback.ops.values.formula_text import formula_text
 
 def describe(x: Tensor, bare: bool = False) -> str:
     """Its values, or its formula if it is symbolic. `bare` gives the formula alone."""
-    node = resolve(x)._node
+    node = node_of(resolve(x))
     if node.data is None:
         text = formula_text(node)
         return text if bare else f"expression({text}, {node.spec})"

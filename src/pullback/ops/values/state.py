@@ -7,6 +7,7 @@ import numpy as np
 
 from pullback.core.devices import Device
 from pullback.core.dtypes import kind_of
+from pullback.core.handles import history_of, node_of, set_history, set_node
 from pullback.core.modes import switched
 from pullback.core.tape import Leaf
 from pullback.core.tensor import Tensor
@@ -81,5 +82,6 @@ def relocate(tensor: Tensor, device: Device | None, dtype: DType | None) -> None
     """
     with switched(recording=None, grad_enabled=False):
         grad = None if tensor._grad is None else tensor._grad.to(device, dtype)
-        tensor._node, tensor._grad, tensor._base = tensor.to(device, dtype)._node, grad, None
-        tensor._link = None if tensor._link is None else Leaf(tensor)
+        set_node(tensor, node_of(tensor.to(device, dtype)))
+        tensor._grad = grad
+        set_history(tensor, None if history_of(tensor) is None else Leaf(tensor))

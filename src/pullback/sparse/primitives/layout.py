@@ -14,17 +14,17 @@ MOST_INDICES = (1 << 31) - 1
 
 
 class Layout(NamedTuple):
-    """A pattern and its transpose. `values[turned_order]` are the values of the transpose."""
+    """A pattern and its transpose. `values[transposed_order]` are the values of the transpose."""
 
     indptr: Tensor
     indices: Tensor
     order: Tensor
-    turned_indptr: Tensor
-    turned_indices: Tensor
-    turned_order: Tensor
+    transposed_indptr: Tensor
+    transposed_indices: Tensor
+    transposed_order: Tensor
 
     @property
-    def turned(self) -> "Layout":
+    def transposed(self) -> "Layout":
         return Layout(*self[3:], *self[:3])
 
 

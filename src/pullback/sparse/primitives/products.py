@@ -23,7 +23,7 @@ from pullback.sparse.primitives.layout import (
     rows_of_entries,
     sum_by,
 )
-from pullback.sparse.primitives.rows import turn
+from pullback.sparse.primitives.rows import transposed_values
 
 _TWIN_ELEMENTS = 1 << 22
 """Twins take as many columns at a time as keep their temporaries to about this size."""
@@ -145,11 +145,11 @@ def _matmul_gradients(
 ) -> tuple[Tensor | None, Tensor | None]:
     if not needs[1]:
         return conjugated(apply(SAMPLED, g, dense, *layout)), None
-    adjoint = conjugated(turn(values, layout))
+    adjoint = conjugated(transposed_values(values, layout))
     if not needs[0]:
-        return None, apply(MATMUL, adjoint, g, *layout.turned)
-    product, dots = apply_many(MATMUL_AND_SAMPLED, adjoint, dense, g, *layout.turned)
-    return turn(dots, layout.turned), product
+        return None, apply(MATMUL, adjoint, g, *layout.transposed)
+    product, dots = apply_many(MATMUL_AND_SAMPLED, adjoint, dense, g, *layout.transposed)
+    return transposed_values(dots, layout.transposed), product
 
 
 def _sampled_gradients(
@@ -157,5 +157,5 @@ def _sampled_gradients(
 ) -> tuple[Tensor | None, Tensor | None]:
     return (
         apply(MATMUL, conjugated(g), dense, *layout) if needs[0] else None,
-        apply(MATMUL, turn(g, layout), own, *layout.turned) if needs[1] else None,
+        apply(MATMUL, transposed_values(g, layout), own, *layout.transposed) if needs[1] else None,
     )

@@ -128,6 +128,6 @@ SOFTMAX = Softmax("sparse_softmax")
 PERMUTE = Permute("sparse_permute")
 
 
-def turn(values: Tensor, layout: Layout) -> Tensor:
+def transposed_values(values: Tensor, layout: Layout) -> Tensor:
     """The `values` on `layout`, in the order of its transpose."""
-    return apply(PERMUTE, values, layout.turned_order, layout.order)
+    return apply(PERMUTE, values, layout.transposed_order, layout.order)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from pullback.backends.cpu.kernels import attention
 from pullback.backends.cpu.runtime import jit
-from pullback.backends.cpu.runtime.executable import Executable
+from pullback.backends.cpu.runtime.executable import CpuExecutable
 from pullback.codegen.targets import TARGETS
 from pullback.ir.dtypes import bfloat16, float16, float32, float64, working
 from tests.backends.cpu.kernels.harness import build, random_layout, run
@@ -110,4 +110,4 @@ def test_heads_split_from_one_projection_are_read_in_place_with_no_scratch():
         build(attention.backward, [output] * 3, output, output, statistics, *operands, **options),
     ):
         assert len(program.steps) == 1
-        assert Executable(program).scratch_bytes == 0
+        assert CpuExecutable(program).scratch_bytes == 0

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from pullback.backends.cpu.kernels.convolution import launchers, pooling
 from pullback.backends.cpu.kernels.epilogue import Epilogue
 from pullback.backends.cpu.runtime import jit, threads
-from pullback.backends.cpu.runtime.executable import Executable
+from pullback.backends.cpu.runtime.executable import CpuExecutable
 from pullback.codegen.targets import TARGETS
 from pullback.ir.dtypes import bfloat16, bool_, float16, float32, float64
 from pullback.ir.formula import Formula, Instruction
@@ -194,7 +194,7 @@ def test_an_epilogue_with_two_results_and_one_in_place(name):
         bias, total = whole_numbers(rng, shape[-1:], float32), whole_numbers(rng, shape, float32)
         wanted, results = [plain + total, plain < bias], [total, np.empty(shape, bool)]
         program = harness.build(fused, results, *operands, bias, function=launcher, params=params)
-        Executable(program)([*operands, bias, *results])
+        CpuExecutable(program)([*operands, bias, *results])
         for result, right in zip(results, wanted, strict=True):
             assert_array_equal(result, right)
 

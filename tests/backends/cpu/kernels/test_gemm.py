@@ -15,7 +15,7 @@ from pullback.backends.cpu.kernels.gemm.tile import Panels
 from pullback.backends.cpu.kernels.gemm.tuning import TUNINGS
 from pullback.backends.cpu.program import CpuProgram
 from pullback.backends.cpu.runtime import compiler, jit, threads
-from pullback.backends.cpu.runtime.executable import Executable
+from pullback.backends.cpu.runtime.executable import CpuExecutable
 from pullback.backends.cpu.runtime.guard import GuardedExecutable
 from pullback.codegen.targets import TARGETS
 from pullback.ir.dtypes import (
@@ -260,7 +260,7 @@ def test_an_epilogue_with_two_results_and_one_in_place(dtype, shape):
 
     right = [expected(a, b) + bias + total, expected(a, b) < bias]
     results = [total, np.empty((2, m, n), bool)]
-    Executable(harness.build(launcher, results, a, b, bias))([a, b, bias, *results])
+    CpuExecutable(harness.build(launcher, results, a, b, bias))([a, b, bias, *results])
     for result, wanted in zip(results, right, strict=True):
         assert_array_equal(result, wanted)
 
@@ -304,7 +304,7 @@ def test_a_strassen_step_multiplies_seven_eighths_as_much():
 def test_a_packed_operand_is_not_kept_from_one_call_to_the_next():
     a, b = np.ones((400, 100), float32), np.ones((100, 100), float32).T
     result = np.empty((400, 100), float32)
-    executable = Executable(harness.build(gemm.matmul, [result], a, b))
+    executable = CpuExecutable(harness.build(gemm.matmul, [result], a, b))
     for value in (1, 2):
         b[...] = value
         executable([a, b, result])

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from pullback.backends.cpu.kernels import norm
 from pullback.backends.cpu.runtime import jit
-from pullback.backends.cpu.runtime.executable import Executable
+from pullback.backends.cpu.runtime.executable import CpuExecutable
 from pullback.codegen.targets import TARGETS
 from pullback.ir.dtypes import bfloat16, float16, float32, float64
 from tests.backends.cpu.kernels.harness import build, random_layout, run
@@ -96,7 +96,7 @@ def test_a_result_that_bypasses_the_cache_at_any_alignment(shape, dtype, name):
     result = room[3:-3].reshape(x.shape)
     program = build(norm.forward, [result], x, weight, bias, eps=1e-5, centered=True, target=target)
     assert dict(program.steps[0].code.constants)["layout"].is_streamed
-    Executable(program)([x, weight, bias, result])
+    CpuExecutable(program)([x, weight, bias, result])
     expected, tolerance = by_formula(x, weight, bias, upstream)[0], TOLERANCES[dtype]
     assert_allclose(result, expected, rtol=tolerance * (dtype == float16), atol=tolerance)
     assert_array_equal(room[[0, 1, 2, -3, -2, -1]], 0)

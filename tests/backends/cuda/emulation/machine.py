@@ -14,8 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pullback.backends import cache as kernel_cache
-from pullback.backends import settings
+from pullback.backends import disk_cache, settings
 from pullback.backends.cuda import source
 
 HERE = Path(__file__).parent
@@ -90,7 +89,7 @@ def _find(address, bounds):
 def _library(text, *flags):
     """The path of a shared library built from `text`. It is kept between runs."""
     command = [os.environ.get("CXX", "c++"), "-std=c++17", "-shared", "-fPIC", "-pipe", *flags]
-    folder = Path(kernel_cache.directory(), "emulated-cuda")
+    folder = Path(disk_cache.directory(), "emulated-cuda")
     path = folder / f"{hashlib.sha256(repr((command, text)).encode()).hexdigest()[:32]}.so"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)

@@ -86,10 +86,10 @@ def _can_stream(result: View, operands: Sequence[View], lanes: int) -> bool:
 def _aligned_with(program: CpuProgram, operand: View, shape: Shape) -> View:
     """`operand` broadcast to `shape`, and transposed first if that makes its rows contiguous."""
     if operand.size >= _TILED_FROM and not operand.is_contiguous:
-        turned = program.scratch(operand.shape, operand.dtype)
-        if transpose.suits(turned, operand):
-            transpose.copy(program, turned, operand)
-            operand = turned
+        transposed = program.scratch(operand.shape, operand.dtype)
+        if transpose.suits(transposed, operand):
+            transpose.copy(program, transposed, operand)
+            operand = transposed
     return operand.broadcast(shape)
 
 

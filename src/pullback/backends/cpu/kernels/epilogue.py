@@ -58,7 +58,7 @@ class Epilogue(NamedTuple):
         )  # fmt: skip
 
 
-class Outlet(NamedTuple):
+class Destination(NamedTuple):
     """Where a product of `dtype` goes: into `results`, through the epilogue if there is one."""
 
     results: tuple[View, ...]
@@ -66,8 +66,8 @@ class Outlet(NamedTuple):
     epilogue: Epilogue | None = None
 
     @classmethod
-    def of(cls, results: Sequence[View], dtype: DType, epilogue: Epilogue | None) -> "Outlet":
-        """The outlet for a launcher's arguments. Its operands have the results' shape."""
+    def of(cls, results: Sequence[View], dtype: DType, epilogue: Epilogue | None) -> "Destination":
+        """The destination for a launcher's arguments. Its operands have the results' shape."""
         if epilogue:
             operands = tuple(operand.broadcast(results[0].shape) for operand in epilogue.operands)
             epilogue = epilogue._replace(operands=operands)
@@ -88,11 +88,11 @@ class Outlet(NamedTuple):
         is_rounded = self.dtype != working(self.dtype)
         return self.epilogue is None and not is_rounded and self.results[0].is_contiguous
 
-    def mapped(self, change: Callable[..., Any], *arguments: Any) -> "Outlet":
-        """The outlet with `change(view, *arguments)` in place of each view."""
+    def mapped(self, change: Callable[..., Any], *arguments: Any) -> "Destination":
+        """The destination with `change(view, *arguments)` in place of each view."""
         views, count = tuple(change(view, *arguments) for view in self.views), len(self.results)
         epilogue = self.epilogue and self.epilogue._replace(operands=views[count:])
-        return Outlet(views[:count], self.dtype, epilogue)
+        return Destination(views[:count], self.dtype, epilogue)
 
     def finisher(self) -> Routine:
         return (self.epilogue or Epilogue.identity(self.dtype)).finisher(self.results)

@@ -131,8 +131,8 @@ def _launch_in_memory_order(
     order = memory_order(operands, range(len(shape)))
     narrowed = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
     laid = program.scratch(tuple(narrowed[axis] for axis in order), result.dtype)
-    turned = [operand.transpose(order) for operand in operands]
-    _launch(program, laid, turned, tuple(sorted(map(order.index, axes))), formula, reducer)
+    transposed = [operand.transpose(order) for operand in operands]
+    _launch(program, laid, transposed, tuple(sorted(map(order.index, axes))), formula, reducer)
     back = [order.index(axis) for axis in range(len(shape))]
     elementwise.copy(program, result.restride(narrowed, row_major(narrowed)), laid.transpose(back))
 

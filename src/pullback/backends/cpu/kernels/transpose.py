@@ -1,7 +1,7 @@
 """Copying an array whose contiguous axis is not that of its copy.
 
 Element by element, each read or each write would fetch a cache line of its own. Instead a square
-of whole vectors is read along one axis, turned in registers, and written along the other.
+of whole vectors is read along one axis, transposed in registers, and written along the other.
 """
 
 from pullback.backends.cpu.kernels.strided import advance, unravel
@@ -80,12 +80,12 @@ def _transpose(
                     vectors.append(line[Span(row, side)])
                     line += reading[-1]
                 line = goal + row * writing[-2]
-                for vector in squares_turned(k, vectors):
+                for vector in transposed_squares(k, vectors):
                     line[Span(column, side)] = vector
                     line += writing[-2]
 
 
-def squares_turned(k: Builder, vectors: list[Value]) -> list[Value]:
+def transposed_squares(k: Builder, vectors: list[Value]) -> list[Value]:
     """Transposes each of the squares that lie side by side in the vectors."""
     side, lanes = len(vectors), vectors[0].lanes
     half = side // 2

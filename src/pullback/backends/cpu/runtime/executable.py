@@ -20,7 +20,7 @@ _Segment: TypeAlias = tuple[NDArray[Any] | None, list[Any]]
 """Launches and the table that runs them, or None and one step in Python."""
 
 
-class Executable:
+class CpuExecutable:
     """Runs a program: `executable(arrays)`, with one NumPy array for each of its arguments.
 
     Consecutive launches are one native call. Any number of threads may call at once.

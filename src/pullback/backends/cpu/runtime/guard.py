@@ -16,7 +16,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from pullback.backends.cpu.program import CpuProgram
-from pullback.backends.cpu.runtime.executable import Executable
+from pullback.backends.cpu.runtime.executable import CpuExecutable
 from pullback.ir.dtypes import uint8
 
 
@@ -53,7 +53,7 @@ def _extents(arrays: Sequence[NDArray[Any]]) -> list[tuple[int, int, list[int]]]
     return found
 
 
-class GuardedExecutable(Executable):
+class GuardedExecutable(CpuExecutable):
     """Gives the same results as its base class, slowly."""
 
     def __init__(self, program: CpuProgram, side: str) -> None:

@@ -13,8 +13,7 @@ from functools import cache, lru_cache
 from itertools import count
 from typing import Any, Protocol
 
-from pullback.backends import cache as disk
-from pullback.backends import interrupts, settings
+from pullback.backends import disk_cache, interrupts, settings
 from pullback.backends.cpu.runtime import compiler, fingerprint, llvm, threads
 from pullback.backends.cpu.runtime.compiler import Machine, baseline
 from pullback.codegen.targets import BFLOAT16_PAIRS, TARGETS, Target
@@ -99,8 +98,8 @@ def _images(functions: list[Function], target: Target) -> list[tuple[Function, b
     images, missing = [], []
     for function in functions:
         name = fingerprint.of(function, target)
-        shortcut = name and disk.key_of(name, *machine, compiler.recipe())
-        if shortcut and (image := disk.read(shortcut)):
+        shortcut = name and disk_cache.key_of(name, *machine, compiler.recipe())
+        if shortcut and (image := disk_cache.read(shortcut)):
             images.append((function, image))
         else:
             missing.append((function, shortcut))
@@ -108,14 +107,14 @@ def _images(functions: list[Function], target: Target) -> list[tuple[Function, b
 
     def generate(function: Function, shortcut: str | None) -> None:
         source = function.generate(target)
-        key = disk.key_of(source, *machine, compiler.recipe())
-        if (image := disk.read(key)) is None:
+        key = disk_cache.key_of(source, *machine, compiler.recipe())
+        if (image := disk_cache.read(key)) is None:
             outside = " ".join(re.findall(r"^declare \w+ @(\w+)\(", source, re.MULTILINE))
             image = f"{outside}\n".encode() + compiler.object_code(source, machine)
             compiled.append(function)
-            disk.write(key, image)
+            disk_cache.write(key, image)
         if shortcut:
-            disk.write(shortcut, image)
+            disk_cache.write(shortcut, image)
         images.append((function, image))
 
     if missing:

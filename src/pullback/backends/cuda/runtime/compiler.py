@@ -6,7 +6,7 @@ from typing import Any
 
 from cuda.bindings import nvrtc
 
-from pullback.backends import cache, settings
+from pullback.backends import disk_cache, settings
 from pullback.backends.cuda import source
 
 # Separate operations are never contracted, so the kernels ask for each fused multiply-add by name.
@@ -41,13 +41,13 @@ def images(kernels: Sequence[source.Kernel], architecture: str) -> list[bytes]:
     """The machine code of each kernel. Those that the cache lacks are built side by side."""
     version = str(nvrtc.nvrtcVersion()[1:])
     texts = [source.unit([kernel]) for kernel in kernels]
-    keys = [cache.key_of(text, architecture, version, *OPTIONS) for text in texts]
-    found = {key: image for key in keys if (image := cache.read(key))}
+    keys = [disk_cache.key_of(text, architecture, version, *OPTIONS) for text in texts]
+    found = {key: image for key in keys if (image := disk_cache.read(key))}
     missing = {key: text for key, text in zip(keys, texts, strict=True) if key not in found}
     with ThreadPoolExecutor() as pool:
         built = pool.map(lambda text: build(text, architecture)[0], missing.values())
         for key, image in zip(missing, built, strict=True):
-            cache.write(key, image)
+            disk_cache.write(key, image)
             found[key] = image
     settings.counts["compiled"] += len(missing)
     settings.counts["loaded"] += len(found) - len(missing)

@@ -40,7 +40,7 @@ class Segment:
     uses_cublas: bool = False
 
 
-class Executable:
+class CudaExecutable:
     """Runs a program: `executable(arrays)`, with one CuPy array for each of its arguments."""
 
     def __init__(self, backend: CudaBackend, program: CudaProgram) -> None:

@@ -17,7 +17,7 @@ from pullback.backends.cuda.runtime import calls
 from pullback.backends.cuda.runtime.staging import Staging
 
 if TYPE_CHECKING:
-    from pullback.backends.cuda.runtime.executable import Executable, Segment
+    from pullback.backends.cuda.runtime.executable import CudaExecutable, Segment
 
 FEWEST_LAUNCHES = 6
 """A replay takes three launches of its own, so a shorter program would gain little."""
@@ -52,7 +52,7 @@ class Replay:
         self._captured: Captured | None = None
 
     def prepare(
-        self, program: Executable, addresses: Sequence[int], misplaced: list[int], stream: Any
+        self, program: CudaExecutable, addresses: Sequence[int], misplaced: list[int], stream: Any
     ) -> Captured | None:
         """The graphs that serve this call, or None if it should launch its steps one by one."""
         setting = stream.ptr, cuda.uses_tf32
@@ -69,13 +69,13 @@ class Replay:
             self._captured = self._capture(program, addresses, stream)
         return self._captured
 
-    def _is_worthwhile(self, program: Executable) -> bool:
+    def _is_worthwhile(self, program: CudaExecutable) -> bool:
         staged = sum(program.used[at].stop - program.used[at].start for at in self._moving)
         backend = program.backend
         kept = staged + program.scratch_bytes + sum(each.nbytes for each in backend.captured)
         return staged <= self._most_staged and kept <= backend.memory_bytes // _KEPT_SHARE
 
-    def _capture(self, program: Executable, addresses: Sequence[int], home: Any) -> Captured:
+    def _capture(self, program: CudaExecutable, addresses: Sequence[int], home: Any) -> Captured:
         staging = Staging(program.backend, program.used, self._moving)
         scratch = program.backend.allocate(program.scratch_bytes)
         bases = [*staging.redirected(addresses), scratch.ptr, 0]

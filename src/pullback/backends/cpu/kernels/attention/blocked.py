@@ -80,17 +80,17 @@ def _attention(
     pitch = (value_width + (row_lanes - 1)) & -row_lanes
     factors = k.workspace.cast(dtype)
     scores = factors + lanes
-    turned = scores + KEYS_PER_BLOCK * lanes
-    sums = turned + width * lanes
+    transposed = scores + KEYS_PER_BLOCK * lanes
+    sums = transposed + width * lanes
     blocks_per_head = (query_count + (lanes - 1)) // lanes
     for number in k.plain_range(*k.share(blocks, per_chunk)):
         head, first = number // blocks_per_head, number % blocks_per_head * lanes
         block = QueryBlock(k, head, first, sizes, scale.to(dtype), bias)
-        transpose(turned, block.row(queries, first), 0, block.count, 0, width)
+        transpose(transposed, block.row(queries, first), 0, block.count, 0, width)
         peak, total = (k.variable(k.constant(start, dtype, lanes)) for start in (HIDDEN, 0))
         for start in k.plain_range(0, block.keys, KEYS_PER_BLOCK):
             count, earlier_peak = k.smaller(block.keys - start, KEYS_PER_BLOCK), peak.value
-            multiply_keys(scores, lanes, block.row(keys, start), turned, count, lanes, width, 0)
+            multiply_keys(scores, lanes, block.row(keys, start), transposed, count, lanes, width, 0)
             for key in k.range(count):
                 at = Span(key * lanes, lanes)
                 scores[at] = score = block.score(scores[at], start + key)

@@ -124,8 +124,8 @@ def _attention_backward(
     by_query = k.workspace.cast(dtype)
     weights = by_query + lanes
     changes = weights + KEYS_PER_BLOCK * lanes
-    turned_queries = changes + KEYS_PER_BLOCK * lanes
-    turned_gradient = turned_queries + width * lanes
+    transposed_queries = changes + KEYS_PER_BLOCK * lanes
+    transposed_gradient = transposed_queries + width * lanes
     last_block = (query_count - 1) & -lanes
     for job in k.plain_range(*k.share(jobs, per_chunk)):
         head, part = job // parts, job % parts
@@ -134,17 +134,17 @@ def _attention_backward(
             block = QueryBlock(k, head, first, sizes, scale, bias)
             asking, upstream = block.row(queries, first), block.row(gradient, first)
             rows = block.count
-            transpose_queries(turned_queries, asking, 0, rows, 0, width)
-            transpose_gradient(turned_gradient, upstream, 0, rows, 0, value_width)
+            transpose_queries(transposed_queries, asking, 0, rows, 0, width)
+            transpose_gradient(transposed_gradient, upstream, 0, rows, 0, value_width)
             drift = _row_products(k, block, by_query, gradient, output, value_width)
             at = Span(head * query_count + first, lanes, k.first_lanes(rows, lanes))
             peak, reciprocal = statistics[at], statistics[at + statistics_stride]
             for start in k.plain_range(0, block.keys, KEYS_PER_BLOCK):
                 count = k.smaller(block.keys - start, KEYS_PER_BLOCK)
                 asked, answers = block.row(keys, start), block.row(values, start)
-                multiply_keys(weights, lanes, asked, turned_queries, count, lanes, width, 0)
+                multiply_keys(weights, lanes, asked, transposed_queries, count, lanes, width, 0)
                 multiply_values(
-                    changes, lanes, answers, turned_gradient, count, lanes, value_width, 0
+                    changes, lanes, answers, transposed_gradient, count, lanes, value_width, 0
                 )
                 for key in k.range(count):
                     at = Span(key * lanes, lanes)

@@ -62,10 +62,10 @@ class Products:
             return None
         batch, heads, rows, _ = bias.shape
         columns = ceil_div(rows, self.block) * self.block
-        turned = self._program.scratch((batch, heads, sizes.keys, columns), self._dtype)
-        filled = turned if rows == 1 else turned.narrow(3, 0, sizes.queries)
+        transposed = self._program.scratch((batch, heads, sizes.keys, columns), self._dtype)
+        filled = transposed if rows == 1 else transposed.narrow(3, 0, sizes.queries)
         copy(self._program, filled, bias.transpose((0, 1, 3, 2)))
-        return *as_heads(turned.broadcast((*leading, sizes.keys, columns))), int(rows > 1)
+        return *as_heads(transposed.broadcast((*leading, sizes.keys, columns))), int(rows > 1)
 
     def transposer(self, rows: View) -> Routine:
         """The fetcher that gives each of a block of `rows` a lane."""
@@ -91,8 +91,8 @@ class Products:
     def _routine(self, across: int, along: int, right_stride: int, *, is_padded: bool) -> Routine:
         left = Panels(across, along, across * self._tile.rows)
         right = Panels(1, right_stride, self._tile_width)
-        lies = Right.PADDED if is_padded else Right.WIDE
-        return multiplier(self._tile, self._lanes, self._dtype, left, right, lies)
+        layout = Right.PADDED if is_padded else Right.WIDE
+        return multiplier(self._tile, self._lanes, self._dtype, left, right, layout)
 
 
 class QueryBlock:

@@ -10,7 +10,7 @@ from typing import Any
 from pullback.backends.cpu.kernels.convolution import sliding, strips
 from pullback.backends.cpu.kernels.convolution.sliding import Pixels, Taps
 from pullback.backends.cpu.kernels.elementwise import contiguous, reshaped
-from pullback.backends.cpu.kernels.epilogue import Outlet
+from pullback.backends.cpu.kernels.epilogue import Destination
 from pullback.backends.cpu.kernels.gemm.partials import add_partials
 from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen.language import Builder, Pointer, Span, Value
@@ -36,42 +36,46 @@ def suits(program: CpuProgram, dtype: DType, kernel: Shape, groups: int) -> bool
 
 
 def forward(
-    program: CpuProgram, outlet: Outlet, image: View, kernel: View, axes: Sequence[Axis]
+    program: CpuProgram, output: Destination, image: View, kernel: View, axes: Sequence[Axis]
 ) -> None:
     if strips.suits(program, image, kernel, axes):
-        strips.launch(program, outlet, image, kernel, axes)
+        strips.launch(program, output, image, kernel, axes)
     else:
-        _weigh(program, outlet, image, kernel, list(map(sliding.reading, axes)))
+        _weigh(program, output, image, kernel, list(map(sliding.reading, axes)))
 
 
 def input_gradient(
-    program: CpuProgram, outlet: Outlet, gradient: View, kernel: View, axes: Sequence[Axis]
+    program: CpuProgram,
+    output: Destination,
+    gradient: View,
+    kernel: View,
+    axes: Sequence[Axis],
 ) -> None:
     group, channels = kernel.shape[-2:]
     if group == 1 and all(axis.stride == 1 for axis in axes):
-        forward(program, outlet, gradient, reversed_taps(kernel), [x.backwards(0) for x in axes])
+        forward(program, output, gradient, reversed_taps(kernel), [x.backwards(0) for x in axes])
         return
     taps, (along, across) = kernel.strides[:-2], kernel.strides[-2:]
     shape = (*kernel.shape[:-2], group, channels // group, group)
     swapped = kernel.restride(shape, (*taps, across, group * across, along))
     kernel = reshaped(program, swapped, kernel.shape)
-    _weigh(program, outlet, gradient, kernel, list(map(sliding.feeding, axes)))
+    _weigh(program, output, gradient, kernel, list(map(sliding.feeding, axes)))
 
 
 def _weigh(
-    program: CpuProgram, outlet: Outlet, source: View, kernel: View, axes: list[Taps]
+    program: CpuProgram, output: Destination, source: View, kernel: View, axes: list[Taps]
 ) -> None:
     dtype, channels = working(source.dtype), source.shape[-1]
     per_stage = min(_STAGE_PIXELS, WORKSPACE_BYTES // (channels * dtype.itemsize))
     if not per_stage:
         raise Unsupported(f"no kernel for a depthwise convolution of {channels} channels")
     source, kernel = sliding.with_whole_pixels(program, source), contiguous(program, kernel, dtype)
-    pixels, group = sliding.count_pixels(outlet.results[0]), kernel.shape[-2]
+    pixels, group = sliding.count_pixels(output.results[0]), kernel.shape[-2]
     walk = sliding.walk(program, source, axes, group * channels)
     chunks, per_chunk = split(pixels, kernel.size // 4 + 1)
     launch = program.launch(
         _depthwise, chunks, source, kernel, walk, pixels, per_chunk, per_stage, channels,
-        outlet.finisher(), lanes=sliding.channel_lanes(program, dtype, channels), group=group,
+        output.finisher(), lanes=sliding.channel_lanes(program, dtype, channels), group=group,
     )  # fmt: skip
     launch.flops = 2 * pixels * kernel.size
 
@@ -104,25 +108,25 @@ def _spread(k: Builder, vector: Value, at: int, group: int) -> Value:
 
 
 def kernel_gradient(
-    program: CpuProgram, outlet: Outlet, image: View, gradient: View, axes: Sequence[Axis]
+    program: CpuProgram, output: Destination, image: View, gradient: View, axes: Sequence[Axis]
 ) -> None:
     dtype, channels = working(image.dtype), image.shape[-1]
     image = sliding.with_whole_pixels(program, image)
-    pixels, size = sliding.count_pixels(gradient), outlet.results[0].size
+    pixels, size = sliding.count_pixels(gradient), output.results[0].size
     # Each chunk clears and later adds a whole kernel, so it needs enough pixels to pay for that.
     per_chunk = min(max(split(pixels, size // 4 + 1)[1], 64), _MOST_TERMS)
-    partials = program.scratch((ceil_div(pixels, per_chunk), *outlet.shape), dtype)
-    gradient, group = contiguous(program, gradient, dtype), outlet.shape[-2]
+    partials = program.scratch((ceil_div(pixels, per_chunk), *output.shape), dtype)
+    gradient, group = contiguous(program, gradient, dtype), output.shape[-2]
     lanes, lines = sliding.channel_lanes(program, dtype, channels), size // channels
     if lines * lanes * dtype.itemsize > WORKSPACE_BYTES:
-        raise Unsupported(f"no kernel for the gradient of a depthwise kernel {outlet.shape}")
+        raise Unsupported(f"no kernel for the gradient of a depthwise kernel {output.shape}")
     walk = sliding.walk(program, image, list(map(sliding.reading, axes)), group * lanes)
     launch = program.launch(
         _depthwise_gradient, partials.shape[0], partials, image, gradient, walk, pixels, per_chunk,
         lines, channels, lanes=lanes, group=group,
     )  # fmt: skip
     launch.flops = 2 * pixels * size
-    add_partials(program, partials, outlet.finisher())
+    add_partials(program, partials, output.finisher())
 
 
 def _depthwise_gradient(

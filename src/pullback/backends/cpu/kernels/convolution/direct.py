@@ -18,7 +18,7 @@ from pullback.backends.cpu.kernels.convolution.windows import (
     table_maker,
     table_multiplier,
 )
-from pullback.backends.cpu.kernels.epilogue import Outlet
+from pullback.backends.cpu.kernels.epilogue import Destination
 from pullback.backends.cpu.kernels.gemm import dots, driver, tiled
 from pullback.backends.cpu.kernels.gemm.blocking import GROUP_ROWS, Costs, fetching_cost
 from pullback.backends.cpu.kernels.gemm.packing import in_place
@@ -37,7 +37,7 @@ _CROWDING_BYTES = 1024
 
 
 def correlate(
-    program: CpuProgram, outlet: Outlet, image: View, kernels: View, axes: Sequence[Axis]
+    program: CpuProgram, output: Destination, image: View, kernels: View, axes: Sequence[Axis]
 ) -> None:
     """For `kernels` of shape `[groups, *window, in / groups, out / groups]`."""
     groups = kernels.shape[0]
@@ -46,12 +46,12 @@ def correlate(
     lanes, columns = program.target.lanes(images.dtype), kernels.shape[-1]
     is_narrow = columns <= 3 * lanes // 4 and taps.strides[-1] == 1
     multiply = _dots if is_narrow and taps.sizes[-1] >= max(lanes, 4 * columns) else _multiply
-    multiply(program, outlet.mapped(by_group, groups), images, pixels, taps, kernels)
+    multiply(program, output.mapped(by_group, groups), images, pixels, taps, kernels)
 
 
 def kernel_gradient(
     program: CpuProgram,
-    outlet: Outlet,
+    output: Destination,
     image: View,
     gradient: View,
     axes: Sequence[Axis],
@@ -63,8 +63,8 @@ def kernel_gradient(
     gap = program.target.lanes(dtype) if is_crowded and not is_pointwise else 0
     images = by_group(_padded(program, image, axes, gap), groups)
     pixels, taps = _windows(images, axes)
-    outlet = outlet.mapped(by_group, groups)
-    _multiply(program, outlet, images, taps, pixels, by_group(gradient, groups))
+    output = output.mapped(by_group, groups)
+    _multiply(program, output, images, taps, pixels, by_group(gradient, groups))
 
 
 def by_group(view: View, groups: int) -> View:
@@ -118,26 +118,40 @@ def _windows(images: View, axes: Sequence[Axis]) -> tuple[Nested, Nested]:
 
 
 def _dots(
-    program: CpuProgram, outlet: Outlet, left: View, rows: Nested, depth: Nested, right: View
+    program: CpuProgram,
+    output: Destination,
+    left: View,
+    rows: Nested,
+    depth: Nested,
+    right: View,
 ) -> None:
     """`_multiply` for too few columns to fill a vector, with vectors along the runs instead."""
-    turned = right.transpose([0, right.ndim - 1, *range(1, right.ndim - 1)])
-    groups, columns, size = *turned.shape[:2], depth.size
-    turned = elementwise.contiguous(program, turned, left.dtype)
+    transposed = right.transpose([0, right.ndim - 1, *range(1, right.ndim - 1)])
+    groups, columns, size = *transposed.shape[:2], depth.size
+    transposed = elementwise.contiguous(program, transposed, left.dtype)
     a = left.restride((groups, rows.size, size), (left.strides[0], 0, 1))
-    b = turned.restride((groups, size, columns), (columns * size, 1, size))
+    b = transposed.restride((groups, size, columns), (columns * size, 1, size))
     whole, lanes = driver.sizes_of(a, b), program.target.lanes(a.dtype)
     shape = dots.choose_shape(program.target, whole, lanes)
     chunk, block_depth = dots.choose_blocks(whole, shape, a.dtype, lanes)
     fetchers = table_maker(a.dtype, rows, depth), in_place(b.dtype, size, 1)
     multiply = table_dot_multiplier(shape, lanes, a.dtype, size)
     driver.launch(
-        program, outlet, a, b, driver.Method(chunk, GROUP_ROWS, block_depth, *fetchers, multiply)
+        program,
+        output,
+        a,
+        b,
+        driver.Method(chunk, GROUP_ROWS, block_depth, *fetchers, multiply),
     )
 
 
 def _multiply(
-    program: CpuProgram, outlet: Outlet, left: View, rows: Nested, depth: Nested, right: View
+    program: CpuProgram,
+    output: Destination,
+    left: View,
+    rows: Nested,
+    depth: Nested,
+    right: View,
 ) -> None:
     """Launches the products of `left`'s matrices with `right`, `[groups, *depth, columns]`."""
     steps = Nested.merged(right.shape[1:-1], right.strides[1:-1])
@@ -150,7 +164,7 @@ def _multiply(
     a = left.restride((groups, rows.size, depth.size), a_strides)
     b = right.restride((groups, depth.size, columns), (right.strides[0], steps.strides[-1], across))
     if rows.is_flat and depth.is_flat and steps.is_flat:
-        driver.launch(program, outlet, a, b, tiled.method(program.target, a, b))
+        driver.launch(program, output, a, b, tiled.method(program.target, a, b))
         return
 
     target, whole = program.target, driver.sizes_of(a, b)
@@ -169,4 +183,4 @@ def _multiply(
     multiply = table_multiplier(tile, lanes, a.dtype, depth.strides[-1], panels, is_padded=packs)
     make_table, group = table_maker(a.dtype, rows, depth), tiled.group_rows(tile)
     method = driver.Method(chunk, group, block_depth, make_table, fetch, multiply)
-    driver.launch(program, outlet, a, b, method)
+    driver.launch(program, output, a, b, method)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pullback.backends.cpu.kernels import elementwise
 from pullback.backends.cpu.kernels.convolution import depthwise, direct, winograd, winograd_gradient
-from pullback.backends.cpu.kernels.epilogue import Epilogue, Outlet
+from pullback.backends.cpu.kernels.epilogue import Destination, Epilogue
 from pullback.backends.cpu.program import CpuProgram
 from pullback.ir.dtypes import FLOAT
 from pullback.ir.program import Unsupported
@@ -24,16 +24,16 @@ def forward(
     dilation: Shape, padding: Padding, groups: int, epilogue: Epilogue | None = None,
 ) -> None:  # fmt: skip
     """Launches the cross-correlation of `image` with `kernel`."""
-    outlet = Outlet.of(results, image.dtype, epilogue)
-    if _is_settled(program, outlet, image, kernel):
+    output = Destination.of(results, image.dtype, epilogue)
+    if _is_settled(program, output, image, kernel):
         return
-    axes = axes_of(image.shape, outlet.shape, kernel.shape[:-2], stride, dilation, padding)
+    axes = axes_of(image.shape, output.shape, kernel.shape[:-2], stride, dilation, padding)
     if _is_depthwise(program, kernel, groups):
         depthwise.forward(
-            program, outlet, _repeated(program, image, outlet.shape[-1]), kernel, axes
+            program, output, _repeated(program, image, output.shape[-1]), kernel, axes
         )
     else:
-        _correlate(program, outlet, image, direct.by_group(kernel, groups), axes)
+        _correlate(program, output, image, direct.by_group(kernel, groups), axes)
 
 
 def input_gradient(
@@ -45,12 +45,12 @@ def input_gradient(
     Cells that are a stride apart are read by the same taps, so each such *phase* of the image is
     a convolution of stride 1 with those taps reversed. No zeros are put between the gradient's.
     """
-    outlet = Outlet.of(results, gradient.dtype, epilogue)
-    if _is_settled(program, outlet, gradient, kernel):
+    output = Destination.of(results, gradient.dtype, epilogue)
+    if _is_settled(program, output, gradient, kernel):
         return
-    axes = axes_of(outlet.shape, gradient.shape, kernel.shape[:-2], stride, dilation, padding)
+    axes = axes_of(output.shape, gradient.shape, kernel.shape[:-2], stride, dilation, padding)
     if depthwise.suits(program, kernel.dtype, kernel.shape, groups):
-        depthwise.input_gradient(program, outlet, gradient, kernel, axes)
+        depthwise.input_gradient(program, output, gradient, kernel, axes)
         return
     firsts = [range(min(axis.stride, axis.size)) for axis in axes]
     if prod(map(len, firsts)) > _MOST_PHASES:
@@ -64,7 +64,7 @@ def input_gradient(
             (first, back.outputs, axis.stride)
             for (axis, first), back in zip(pairs, backwards, strict=True)
         ]
-        part = outlet.mapped(_slice_middle, cells)
+        part = output.mapped(_slice_middle, cells)
         taps = [axis.taps_reading(first) for axis, first in pairs]
         if all(taps):
             bounds = [(each.start, len(each), each.step) for each in taps]
@@ -78,47 +78,47 @@ def kernel_gradient(
     stride: Shape, dilation: Shape, padding: Padding, groups: int, epilogue: Epilogue | None = None,
 ) -> None:  # fmt: skip
     """Launches the transpose of `forward` in its kernel."""
-    outlet = Outlet.of(results, image.dtype, epilogue)
-    if _is_settled(program, outlet, image, gradient):
+    output = Destination.of(results, image.dtype, epilogue)
+    if _is_settled(program, output, image, gradient):
         return
     axes = axes_of(image.shape, gradient.shape, window, stride, dilation, padding)
-    if _is_depthwise(program, outlet, groups):
+    if _is_depthwise(program, output, groups):
         image = _repeated(program, image, gradient.shape[-1])
-        depthwise.kernel_gradient(program, outlet, image, gradient, axes)
+        depthwise.kernel_gradient(program, output, image, gradient, axes)
     elif groups == 1 and winograd.suits(image, gradient.shape[-1], axes):
-        winograd_gradient.kernel_gradient(program, outlet, image, gradient, axes)
+        winograd_gradient.kernel_gradient(program, output, image, gradient, axes)
     elif groups == 1 and _is_better_swapped(program, image, gradient, axes):
         backwards = [axis.backwards(0) for axis in axes]
-        direct.kernel_gradient(program, outlet.mapped(_flipped), gradient, image, backwards, 1)
+        direct.kernel_gradient(program, output.mapped(_flipped), gradient, image, backwards, 1)
     else:
-        direct.kernel_gradient(program, outlet, image, gradient, axes, groups)
+        direct.kernel_gradient(program, output, image, gradient, axes, groups)
 
 
 def _correlate(
-    program: CpuProgram, outlet: Outlet, image: View, kernels: View, axes: Sequence[Axis]
+    program: CpuProgram, output: Destination, image: View, kernels: View, axes: Sequence[Axis]
 ) -> None:
     """For `kernels` with an axis for the groups in front."""
     if kernels.shape[0] == 1 and winograd.suits(image, kernels.shape[-1], axes):
-        winograd.correlate(program, outlet, image, kernels, axes)
+        winograd.correlate(program, output, image, kernels, axes)
     else:
-        direct.correlate(program, outlet, image, kernels, axes)
+        direct.correlate(program, output, image, kernels, axes)
 
 
-def _is_settled(program: CpuProgram, outlet: Outlet, *operands: View) -> bool:
+def _is_settled(program: CpuProgram, output: Destination, *operands: View) -> bool:
     """Deals with the cases that need no convolution, and says whether this is one."""
-    if outlet.dtype not in FLOAT:
-        raise Unsupported(f"convolution has no kernel for {outlet.dtype}")
-    if all(operand.size for operand in operands) and all(outlet.shape):
+    if output.dtype not in FLOAT:
+        raise Unsupported(f"convolution has no kernel for {output.dtype}")
+    if all(operand.size for operand in operands) and all(output.shape):
         return False
-    _fill_with_zeros(program, outlet)
+    _fill_with_zeros(program, output)
     return True
 
 
-def _fill_with_zeros(program: CpuProgram, outlet: Outlet) -> None:
-    outlet.fill(program, program.constant(np.zeros((), outlet.dtype)))
+def _fill_with_zeros(program: CpuProgram, output: Destination) -> None:
+    output.fill(program, program.constant(np.zeros((), output.dtype)))
 
 
-def _is_depthwise(program: CpuProgram, kernel: View | Outlet, groups: int) -> bool:
+def _is_depthwise(program: CpuProgram, kernel: View | Destination, groups: int) -> bool:
     """Whether the depthwise kernels suit, if need be once each channel has been repeated."""
     *_, inputs, outputs = kernel.shape
     if inputs == 1 and groups > 1 and outputs // groups < program.target.lanes(kernel.dtype):

@@ -14,7 +14,7 @@ import numpy as np
 from pullback.backends.cpu.kernels.convolution import sliding
 from pullback.backends.cpu.kernels.convolution.sliding import Pixels, Taps
 from pullback.backends.cpu.kernels.elementwise import contiguous
-from pullback.backends.cpu.kernels.epilogue import Outlet
+from pullback.backends.cpu.kernels.epilogue import Destination
 from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen.language import Builder, Pointer, Span, Value, Variable
 from pullback.codegen.routine import Callee
@@ -51,7 +51,7 @@ def suits(program: CpuProgram, source: View, kernel: View, axes: Sequence[Axis])
 
 
 def launch(
-    program: CpuProgram, outlet: Outlet, source: View, kernel: View, axes: Sequence[Axis]
+    program: CpuProgram, destination: Destination, source: View, kernel: View, axes: Sequence[Axis]
 ) -> None:
     dtype, channels, last = working(source.dtype), source.shape[-1], axes[-1]
     source, kernel = sliding.with_whole_pixels(program, source), contiguous(program, kernel, dtype)
@@ -59,14 +59,15 @@ def launch(
     firsts = np.arange(0, last.outputs, _LENGTH) * last.stride - last.before
     strips = Taps(firsts, np.zeros_like(firsts), np.ones_like(firsts), 0, 0, last.window)
     walk = sliding.walk(program, source, [*map(sliding.reading, axes[:-1]), strips], channels)
-    pixels = sliding.count_pixels(outlet.results[0])
+    pixels = sliding.count_pixels(destination.results[0])
     count = pixels // last.outputs * ceil_div(last.outputs, _LENGTH)
     chunks, per_chunk = split(count, kernel.size + 4 * channels)
     lanes = min(program.target.lanes(dtype), 1 << (channels.bit_length() - 1))
     is_large = source.size * dtype.itemsize >= _PREFETCH_FROM_BYTES and channels > lanes * 2
     strip = Strip(last.window, last.stride, lanes, is_large and last.window <= _PREFETCHED_WINDOW)
+    goal = destination.results[0] if destination.is_plain else destination.finisher()
     step = program.launch(
-        _depthwise_strips, chunks, outlet.results[0] if outlet.is_plain else outlet.finisher(),
+        _depthwise_strips, chunks, goal,
         source, kernel, program.constant(np.zeros(channels, dtype)), walk, count, per_chunk,
         (last.size, last.outputs, last.before, source.strides[-2], channels),
         strip=strip,

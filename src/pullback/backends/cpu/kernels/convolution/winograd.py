@@ -16,7 +16,7 @@ from pullback.backends.cpu.kernels.convolution.transforms import (
     planes_of,
 )
 from pullback.backends.cpu.kernels.elementwise import contiguous
-from pullback.backends.cpu.kernels.epilogue import Outlet
+from pullback.backends.cpu.kernels.epilogue import Destination
 from pullback.backends.cpu.kernels.gemm.blocking import Sizes, even_part, round_up
 from pullback.backends.cpu.kernels.gemm.multiply import Right, multiplier
 from pullback.backends.cpu.kernels.gemm.packing import packed_panels, packer
@@ -63,7 +63,7 @@ def tile_and_columns(target: Target, dtype: DType, whole: Sizes) -> tuple[Tile, 
 
 
 def correlate(
-    program: CpuProgram, outlet: Outlet, image: View, kernels: View, axes: Sequence[Axis]
+    program: CpuProgram, output: Destination, image: View, kernels: View, axes: Sequence[Axis]
 ) -> None:
     """For `kernels` of shape `[1, 3, 3, in, out]`."""
     image, (inputs, outputs) = with_whole_pixels(program, image), kernels.shape[-2:]
@@ -82,8 +82,8 @@ def correlate(
     weights = _transform_kernel(program, kernels, width)
     left, right = Panels(row, 1, tile.rows * row), Panels(1, width, weights.strides[1])
     write = routine(
-        _write_patches, (dtype, int, int, int, int), grid, outlet.shape[1:3], columns, sum_plane,
-        outlet.finisher(),
+        _write_patches, (dtype, int, int, int, int), grid, output.shape[1:3], columns, sum_plane,
+        output.finisher(),
     )  # fmt: skip
     launch = program.launch(
         _winograd, ceil_div(whole.rows, per_chunk), weights, weights.strides[0], whole,

@@ -17,7 +17,7 @@ from pullback.backends.cpu.kernels.convolution.transforms import (
     planes_of,
 )
 from pullback.backends.cpu.kernels.convolution.winograd import tile_and_columns
-from pullback.backends.cpu.kernels.epilogue import Outlet
+from pullback.backends.cpu.kernels.epilogue import Destination
 from pullback.backends.cpu.kernels.gemm.blocking import Sizes, even_part
 from pullback.backends.cpu.kernels.gemm.multiply import Right, multiplier
 from pullback.backends.cpu.kernels.gemm.partials import add_partials
@@ -38,7 +38,7 @@ _MOST_BLOCKS = 256
 
 
 def kernel_gradient(
-    program: CpuProgram, outlet: Outlet, image: View, gradient: View, axes: Sequence[Axis]
+    program: CpuProgram, destination: Destination, image: View, gradient: View, axes: Sequence[Axis]
 ) -> None:
     image, gradient = with_whole_pixels(program, image), with_whole_pixels(program, gradient)
     dtype, lanes = image.dtype, program.target.lanes(image.dtype)
@@ -52,7 +52,7 @@ def kernel_gradient(
     depth = even_part(share, _PATCHES_AT_ONCE)
     shapes = [(depth, rows), (depth, columns), (rows, columns)]
     planes = [plane_stride(*shape, dtype.itemsize) for shape in shapes]
-    partials = program.scratch((ceil_div(patches, share), *outlet.shape), dtype)
+    partials = program.scratch((ceil_div(patches, share), *destination.shape), dtype)
     grid = (partials.shape[0], *blocks)
     left, right = Panels(1, rows, tile.rows), Panels(1, columns, tile.vectors * lanes)
     launch = program.launch(
@@ -62,7 +62,7 @@ def kernel_gradient(
         multiplier(tile, lanes, dtype, left, right, Right.PADDED),
     )  # fmt: skip
     launch.flops = 2 * prod(whole)
-    add_partials(program, partials, outlet.finisher())
+    add_partials(program, partials, destination.finisher())
 
 
 def _winograd_gradient(

@@ -8,7 +8,7 @@ the next one itself, a few lines in each turn of its loop.
 from math import prod
 from typing import NamedTuple
 
-from pullback.backends.cpu.kernels.epilogue import Outlet
+from pullback.backends.cpu.kernels.epilogue import Destination
 from pullback.backends.cpu.kernels.gemm.blocking import even_part
 from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen.language import Builder, Pointer, Span, Value, Variable
@@ -32,12 +32,12 @@ class Layout(NamedTuple):
     right: Shape
 
 
-def suits(outlet: Outlet, a: View, b: View) -> bool:
+def suits(output: Destination, a: View, b: View) -> bool:
     batch, _ = merge_axes(a.shape[:-2], [a.strides[:-2], b.strides[:-2]])
     is_small = max(*a.shape[-2:], b.shape[-1]) <= _LARGEST_SIDE
     is_long = len(batch) == 1 and batch[0] >= _LEAST_MATRICES
     is_vector = min(a.shape[-2], b.shape[-1]) <= 2 and a.shape[-1] > 2 * _STEPS
-    return is_small and is_long and not is_vector and b.strides[-1] == 1 and outlet.is_plain
+    return is_small and is_long and not is_vector and b.strides[-1] == 1 and output.is_plain
 
 
 def launch(program: CpuProgram, result: View, a: View, b: View) -> None:

@@ -12,7 +12,7 @@ has their right block, so rows can be cut finely, which evens out the load, at n
 from math import prod
 from typing import NamedTuple
 
-from pullback.backends.cpu.kernels.epilogue import Outlet
+from pullback.backends.cpu.kernels.epilogue import Destination
 from pullback.backends.cpu.kernels.gemm.blocking import Sizes, chunk_grid
 from pullback.backends.cpu.kernels.gemm.partials import add_partials
 from pullback.backends.cpu.kernels.strided import advance, unravel
@@ -54,23 +54,23 @@ def sizes_of(a: View, b: View) -> Sizes:
     return Sizes(prod(a.shape[:-2]), a.shape[-2], b.shape[-1], a.shape[-1])
 
 
-def launch(program: CpuProgram, outlet: Outlet, a: View, b: View, method: Method) -> Launch:
+def launch(program: CpuProgram, output: Destination, a: View, b: View, method: Method) -> Launch:
     """Launches `a @ b`, and returns the step that multiplies.
 
-    Only the method's fetchers know the strides within a matrix. The outlet may have any shape that
+    Only the method's fetchers know the strides within a matrix. The output may have any shape that
     has the product's columns last, and its other elements in the same order.
     """
-    dtype, whole = working(outlet.dtype), sizes_of(a, b)
+    dtype, whole = working(output.dtype), sizes_of(a, b)
     parts = chunk_grid(whole, method.chunk).depth
     if parts > 1:
-        partials = program.scratch((parts, *outlet.shape), dtype)
+        partials = program.scratch((parts, *output.shape), dtype)
         step = _launch_chunks(program, partials, a, b, whole, method, None)
-        add_partials(program, partials, outlet.finisher())
-    elif outlet.is_plain:
-        step = _launch_chunks(program, outlet.results[0], a, b, whole, method, None)
+        add_partials(program, partials, output.finisher())
+    elif output.is_plain:
+        step = _launch_chunks(program, output.results[0], a, b, whole, method, None)
     else:
         unused = program.scratch((0,), dtype)
-        step = _launch_chunks(program, unused, a, b, whole, method, outlet.finisher())
+        step = _launch_chunks(program, unused, a, b, whole, method, output.finisher())
     return step
 
 

@@ -15,7 +15,7 @@ _NEAR_DEPTH, _STEPS_AHEAD = 64, 12
 
 
 class Right(Enum):
-    """How the right block lies."""
+    """The layout of the right block."""
 
     PADDED = "its last panel is as wide as the tile"
     WIDE = "the matrix is at least a tile wide, so the last tile moves back to end with it"
@@ -34,11 +34,14 @@ def takes(dtype: DType) -> tuple[DType | type, ...]:
 
 
 def multiplier(
-    tile: Tile, lanes: int, dtype: DType, left: Panels, right: Panels, lies: Right
+    tile: Tile, lanes: int, dtype: DType, left: Panels, right: Panels, layout: Right
 ) -> Routine:
     """The routine `multiply`, for blocks with these layouts."""
-    is_narrow = lies is Right.NARROW
-    is_padded, is_streamed = is_narrow or lies is Right.PADDED, is_narrow or lies is Right.STREAMED
+    is_narrow = layout is Right.NARROW
+    is_padded, is_streamed = (
+        is_narrow or layout is Right.PADDED,
+        is_narrow or layout is Right.STREAMED,
+    )
     return routine(
         _multiply, takes(dtype), left, right.along, right.between, int(is_padded),
         tile=tile, lanes=lanes, is_streamed=is_streamed, is_narrow=is_narrow,

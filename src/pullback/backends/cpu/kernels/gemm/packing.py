@@ -11,7 +11,7 @@ buffer's if it packs, and one in the matrix if the block is read in place.
 from pullback.backends.cpu.kernels.gemm.blocking import round_up
 from pullback.backends.cpu.kernels.gemm.tile import Panels
 from pullback.backends.cpu.kernels.strided import clamped, whole_or_masked
-from pullback.backends.cpu.kernels.transpose import squares_turned
+from pullback.backends.cpu.kernels.transpose import transposed_squares
 from pullback.codegen.language import Builder, Pointer, Span, Value
 from pullback.codegen.routine import Routine, routine
 from pullback.ir.dtypes import DType, uint8, uint16, uint32, working
@@ -119,7 +119,7 @@ def _pack_transposed(
     depth: Value, stride: Value, width: Value, between: Value, *, lanes: int,
 ) -> None:  # fmt: skip
     side = _SHUFFLE_BYTES // buffer.dtype.itemsize
-    turned = k.select(depth >= side, depth, 0)
+    tiled_depth = k.select(depth >= side, depth, 0)
     source = matrix + (first * stride + first_step)
     panel = k.variable(0)
     for left in k.plain_range(0, count, width):
@@ -127,13 +127,13 @@ def _pack_transposed(
             start = k.smaller(left + offset, count - 1)
             lines = [source + (start + at) * stride for at in clamped(k, lanes, count - start)]
             out = buffer + (panel.value + offset)
-            for nearest in k.plain_range(0, turned, side):
+            for nearest in k.plain_range(0, tiled_depth, side):
                 step = k.smaller(nearest, depth - side)  # The last square moves back.
                 pieces = [line[Span(step, side)] for line in lines]
                 squares = [k.join(pieces[at::side]) for at in range(side)]
-                for at, vector in enumerate(squares_turned(k, squares)):
+                for at, vector in enumerate(transposed_squares(k, squares)):
                     out[Span((step + at) * width, lanes)] = vector
-            for step in k.plain_range(turned, depth):
+            for step in k.plain_range(tiled_depth, depth):
                 out[Span(step * width, lanes)] = k.from_lanes([line[step] for line in lines])
         panel.value += between
     k.leave(buffer.address())

@@ -6,7 +6,7 @@ The instruction takes subnormal numbers for 0.
 """
 
 from pullback.backends.cpu.kernels import elementwise
-from pullback.backends.cpu.kernels.epilogue import Outlet
+from pullback.backends.cpu.kernels.epilogue import Destination
 from pullback.backends.cpu.kernels.gemm import driver, tiled
 from pullback.backends.cpu.kernels.gemm.blocking import Costs, Sizes, fetching_cost, round_up
 from pullback.backends.cpu.kernels.gemm.multiply import Right
@@ -30,25 +30,25 @@ def suits(target: Target, a: View, b: View) -> bool:
     return a.dtype == bfloat16 and target.has(BFLOAT16_PAIRS) and is_thick
 
 
-def launch(program: CpuProgram, outlet: Outlet, a: View, b: View) -> None:
+def launch(program: CpuProgram, output: Destination, a: View, b: View) -> None:
     """Launches `a @ b`."""
-    a, turned = _readable(program, a), _readable(program, b.swapped())
+    a, transposed = _readable(program, a), _readable(program, b.swapped())
     count = ceil_div(a.shape[-1], 2)
-    halved = a.narrow(a.ndim - 1, 0, count), turned.narrow(b.ndim - 1, 0, count).swapped()
-    method = _method(program.target, driver.sizes_of(*halved), a, turned)
-    driver.launch(program, outlet, *halved, method).flops *= 2
+    halved = a.narrow(a.ndim - 1, 0, count), transposed.narrow(b.ndim - 1, 0, count).swapped()
+    method = _method(program.target, driver.sizes_of(*halved), a, transposed)
+    driver.launch(program, output, *halved, method).flops *= 2
 
 
-def _method(target: Target, whole: Sizes, a: View, turned: View) -> driver.Method:
+def _method(target: Target, whole: Sizes, a: View, transposed: View) -> driver.Method:
     """For operands whose depth comes last. That of `whole` counts pairs."""
     tuning, lanes = TUNINGS[target.name], target.lanes(PAIR)
     tile, edge = choose_tiles(tuning, lanes, whole)
     packs_left = not _is_paired(a)
-    is_crossed = packs_left, not _is_paired(turned)
+    is_crossed = packs_left, not _is_paired(transposed)
     costs = Costs(fetching_cost(packs_left), fetching_cost(True), is_crossed)
     most_depth = tuning.depth_bytes // PAIR.itemsize // (2 if packs_left else 1)
     chunk, depth = tiled.choose_blocks(target, PAIR, whole, tile, most_depth, costs)
-    left, right = _left(a, tile, lanes, depth), _right(turned, tile, lanes, depth)
+    left, right = _left(a, tile, lanes, depth), _right(transposed, tile, lanes, depth)
     multiply = tiled.multiply_with(tile, edge, lanes, left, right, Right.PADDED)
     return driver.Method(chunk, tiled.group_rows(tile), depth, left.fetch, right.fetch, multiply)
 

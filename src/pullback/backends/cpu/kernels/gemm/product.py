@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pullback.backends.cpu.kernels import elementwise
-from pullback.backends.cpu.kernels.epilogue import Epilogue, Outlet
+from pullback.backends.cpu.kernels.epilogue import Destination, Epilogue
 from pullback.backends.cpu.kernels.gemm import batches, dots, driver, pairs, shallow, tiled
 from pullback.backends.cpu.program import CpuProgram
 from pullback.codegen.targets import Target
@@ -33,27 +33,27 @@ def matmul(
         raise Unsupported(f"matmul has no kernel for {a.dtype}")
     if results[0].size == 0:
         return
-    outlet = Outlet.of(results, a.dtype, epilogue)
+    output = Destination.of(results, a.dtype, epilogue)
     if a.shape[-1] == 0:
-        outlet.fill(program, program.constant(np.zeros((), a.dtype)))
+        output.fill(program, program.constant(np.zeros((), a.dtype)))
     elif a.shape[-1] == 1 and epilogue is None:  # An outer product has nothing to add up.
         elementwise.single(program, results, a, b, name="multiply")
     elif a.dtype in COMPLEX:
-        _complex_matmul(program, outlet, a, b)
+        _complex_matmul(program, output, a, b)
     else:
-        _real_matmul(program, outlet, a, b)
+        _real_matmul(program, output, a, b)
 
 
-def _real_matmul(program: CpuProgram, outlet: Outlet, a: View, b: View) -> None:
-    outlet, a, b = _batch_as_rows(outlet, a, b)
-    if batches.suits(outlet, a, b):
-        batches.launch(program, outlet.results[0], a, b)
+def _real_matmul(program: CpuProgram, output: Destination, a: View, b: View) -> None:
+    output, a, b = _batch_as_rows(output, a, b)
+    if batches.suits(output, a, b):
+        batches.launch(program, output.results[0], a, b)
         return
     if pairs.suits(program.target, a, b):
-        pairs.launch(program, outlet, a, b)
+        pairs.launch(program, output, a, b)
         return
-    if _is_better_transposed(program.target, outlet, a, b):
-        outlet, a, b = outlet.mapped(View.swapped), b.swapped(), a.swapped()
+    if _is_better_transposed(program.target, output, a, b):
+        output, a, b = output.mapped(View.swapped), b.swapped(), a.swapped()
     if dots.suits(program.target, a, b):
         if b.strides[-2] != 1:
             b = _compact(program, b.swapped()).swapped()
@@ -65,10 +65,10 @@ def _real_matmul(program: CpuProgram, outlet: Outlet, a: View, b: View) -> None:
             b = _compact(program, b)
         kind = shallow if shallow.suits(program.target, a, b) else tiled
         method = kind.method(program.target, a, b)
-    driver.launch(program, outlet, a, b, method)
+    driver.launch(program, output, a, b, method)
 
 
-def _is_better_transposed(target: Target, outlet: Outlet, a: View, b: View) -> bool:
+def _is_better_transposed(target: Target, output: Destination, a: View, b: View) -> bool:
     """Whether the rows, as they lie, would fill vectors so much better than the columns do."""
     (rows, depth), columns, lanes = a.shape[-2:], b.shape[-1], target.lanes(a.dtype)
     if 1 in (rows, columns):
@@ -76,28 +76,28 @@ def _is_better_transposed(target: Target, outlet: Outlet, a: View, b: View) -> b
         # Even then it does if there is a finisher, which would take a column one element at a time.
         matrix, vector = (a, b) if columns == 1 else (b.swapped(), a.swapped())
         has_short_rows = matrix.strides[-1] == 1 and depth <= lanes // 2
-        goes_right = has_short_rows and outlet.is_plain and shallow.suits(target, matrix, vector)
+        goes_right = has_short_rows and output.is_plain and shallow.suits(target, matrix, vector)
         return goes_right != (columns == 1)
     if a.strides[-2] != 1 or columns > 2 * lanes:
         return False
 
     # A lone vector costs as much as two, since its tile waits for its loads.
     usual = depth * (2 * rows + (b.strides[-1] != 1) * columns)
-    turned = columns * (depth * max(ceil_div(rows, lanes), 2) + _SCATTERING_COST * rows)
-    return turned * _STREAMING_SLOWDOWN < usual
+    transposed = columns * (depth * max(ceil_div(rows, lanes), 2) + _SCATTERING_COST * rows)
+    return transposed * _STREAMING_SLOWDOWN < usual
 
 
-def _batch_as_rows(outlet: Outlet, a: View, b: View) -> tuple[Outlet, View, View]:
+def _batch_as_rows(output: Destination, a: View, b: View) -> tuple[Destination, View, View]:
     """One tall product in place of a batch that shares its right operand, if strides allow."""
     if a.ndim == 2 or b.distinct().size != b.shape[-2] * b.shape[-1]:
-        return outlet, a, b
+        return output, a, b
 
     def tall(view: View) -> View | None:
         return view.reshape((view.size // view.shape[-1], view.shape[-1]))
 
-    if (rows := tall(a)) is None or not all(map(tall, outlet.views)):
-        return outlet, a, b
-    return outlet.mapped(tall), rows, b.restride(b.shape[-2:], b.strides[-2:])
+    if (rows := tall(a)) is None or not all(map(tall, output.views)):
+        return output, a, b
+    return output.mapped(tall), rows, b.restride(b.shape[-2:], b.strides[-2:])
 
 
 def _compact(program: CpuProgram, view: View) -> View:
@@ -115,7 +115,7 @@ def _as_pairs(view: View) -> View:
     return view.reinterpret(real_part(view.dtype)).restride(shape, strides)
 
 
-def _complex_matmul(program: CpuProgram, outlet: Outlet, a: View, b: View) -> None:
+def _complex_matmul(program: CpuProgram, output: Destination, a: View, b: View) -> None:
     """One real product: `x + iy` times a row `r` is the pair `(x, y)` times the rows `r`, `ir`."""
     if a.strides[-1] != 1:
         a = _compact(program, a)
@@ -124,11 +124,11 @@ def _complex_matmul(program: CpuProgram, outlet: Outlet, a: View, b: View) -> No
     doubled = program.scratch((*batch, depth, 2 * columns), b.dtype)
     elementwise.copy(program, doubled.narrow(b.ndim - 1, 0, columns), source)
     unit = program.constant(np.array(1j, b.dtype))
-    turned = doubled.narrow(b.ndim - 1, columns, columns)
-    elementwise.single(program, [turned], source, unit, name="multiply")
+    times_i = doubled.narrow(b.ndim - 1, columns, columns)
+    elementwise.single(program, [times_i], source, unit, name="multiply")
     rows = _as_pairs(elementwise.reshaped(program, doubled, (*batch, 2 * depth, columns)))
     right = rows.broadcast((*b.shape[:-2], *rows.shape[-2:]))
-    product = outlet.results[0] if outlet.is_plain else program.scratch(outlet.shape, a.dtype)
-    _real_matmul(program, Outlet((_as_pairs(product),), right.dtype), _as_pairs(a), right)
-    if not outlet.is_plain:
-        outlet.fill(program, product)
+    product = output.results[0] if output.is_plain else program.scratch(output.shape, a.dtype)
+    _real_matmul(program, Destination((_as_pairs(product),), right.dtype), _as_pairs(a), right)
+    if not output.is_plain:
+        output.fill(program, product)

@@ -43,8 +43,8 @@ class Fetched(NamedTuple):
 def method(target: Target, a: View, b: View) -> Method:
     """For a `b` that has a stride of 1, as `a` must too if it is not of the working dtype."""
     whole, tuning, lanes = sizes_of(a, b), TUNINGS[target.name], target.lanes(b.dtype)
-    dtype, (tile, edge, lies) = working(b.dtype), _tiles_and_right(target, whole, b)
-    is_streamed, packs_right = lies is Right.STREAMED, lies is Right.PADDED
+    dtype, (tile, edge, layout) = working(b.dtype), _tiles_and_right(target, whole, b)
+    is_streamed, packs_right = layout is Right.STREAMED, layout is Right.PADDED
     a_across, a_along = a.strides[-2:]
     is_scattered = abs(a_along) * dtype.itemsize >= tuning.far_bytes and whole.depth > GROUP_ROWS
     is_reused = whole.columns > lanes and not is_streamed
@@ -59,7 +59,7 @@ def method(target: Target, a: View, b: View) -> Method:
         most_depth //= 2  # Shallow right blocks are wide, so the left is packed less often.
     costs = Costs(
         fetching_cost(packs_left),
-        fetching_cost(lies is not Right.WIDE),
+        fetching_cost(layout is not Right.WIDE),
         (a_across == 1, b.strides[-1] == 1),
     )
     chunk, depth = choose_blocks(target, dtype, whole, tile, most_depth, costs)
@@ -67,19 +67,19 @@ def method(target: Target, a: View, b: View) -> Method:
     left = _left_operand(a, tile, lanes, depth, packs_left)
     right = right_operand(b, tile, lanes, depth, packs_right)
     used = lanes_to_hold(whole.columns, lanes) if tile.vectors == 1 else lanes
-    multiply = multiply_with(tile, edge, used, left, right, lies)
+    multiply = multiply_with(tile, edge, used, left, right, layout)
     return Method(chunk, group_rows(tile), depth, left.fetch, right.fetch, multiply)
 
 
 def multiply_with(
-    tile: Tile, edge: Tile | None, lanes: int, left: Fetched, right: Fetched, lies: Right
+    tile: Tile, edge: Tile | None, lanes: int, left: Fetched, right: Fetched, layout: Right
 ) -> Routine:
     """The routine `multiply`, with any `edge` for the columns that `tile` leaves over."""
-    multiply = multiplier(tile, lanes, right.dtype, left.panels, right.panels, lies)
+    multiply = multiplier(tile, lanes, right.dtype, left.panels, right.panels, layout)
     if edge is None:
         return multiply
     panels = left.panels._replace(between=edge.rows * left.panels.across)
-    last = multiplier(edge, lanes, right.dtype, panels, right.panels, lies)
+    last = multiplier(edge, lanes, right.dtype, panels, right.panels, layout)
     return with_edge(right.dtype, multiply, last, tile.vectors * lanes, right.panels)
 
 
