@@ -6,6 +6,7 @@ from operator import is_
 from typing import Any
 
 from pullback.core import tree
+from pullback.core.control import has_effects
 from pullback.core.errors import CompileError
 from pullback.core.graph import Graph
 from pullback.core.handles import array_of, history_of, node_of
@@ -25,7 +26,7 @@ def give_values(recording: Recording) -> None:
     pending = list(filter(is_pending, alive))
     captures = recording.captures.values()
     graph = Graph([each.input for each in captures], [node_of(tensor) for tensor in pending])
-    if any(op.call.primitive.has_effects for op in graph.ops):
+    if any(has_effects(op.call) for op in graph.ops):
         return
     # The error that ended the recording is the one to report, and a bad index may raise another.
     with suppress(Exception):

@@ -13,7 +13,7 @@ from pullback.core.graph import Graph
 from pullback.core.handles import array_of
 from pullback.core.modes import switched
 from pullback.core.node import Node
-from pullback.core.spec import Spec
+from pullback.core.spec import Spec, StackSpec
 from pullback.core.tensor import Tensor, constant, wrap
 from pullback.ir.program import Unsupported
 from pullback.ops.elementwise.base import Composite
@@ -105,7 +105,9 @@ class Plan:
 
 def _only_backend(graph: Graph) -> Backend:
     specs = [node.spec for node in (*graph.inputs, *graph.outputs)]
-    specs += [spec for op in graph.ops for spec in op.call.operands]
+    specs += [spec for op in graph.ops for spec in (*op.call.operands, *op.call.results)]
+    if any(isinstance(spec, StackSpec) for spec in specs):
+        raise Unsupported("a plan's buffers have fixed sizes, and a stack has none")
     devices = {spec.device for spec in specs}
     if len(devices) != 1 or settings.kernels == "twin":
         raise Unsupported("a plan runs native kernels on one device")

@@ -9,6 +9,7 @@ from typing import Any
 
 from pullback.core.arrays import literal
 from pullback.core.calls import Call, bind
+from pullback.core.control import has_effects
 from pullback.core.dispatch import compose
 from pullback.core.graph import Graph
 from pullback.core.handles import node_of
@@ -89,7 +90,7 @@ class _Simplifier:
         origin, primitive = self._origin, call.primitive
         passes = self._is_final or origin is None or origin.passes_gradients
         key = (primitive, passes, *operands, *call.params.items())
-        if key in self._made and not primitive.has_effects:
+        if key in self._made and not has_effects(call):
             return self._made[key]
         if self._inlines(call):
             results = self._inlined(call, operands)
@@ -198,6 +199,7 @@ def _is_foldable(call: Call, operands: Sequence[Node]) -> bool:
         primitive.has_twin
         and primitive is not BROADCAST
         and not primitive.has_effects
+        and not primitive.holds_function
         and all(operand.data is not None for operand in operands)
         and all(spec.size <= _MOST_FOLDED for spec in call.results)
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from math import prod
-from typing import Any
+from typing import Any, cast
 from weakref import WeakValueDictionary
 
 from pullback.core.devices import Device
@@ -61,3 +61,27 @@ class Spec:
     def __repr__(self) -> str:
         place = "" if self.device.kind == "cpu" else f" on {self.device}"
         return f"{self.dtype}{list(self.shape)}{place}"
+
+
+class StackSpec(Spec):
+    """The rows that a loop makes if their number is known only when it runs.
+
+    Its data is an array with any number of rows, so the 0 that its shape begins with means nothing.
+    Only loops and the primitives of `pullback.ops.shapes.stacks` take such a value.
+    """
+
+    __slots__ = ("row",)
+    row: Spec
+
+    def __new__(cls, row: Spec) -> StackSpec:
+        spec = object.__new__(cls)
+        spec.row, spec.dtype, spec.device = row, row.dtype, row.device
+        spec.shape, spec.ndim, spec.size = (0, *row.shape), row.ndim + 1, 0
+        with _lock:
+            return cast(StackSpec, _interned.setdefault((row,), spec))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StackSpec, (self.row,)
+
+    def __repr__(self) -> str:
+        return f"a stack of {self.row}"

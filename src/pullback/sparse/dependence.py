@@ -12,6 +12,7 @@ from pullback.autodiff.attach import ATTACH, Rule
 from pullback.autodiff.trace import Trace
 from pullback.core.arrays import to_numpy
 from pullback.core.calls import Call, bind
+from pullback.core.control import Branching, Loop, Looping
 from pullback.core.dispatch import compose
 from pullback.core.graph import Graph
 from pullback.core.handles import node_of
@@ -24,9 +25,6 @@ from pullback.ops.shapes.slicing import SLICE, whole
 from pullback.sparse import checks
 from pullback.sparse.incidence import MOST_ENTRIES, Dependence, UnknownIndices, through, through_all
 from pullback.sparse.structure import Indices
-from pullback.transforms.branch import COND
-from pullback.transforms.loop import SCAN
-from pullback.transforms.steps import Loop
 
 
 class _Value(NamedTuple):
@@ -89,9 +87,9 @@ class _Follower:
 
     def _of_call(self, call: Call, operands: list[_Value]) -> list[Dependence]:
         primitive = call.primitive
-        if primitive is SCAN:
+        if isinstance(primitive, Looping):
             return self._of_loop(call.params["loop"], operands)
-        if primitive is COND:
+        if isinstance(primitive, Branching):
             branches = [self._of_graph(body, operands[1:]) for body in call.params["bodies"]]
             return _unions([[value.dependence for value in branch] for branch in branches])
         reached = {at: x.dependence for at, x in enumerate(operands) if x.dependence is not None}
@@ -114,6 +112,7 @@ class _Follower:
     def _of_loop(self, loop: Loop, operands: list[_Value]) -> list[Dependence]:
         carry, sequences, fixed = loop.parts(operands)
         steps: dict[int, list[_Value]] = {}
+        assert isinstance(loop.length, int)
         for at in range(loop.length)[:: -1 if loop.reverse else 1]:
             slices = [_slice(sequence, at) for sequence in sequences]
             results = self._of_graph(loop.body, [*carry, *slices, *fixed])

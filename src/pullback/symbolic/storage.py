@@ -16,6 +16,7 @@ import numpy as np
 
 from pullback.core.arrays import escaped, from_array
 from pullback.core.calls import bind
+from pullback.core.control import Body, Loop
 from pullback.core.devices import CPU
 from pullback.core.dtypes import as_dtype
 from pullback.core.files import replacing
@@ -26,8 +27,7 @@ from pullback.core.node import Node, Op, Variable, leaves_behind
 from pullback.core.primitive import PRIMITIVES, Primitive
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, constant, wrap
-from pullback.transforms.body import Body
-from pullback.transforms.steps import Loop
+from pullback.ir.dtypes import int64
 
 VERSION = 1
 MOST_HEADER_BYTES = 1 << 26
@@ -127,6 +127,7 @@ class _Reader:
                 params[key] != "cpu" for key in _DEVICE_PARAMS & params.keys()
             ):
                 raise ValueError(f"{name} has options that a file cannot give")
+            name, operands = _migrated(name, operands)
             _check_types(_primitive(name), params)
             call = bind(_primitive(name), [operand.spec for operand in operands], params)
             values += Op(call, tuple(operands), bool(passes_gradients), bool(in_reverse)).results()
@@ -157,6 +158,13 @@ class _Reader:
         if kind == "tuple" and not all(isinstance(item, int | tuple | Body) for item in items):
             raise ValueError(f"{items!r:.60} cannot be sizes, axes or flags")
         return Loop(*items) if kind == "loop" else items
+
+
+def _migrated(name: str, operands: list[Node]) -> tuple[str, list[Node]]:
+    """Today's primitive for one that older files name, and its operands."""
+    if name == "cond":  # It ran its first body if its first operand was true.
+        return "branch", [node_of((~wrap(operands[0])).astype(int64)), *operands[1:]]
+    return "loop" if name == "scan" else name, operands
 
 
 def _spec(dtype: Any, shape: Any) -> Spec:

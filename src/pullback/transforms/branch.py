@@ -8,38 +8,27 @@ from pullback.autodiff.batching import Mapped, Role, Staged, map_graph, roles_af
 from pullback.autodiff.reverse import pulled_back, scattered
 from pullback.autodiff.trace import Trace, own_handle, write_back
 from pullback.autodiff.trees import Skeleton, leaf_tensor, split
+from pullback.core.control import Body, Branching
 from pullback.core.dispatch import apply_many
 from pullback.core.handles import array_of, spec_of
 from pullback.core.modes import modes
 from pullback.core.node import Node, leaves_behind, ops_behind
-from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.ir.dtypes import INEXACT, bool_
+from pullback.ir.dtypes import INEXACT, bool_, int64
 from pullback.ops.elementwise.arithmetic import maximum
 from pullback.ops.elementwise.logic import where
 from pullback.ops.operands import as_tensor
 from pullback.ops.shapes.movement import reshaped, with_rank
-from pullback.ops.values.conversion import detach, moved
-from pullback.transforms.body import Body, pinned
+from pullback.ops.values.conversion import cast, detach, moved
+from pullback.transforms.body import on_arrays, pinned
 
 Branch = Callable[[], Sequence[Tensor]]
 
 
-class Cond(Staged):
-    """Runs the first of two bodies if its first operand is true, and else the second."""
-
-    def infer(self, predicate: Spec, *specs: Spec, bodies: tuple[Body, Body]) -> list[Spec]:
-        first, second = (body.check(self.name, specs) for body in bodies)
-        if first != second:
-            raise TypeError(
-                f"cond: both branches must return the same shapes and dtypes, got {first} and "
-                f"{second}. Use pb.zeros_like or astype() in one"
-            )
-        return first
-
-    def twin(self, xp: Any, predicate: Any, *arrays: Any, bodies: tuple[Body, Body]) -> Any:
-        return bodies[0 if predicate else 1].on_arrays()(list(arrays))
+class BranchPrimitive(Branching, Staged):
+    def twin(self, xp: Any, index: Any, *arrays: Any, bodies: tuple[Body, ...]) -> Any:
+        return on_arrays(bodies[int(index) if 0 <= index < len(bodies) else -1])(list(arrays))
 
     def reads(self, needs: Sequence[bool]) -> Sequence[int]:
         return range(len(needs))
@@ -57,7 +46,7 @@ class Cond(Staged):
     ) -> list[Mapped]:
         predicate, *others = operands
         if predicate.role is Role.BATCHED:
-            return _select(predicate.tensor, size, others, bodies)
+            return _select(predicate.tensor == 0, size, others, bodies)
         found = [roles_after(body, size, [other.role for other in others]) for body in bodies]
         roles = [max(pair) for pair in zip(*found, strict=True)]
 
@@ -68,7 +57,7 @@ class Cond(Staged):
         return with_roles(_choose(predicate.tensor, [partial(mapped, b) for b in bodies]), roles)
 
 
-COND = Cond("cond")
+BRANCH = BranchPrimitive("branch")
 
 
 def _select(
@@ -135,9 +124,12 @@ def _choose(predicate: Tensor, branches: Sequence[Branch]) -> list[Tensor]:
         return Body([*inputs.values()], [*trace.outputs, *(finals[key] for key in keeps_history)])
 
     bodies = tuple(map(body_of, traces))
+    first, second = ([node.spec for node in body.outputs] for body in bodies)
+    if first != second:
+        raise TypeError(f"cond: needs the same shapes and dtypes, got {first} and {second}")
     tensors = pinned([*operands.values()])
     predicate = moved(predicate, tensors[0].device) if tensors else predicate
-    results, count = apply_many(COND, predicate, *tensors, bodies=bodies), len(traces[0].outputs)
+    results, count = apply_many(BRANCH, predicate, *tensors, bodies=bodies), len(traces[0].outputs)
     outputs = [own_handle(result) for result in results[:count]]
     write_back([operands[key] for key in keeps_history], results[count:], [*keeps_history.values()])
     return outputs
@@ -177,5 +169,5 @@ def cond(
         taken = skeletons[0].take("cond", "the second branch's result", if_false(*operands))
         return [leaf_tensor("cond", leaf) for leaf in taken]
 
-    outputs = _choose(reshaped(flag, ()), [first, second])
+    outputs = _choose(cast(~reshaped(flag, ()), int64), [first, second])
     return skeletons[0].fill(outputs)

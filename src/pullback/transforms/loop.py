@@ -15,6 +15,7 @@ from pullback.autodiff.batching import (
 )
 from pullback.autodiff.reverse import pulled_back, scattered
 from pullback.autodiff.trace import Trace, reached
+from pullback.core.control import Body, Length, Loop, Looping
 from pullback.core.dispatch import apply_many
 from pullback.core.handles import spec_of
 from pullback.core.modes import modes
@@ -24,35 +25,15 @@ from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import working
 from pullback.ops.shapes.movement import filled
 from pullback.ops.shapes.reshaping import swapaxes
-from pullback.transforms.body import Body, pinned
-from pullback.transforms.steps import Loop, schedule
+from pullback.transforms.body import drive, pinned
 
 StepFunction = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
 """From the carry and a slice of each sequence, to the new carry followed by the step's outputs."""
 
 
-class Scan(Staged):
-    def infer(self, *specs: Spec, loop: Loop) -> list[Spec]:
-        carry, sequences, fixed = loop.parts(specs)
-        slices = [spec.like(spec.shape[1:]) for spec in sequences]
-        outputs = loop.body.check(self.name, [*carry, *slices, *fixed])
-        if outputs[: loop.carried] != carry:
-            raise TypeError(
-                f"scan: the carry must keep its shapes and dtypes, but {carry} became "
-                f"{outputs[: loop.carried]}. Give init the latter"
-            )
-        return carry + [spec.like((loop.length, *spec.shape)) for spec in outputs[loop.carried :]]
-
+class LoopPrimitive(Looping, Staged):
     def twin(self, xp: Any, *arrays: Any, loop: Loop) -> Any:
-        carry, sequences, fixed = loop.parts(arrays)
-        count, specs = loop.carried, [node.spec for node in loop.body.outputs[loop.carried :]]
-        stacks = [xp.empty((loop.length, *spec.shape), spec.dtype) for spec in specs]
-        for at, run in schedule(loop):
-            results = run([*carry, *[sequence[at, ...] for sequence in sequences], *fixed])
-            carry = list(results[:count])
-            for stack, result in zip(stacks, results[count:], strict=True):
-                stack[at] = result
-        return carry + stacks
+        return drive(xp, loop, arrays)
 
     def reverse(self, step: Step, gs: Sequence[Tensor | None]) -> list[Tensor | None]:
         """A loop in the other direction, which carries the cotangents and sums the fixed ones'."""
@@ -100,7 +81,7 @@ class Scan(Staged):
         return [*results[: loop.carried], *map(_exchanged, results[loop.carried :])]
 
 
-SCAN = Scan("scan")
+LOOP = LoopPrimitive("loop")
 
 
 def _exchanged(stack: Mapped) -> Mapped:
@@ -111,7 +92,8 @@ def _exchanged(stack: Mapped) -> Mapped:
 
 def _carries_before_each_step(loop: Loop, step: Step) -> list[Tensor]:
     """They were kept if a gradient was foreseen. Otherwise the loop runs again."""
-    kept = [step.results[at] for at in loop.histories() if at is not None]
+    stacked = {node: at for at, node in enumerate(loop.body.outputs) if at >= loop.carried}
+    kept = [step.results[stacked[x]] for x in loop.body.inputs[: loop.carried] if x in stacked]
     if len(kept) == loop.carried:
         return kept
     carry, sequences, fixed = loop.parts(step.operands)
@@ -131,7 +113,7 @@ def run_loop(
     function: StepFunction,
     carry: Sequence[Tensor],
     sequences: Sequence[Tensor],
-    length: int,
+    length: Length,
     reverse: bool,
 ) -> list[Tensor]:
     """The last carry, and then each output of `function` stacked over the steps."""
@@ -140,7 +122,11 @@ def run_loop(
 
 
 def run_trace(
-    trace: Trace, carry: Sequence[Tensor], sequences: Sequence[Tensor], length: int, reverse: bool
+    trace: Trace,
+    carry: Sequence[Tensor],
+    sequences: Sequence[Tensor],
+    length: Length,
+    reverse: bool,
 ) -> list[Tensor]:
     """`run_loop`, given the `trace_step`. The outer tensors that it writes are carried too."""
     count = len(carry)
@@ -152,9 +138,11 @@ def run_trace(
     operands += [each.outer for each in trace.read]
     if not outputs:
         return []
+    if (after := [node.spec for node in trace.outputs[:count]]) != list(map(spec_of, carry)):
+        raise TypeError(f"scan: the carry must keep its shapes and dtypes, but it became {after}")
     is_taped = modes.grad_enabled and not modes.in_reverse
     histories = carried if is_taped and any(x.requires_grad for x in operands) else []
     loop = Loop(Body(inputs, outputs + histories), len(carried), sum(is_read), length, reverse)
-    results = apply_many(SCAN, *pinned(operands), loop=loop)
+    results = apply_many(LOOP, *pinned(operands), loop=loop)
     stacks, finals = results[len(carried) : len(outputs)], results[count : len(carried)]
     return trace.finish([*results[:count], *stacks, *finals])

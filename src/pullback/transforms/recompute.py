@@ -8,13 +8,14 @@ from pullback.autodiff.batching import Mapped, Role, Staged, map_graph, with_rol
 from pullback.autodiff.reverse import pulled_back, scattered
 from pullback.autodiff.trace import Trace
 from pullback.autodiff.trees import split
+from pullback.core.control import Body
 from pullback.core.dispatch import apply, apply_many
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INEXACT
 from pullback.ops.values.conversion import Identity
-from pullback.transforms.body import Body, pinned
+from pullback.transforms.body import pinned
 
 BARRIER = Identity("barrier")
 """An identity that plans keep, so that they do not merge a recomputation with the original."""

@@ -32,14 +32,14 @@ ROWS = [
         FULL,
     ),
     Row(
-        "cond",
+        "branch",
         cond,
         lambda flag, x: np.sin(x) if flag else x * x,
         [[np.array(True), (2, 2)], [np.array(False), (2, 2)]],
         FULL,
     ),
     Row(
-        "scan",
+        "loop",
         lambda first, xs: pb.scan(lambda total, x: (total * x, total * x), first, xs),
         lambda first, xs: (first * xs.prod(0), first * xs.cumprod(0)),
         [[(2,), (3, 2)]],
