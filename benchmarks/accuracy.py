@@ -10,7 +10,7 @@ import argparse
 import numpy as np
 
 from pullback.backends.cpu import CpuBackend
-from pullback.backends.cpu.kernels.elementwise import single
+from pullback.backends.portable import single
 from tests.backends.cpu.kernels.harness import build, evaluated
 from tests.codegen.formulas.references import UNARY, corners, errors_in_ulp, samples
 

@@ -36,7 +36,8 @@ def _processor() -> str:
 
 def _cache_size() -> str:
     sizes = [status.st_size for _, status in disk_cache.entries()]
-    return f"{len(sizes):,} kernels, {in_bytes(sum(sizes))} of at most {in_bytes(disk_cache.MOST_BYTES)}"
+    most = in_bytes(disk_cache.MOST_BYTES)
+    return f"{len(sizes):,} kernels, {in_bytes(sum(sizes))} of at most {most}"
 
 
 def _gradient_error(device: pb.Device) -> float:

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import pullback as pb
-from pullback.backends.cpu.kernels.random import block
+from pullback.codegen.philox import block
 from pullback.core.calls import use_kernels
 
 ONES = 2**64 - 1

@@ -7,7 +7,9 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
+from pullback.backends import launchers
 from pullback.ir.dtypes import DType
+from pullback.ir.program import Program
 
 
 class Executable(Protocol):
@@ -19,6 +21,9 @@ class Executable(Protocol):
 
 class Backend(ABC):
     """One device's memory, kernels and array namespace."""
+
+    kind: str
+    """`"cpu"` or `"cuda"`."""
 
     xp: Any
     """The NumPy-like module that twins use for this device's arrays."""
@@ -52,15 +57,15 @@ class Backend(ABC):
         """Whether `array` is contiguous, not borrowed, and held by every view of its memory."""
 
     @abstractmethod
-    def program(self) -> Any:
+    def program(self) -> Program:
         """An empty program for this device. Raises `Unsupported` if it can have no kernels."""
 
-    @abstractmethod
-    def launcher(self, name: str) -> Callable[..., None]:
+    def launcher(self, name: str) -> launchers.Launcher:
         """The launcher that a primitive names. Raises `Unsupported` if this device has none."""
+        return launchers.find(name, self.kind)
 
     @abstractmethod
-    def finish(self, program: Any) -> Executable:
+    def finish(self, program: Program) -> Executable:
         """Compiles a program into a function of its argument arrays."""
 
     @abstractmethod

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from pullback.backends import Backend
-from pullback.backends.cpu.kernels.epilogue import Epilogue
 from pullback.compiler.fusion import Group
 from pullback.compiler.placement import Placement
 from pullback.core.calls import Call
 from pullback.core.graph import Graph
 from pullback.core.node import Node, Op
 from pullback.core.spec import Spec
+from pullback.ir.epilogue import Epilogue
 from pullback.ir.program import HostCall, Unsupported
 from pullback.ir.views import Buffer, View
 from pullback.ops.shapes.movement import COPY, inverse
@@ -108,9 +108,7 @@ class Lowering:
             )
         elif results[0].size:
             first = len(self.program.steps)
-            self.backend.launcher("elementwise.fused")(
-                self.program, results, *views, formula=formula
-            )
+            self.program.fused(results, *views, formula=formula)
             if len(self.program.steps) == first + 1:
                 self._pointwise_operands[first] = views
 

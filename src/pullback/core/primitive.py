@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from pullback.backends import Backend
+from pullback.backends import Backend, launchers
 from pullback.core.spec import Spec
 
 if TYPE_CHECKING:
     from pullback.core.calls import Call
     from pullback.core.tensor import Tensor
+    from pullback.ir.program import Program
     from pullback.ir.views import View
 
 PRIMITIVES: dict[str, Primitive] = {}
@@ -31,7 +32,7 @@ class Primitive:
     """
 
     kernel: str | None = None
-    """The launcher, as `"module.function"`. See `pullback.ir.program`."""
+    """Its launcher's name, which must have a row in `pullback.backends.launchers`."""
 
     takes_epilogue = False
     """Whether the launcher takes `epilogue=`, so that plans can fuse elementwise work into it."""
@@ -59,6 +60,8 @@ class Primitive:
 
     def __init__(self, name: str, *, register: bool = True) -> None:
         self.name = name
+        if self.kernel is not None:
+            launchers.check(self.kernel)
         if register and PRIMITIVES.setdefault(name, self) is not self:
             raise ValueError(f"there is already a primitive named {name}")
         kind = type(self)
@@ -136,7 +139,7 @@ class Primitive:
     def launch(
         self,
         backend: Backend,
-        program: Any,
+        program: Program,
         results: Sequence[View],
         *operands: View,
         **params: Any,

@@ -6,12 +6,14 @@ overlap no operand, and at least one of them is not empty. A launcher that has n
 case raises `Unsupported`, and the primitive's twin runs instead.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 from pullback.ir.dtypes import DType
+from pullback.ir.formula import Formula, single
 from pullback.ir.views import Buffer, Shape, View, row_major
 
 
@@ -34,8 +36,11 @@ class HostCall:
         return [*self.operands, *self.results]
 
 
-class Program:
-    """The steps so far, and the buffers that the caller will pass."""
+class Program(ABC):
+    """The steps so far, and the buffers that the caller will pass.
+
+    A device's subclass has a way to add its own kernels, and supplies `fused` and `copy`.
+    """
 
     def __init__(self) -> None:
         self.steps: list[Any] = []
@@ -60,3 +65,32 @@ class Program:
         """A contiguous array that the program keeps."""
         buffer = Buffer(array.nbytes, data=array)
         return View(buffer, array.dtype, array.shape, row_major(array.shape))
+
+    @abstractmethod
+    def fused(self, results: Sequence[View], *operands: View, formula: Formula) -> None:
+        """Launches `formula`. Its results have one shape, and may be strided.
+
+        A result may be the very same view as an operand: each element is read before it is written.
+        """
+
+    @abstractmethod
+    def copy(self, result: View, source: View) -> None:
+        """Copies `source` into the view `result`, broadcasting and casting it as needed."""
+
+    def single(self, results: Sequence[View], *operands: View, name: str) -> None:
+        """Launches one elementwise primitive."""
+        inputs = tuple(operand.dtype for operand in operands)
+        self.fused(results, *operands, formula=single(name, inputs, results[0].dtype))
+
+    def contiguous(self, view: View, dtype: DType | None = None) -> View:
+        """`view` itself if it is contiguous and of `dtype`, or else a copy that is."""
+        dtype = view.dtype if dtype is None else dtype
+        if view.is_contiguous and view.dtype == dtype:
+            return view
+        result = self.scratch(view.shape, dtype)
+        self.copy(result, view)
+        return result
+
+    def reshaped(self, view: View, shape: Shape) -> View:
+        """`view` in another shape, copied only if its strides do not allow that."""
+        return view.reshape(shape) or self.reshaped(self.contiguous(view), shape)

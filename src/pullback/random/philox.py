@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from pullback.backends.cpu.kernels.random import block
+from pullback.codegen.philox import block
 from pullback.core.dispatch import apply
 from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from pullback.backends.cpu.kernels import elementwise
 from pullback.backends.cpu.program import CpuProgram
 from pullback.backends.cpu.runtime import jit
 from pullback.backends.cpu.runtime.guard import GuardedExecutable
@@ -51,9 +50,9 @@ def test_constants_scratch_and_writes_in_place_work_as_usual(side):
     program = CpuProgram(jit.host()[0])
     x, same = (program.argument((7,), float32, (-2,)) for _ in range(2))
     fresh, unwritten = program.argument((7,), float32), program.scratch((7,), float32)
-    elementwise.single(program, [x], x, program.constant(np.array(10, float32)), name="add")
-    elementwise.single(program, [same], same, x, name="add")
-    elementwise.copy(program, fresh, unwritten)
+    program.single([x], x, program.constant(np.array(10, float32)), name="add")
+    program.single([same], same, x, name="add")
+    program.copy(fresh, unwritten)
     memory, result = np.arange(14, dtype=float32), np.zeros(7, float32)
     GuardedExecutable(program, side)([memory[::-2], memory[::-2], result])
     assert_array_equal(memory, [2 * (n + 10) if n % 2 else n for n in range(14)])

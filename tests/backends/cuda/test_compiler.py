@@ -3,7 +3,6 @@
 import pytest
 
 import pullback as pb
-from pullback.backends.cuda.kernels import elementwise
 from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.runtime import compiler
 from pullback.backends.cuda.runtime.compiler import images
@@ -13,7 +12,7 @@ from pullback.ir.dtypes import bfloat16, float32
 def test_kernels_are_built_once_for_each_architecture(tmp_path, monkeypatch):
     monkeypatch.setenv("PULLBACK_CACHE_DIR", str(tmp_path))
     program = CudaProgram(processors=1)
-    elementwise.copy(program, program.argument((3,), bfloat16), program.argument((3,), float32))
+    program.copy(program.argument((3,), bfloat16), program.argument((3,), float32))
     kernels, before = [program.steps[0].kernel], pb.kernel_stats()
     first, again, older = (images(kernels, name)[0] for name in ("sm_90", "sm_90", "sm_75"))
     assert first.startswith(b"\x7fELF") and kernels[0].symbol.encode() in first

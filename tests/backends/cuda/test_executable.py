@@ -8,7 +8,7 @@ import pytest
 
 from pullback.backends import settings
 from pullback.backends.cuda import backend as module
-from pullback.backends.cuda.kernels import elementwise, gemm, indexing
+from pullback.backends.cuda.kernels import gemm, indexing
 from pullback.ir.dtypes import float32, int64
 from pullback.ir.program import HostCall
 from tests.backends.cuda.harness import upload
@@ -23,13 +23,13 @@ def training_step(backend, *, through_host=False):
     rows, x = program.argument((SIZE,), int64), program.scratch((SIZE, SIZE), float32)
     indexing.gather(program, [x], table, rows)
     for _ in range(2):
-        elementwise.single(program, [x], x, x, name="add")
+        program.single([x], x, x, name="add")
     if through_host:
         turned = x.slice(((SIZE - 1, SIZE, -1), (0, SIZE, 1)))
         x = program.scratch(x.shape, float32)
         program.steps.append(HostCall("flip", lambda arrays: [arrays[0][::-1]], [x], [turned]))
     gemm.matmul(program, [result], x, state)
-    elementwise.single(program, [state], state, result, name="add")
+    program.single([state], state, result, name="add")
     return backend.finish(program)
 
 

@@ -1,19 +1,17 @@
 """The CPU backend: NumPy arrays, and kernels compiled by LLVM, which is loaded on first use."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pullback.backends import Backend, settings
+from pullback.backends import Backend, Executable, settings
 from pullback.backends.cpu.runtime import memory
-
-if TYPE_CHECKING:
-    from pullback.backends.cpu.program import CpuProgram
+from pullback.ir.program import Program
 
 
 class CpuBackend(Backend):
+    kind = "cpu"
     xp = np
     allocator = staticmethod(memory.allocator)
     empty = staticmethod(memory.empty)
@@ -30,20 +28,17 @@ class CpuBackend(Backend):
     def to_host(self, array: NDArray[Any]) -> NDArray[Any]:
         return array
 
-    def program(self) -> "CpuProgram":
+    def program(self) -> Program:
         from pullback.backends.cpu.program import CpuProgram
         from pullback.backends.cpu.runtime import jit
 
         return CpuProgram(jit.host()[0])
 
-    def launcher(self, name: str) -> Callable[..., None]:
-        from pullback.backends.cpu.program import find_launcher
-
-        return find_launcher(name)
-
-    def finish(self, program: "CpuProgram") -> Callable[[Sequence[Any]], None]:
+    def finish(self, program: Program) -> Executable:
+        from pullback.backends.cpu.program import CpuProgram
         from pullback.backends.cpu.runtime.executable import CpuExecutable
 
+        assert isinstance(program, CpuProgram)
         if settings.guard != "auto":
             from pullback.backends.cpu.runtime.guard import GuardedExecutable
 

@@ -1,12 +1,13 @@
 """The steps of a program for the CPU, and how their work is cut into chunks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
+from pullback.backends import launchers
 from pullback.codegen.routine import Code, Word, routine
 from pullback.codegen.targets import Target
+from pullback.ir.formula import Formula
 from pullback.ir.program import HostCall, Program
 from pullback.ir.sizes import ceil_div
 from pullback.ir.views import View
@@ -61,12 +62,11 @@ class CpuProgram(Program):
         self.steps.append(step)
         return step
 
+    def fused(self, results: Sequence[View], *operands: View, formula: Formula) -> None:
+        launchers.find("elementwise.fused", "cpu")(self, results, *operands, formula=formula)
 
-def find_launcher(name: str, package: str = "pullback.backends.cpu.kernels") -> Callable[..., None]:
-    """The function that `"module.function"` names inside `package`."""
-    module, _, function = name.rpartition(".")
-    launcher: Callable[..., None] = getattr(import_module(f"{package}.{module}"), function)
-    return launcher
+    def copy(self, result: View, source: View) -> None:
+        launchers.find("elementwise.copy", "cpu")(self, result, source)
 
 
 WORK_PER_CHUNK = 1 << 14

@@ -1,9 +1,7 @@
 """One GPU. All work goes to CuPy's current stream, which is the default one unless a user says."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from importlib import import_module
-from importlib.util import find_spec
 from math import prod
 from threading import RLock
 from typing import Any
@@ -13,7 +11,7 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from pullback.backends import Backend
+from pullback.backends import Backend, Executable
 from pullback.backends.cuda import namespace
 from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.runtime import compiler
@@ -22,13 +20,13 @@ from pullback.backends.cuda.runtime.executable import CudaExecutable
 from pullback.backends.cuda.runtime.replay import Captured
 from pullback.backends.cuda.source import Kernel
 from pullback.ir.dtypes import DType
-from pullback.ir.program import Unsupported
+from pullback.ir.program import Program
 
-_LAUNCHERS = "pullback.backends.cuda.kernels"
 _OLDEST_CAPABILITY = 75
 
 
 class CudaBackend(Backend):
+    kind = "cuda"
     xp = namespace
 
     def __init__(self, index: int) -> None:
@@ -100,15 +98,6 @@ class CudaBackend(Backend):
     def program(self) -> CudaProgram:
         return CudaProgram(self._processors)
 
-    def launcher(self, name: str) -> Callable[..., None]:
-        module, _, function = f"{_LAUNCHERS}.{name}".rpartition(".")
-        is_there = find_spec(f"{_LAUNCHERS}.{name.partition('.')[0]}") and find_spec(module)
-        found = getattr(import_module(module), function, None) if is_there else None
-        if found is None:
-            raise Unsupported(f"{name} has no CUDA kernel")
-        launcher: Callable[..., None] = found
-        return launcher
-
     def functions(self, kernels: Iterable[Kernel]) -> dict[Kernel, Any]:
         """The function that launches each kernel. The device must be the current one."""
         wanted = dict.fromkeys(kernels)
@@ -120,7 +109,8 @@ class CudaBackend(Backend):
                 self._functions[kernel] = module.get_function(kernel.symbol)
         return {kernel: self._functions[kernel] for kernel in wanted}
 
-    def finish(self, program: CudaProgram) -> Callable[[Sequence[Any]], None]:
+    def finish(self, program: Program) -> Executable:
+        assert isinstance(program, CudaProgram)
         with self.lock, self.device:
             return CudaExecutable(self, program)
 

@@ -1,11 +1,13 @@
 """The steps of a program for a GPU. Launchers keep the contract of `pullback.ir.program`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pullback.backends import launchers
 from pullback.backends.cuda.source import Array, Failure, Kernel, Word, declare
 from pullback.ir.dtypes import int32
+from pullback.ir.formula import Formula
 from pullback.ir.program import Program
 from pullback.ir.views import View
 
@@ -103,6 +105,12 @@ class CudaProgram(Program):
         if blocks:
             self.steps.append(step)
         return step
+
+    def fused(self, results: Sequence[View], *operands: View, formula: Formula) -> None:
+        launchers.find("elementwise.fused", "cuda")(self, results, *operands, formula=formula)
+
+    def copy(self, result: View, source: View) -> None:
+        launchers.find("elementwise.copy", "cuda")(self, result, source)
 
 
 def power_of_two(count: int, most: int) -> int:

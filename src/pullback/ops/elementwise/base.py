@@ -94,7 +94,7 @@ class Elementwise(Pointwise):
     `gives` maps them to the result's. `cost` is the twin's time for an element, in additions.
     """
 
-    kernel = "elementwise.single"
+    kernel = "portable.single"
 
     def __init__(
         self,

@@ -1,6 +1,6 @@
 """Scaled dot-product attention.
 
-`pullback.backends.cpu.kernels.attention` describes the primitives' layouts.
+`pullback.ir.attention` describes the primitives' layouts.
 """
 
 from collections.abc import Sequence

@@ -99,7 +99,7 @@ class Broadcast(Movement):
 class Copy(Movement):
     """A contiguous copy."""
 
-    kernel = "elementwise.single"
+    kernel = "portable.single"
 
     def infer(self, x: Spec) -> Spec:
         return x

@@ -95,7 +95,7 @@ class Update(Movement):
 
 
 class WriteSlice(Update):
-    kernel = "indexing.write_slice"
+    kernel = "portable.write_slice"
 
     def infer(self, x: Spec, values: Spec, *, bounds: Bounds, in_place: bool = False) -> Spec:
         if values is not x.like(_shape_of("write_slice", x, bounds)):
@@ -145,7 +145,7 @@ class Split(Movement):
 
 
 class Concat(Movement):
-    kernel = "indexing.concat"
+    kernel = "portable.concat"
 
     def infer(self, *pieces: Spec, axis: int) -> Spec:
         first = pieces[0]

@@ -10,11 +10,11 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from pullback.backends.cpu.kernels.convolution import launchers, pooling
-from pullback.backends.cpu.kernels.epilogue import Epilogue
 from pullback.backends.cpu.runtime import jit, threads
 from pullback.backends.cpu.runtime.executable import CpuExecutable
 from pullback.codegen.targets import TARGETS
 from pullback.ir.dtypes import bfloat16, bool_, float16, float32, float64
+from pullback.ir.epilogue import Epilogue
 from pullback.ir.formula import Formula, Instruction
 from tests.backends.cpu.kernels import harness
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from pullback.backends import portable
 from pullback.backends.cpu import CpuBackend
 from pullback.backends.cpu.kernels import elementwise
 from pullback.backends.cpu.runtime import memory
@@ -13,7 +14,7 @@ from tests.backends.cpu.kernels.harness import build, evaluated, random_layout, 
 
 
 def copy(program, results, source):
-    elementwise.copy(program, results[0], source)
+    program.copy(results[0], source)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -60,7 +61,7 @@ def test_fused_steps_round_as_separate_ones_do(dtype):
 def test_new_sizes_need_no_new_kernel():
     def code(rows, columns):
         x = np.empty((rows, columns), float32)
-        return build(elementwise.single, [x], x, x[0], name="add").steps[0].code
+        return build(portable.single, [x], x, x[0], name="add").steps[0].code
 
     assert code(7, 5) == code(1000, 64) == code(33, 4097)
 
@@ -69,5 +70,5 @@ def test_new_sizes_need_no_new_kernel():
 def test_a_result_too_large_for_the_cache_at_any_alignment(skip):
     x = np.arange((1 << 21) + 21, dtype=float32)
     result = memory.empty((x.size + skip,), float32)[skip:]
-    CpuBackend().finish(build(elementwise.single, [result], x, name="negative"))([x, result])
+    CpuBackend().finish(build(portable.single, [result], x, name="negative"))([x, result])
     assert_array_equal(result, -x)

@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from pullback.backends.cpu.kernels import gemm
-from pullback.backends.cpu.kernels.epilogue import Epilogue
 from pullback.backends.cpu.kernels.gemm import dots
 from pullback.backends.cpu.kernels.gemm.multiply import Right, multiplier
 from pullback.backends.cpu.kernels.gemm.tile import Panels
@@ -27,6 +26,7 @@ from pullback.ir.dtypes import (
     float32,
     float64,
 )
+from pullback.ir.epilogue import Epilogue
 from pullback.ir.formula import Formula, Instruction
 from pullback.ir.program import Unsupported
 from tests.backends.cpu.kernels import harness

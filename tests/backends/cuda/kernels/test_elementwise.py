@@ -101,7 +101,7 @@ def test_rounding_to_half_precision(backend, dtype):
     every = np.arange(1 << 16, dtype=np.uint16).view(dtype).astype(np.float32)
     finite = np.sort(every[np.isfinite(every)])[::3].astype(np.float64)
     values = ((finite[1:] + finite[:-1]) / 2).astype(np.float32)
-    (got,) = run(backend, "elementwise.single", [(values.shape, dtype)], values, name="cast")
+    (got,) = run(backend, "portable.single", [(values.shape, dtype)], values, name="cast")
     np.testing.assert_array_equal(got.view(np.uint16), values.astype(dtype).view(np.uint16))
 
 
@@ -119,7 +119,7 @@ def test_rounding_to_half_precision(backend, dtype):
 )
 def test_layouts(backend, dtype, layout):
     x, y = layout(*normal(np.random.default_rng(0), (2, 64, 72), dtype))
-    (got,) = run(backend, "elementwise.single", [(x.shape, dtype)], x, y, name="subtract")
+    (got,) = run(backend, "portable.single", [(x.shape, dtype)], x, y, name="subtract")
     np.testing.assert_array_equal(got, x - y)
 
 
@@ -129,7 +129,7 @@ def test_random_layouts(backend):
         shape = tuple(rng.choice([1, 2, 3, 8, 24], rng.integers(0, 5)))
         x = cpu.random_layout(rng, normal(rng, shape, np.float32))
         y = normal(rng, [size if rng.random() < 0.6 else 1 for size in shape], np.float32)
-        (got,) = run(backend, "elementwise.single", [(shape, np.float32)], x, y, name="multiply")
+        (got,) = run(backend, "portable.single", [(shape, np.float32)], x, y, name="multiply")
         assert_close(got, wide(x) * wide(np.asarray(y)), roundings=1)
 
 

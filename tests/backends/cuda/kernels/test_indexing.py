@@ -61,8 +61,8 @@ def test_a_bad_index_raises_and_leaves_the_device_usable(backend, bad):
 
 def test_slices_joins_and_counting(backend):
     x, specs = counting((4, 6)), [((4, 6), np.float32)]
-    (got,) = run(backend, "indexing.concat", specs, x[:, :2], x[:, 2:], axis=1)
+    (got,) = run(backend, "portable.concat", specs, x[:, :2], x[:, 2:], axis=1)
     np.testing.assert_array_equal(got, x)
-    (got,) = run(backend, "indexing.write_slice", specs, x, x[0], bounds=((3, 2, -2), (0, 6, 1)))
+    (got,) = run(backend, "portable.write_slice", specs, x, x[0], bounds=((3, 2, -2), (0, 6, 1)))
     np.testing.assert_array_equal(got, x[[0, 0, 2, 0]])
     np.testing.assert_array_equal(run(backend, "indexing.iota", [((300,), "q")])[0], range(300))

@@ -7,23 +7,15 @@ its losses and counts its labels in double precision, and a last kernel joins th
 
 from collections.abc import Sequence
 
-from pullback.backends.cpu.kernels.elementwise import reshaped
 from pullback.backends.cpu.kernels.rows import Layout, Matrix, Reduction, as_matrix, blocks
 from pullback.backends.cpu.kernels.softmax import Exponentials, can_keep, plan_exponentials
 from pullback.backends.cpu.program import CpuProgram
+from pullback.backends.messages import bad_label
 from pullback.codegen.formulas.real_numbers import FORMULAS
 from pullback.codegen.language import Builder, Pointer, Value
 from pullback.ir.dtypes import float64, int32, int64, uint64
 from pullback.ir.program import Unsupported
 from pullback.ir.views import View
-
-
-def bad_label(classes: int, ignore_index: int) -> str:
-    """The message of the IndexError."""
-    return (
-        f"cross_entropy: a label is out of range for {classes} classes. Each must be from 0 to "
-        f"{classes - 1}, or ignore_index ({ignore_index}). Are the classes on the last axis?"
-    )
 
 
 def forward(
@@ -80,7 +72,7 @@ def backward(
 
 def _by_row(program: CpuProgram, view: View) -> tuple[View, int]:
     """One element for each row, as a matrix of one column."""
-    column = reshaped(program, view, (view.size,))
+    column = program.reshaped(view, (view.size,))
     return column, column.strides[0]
 
 

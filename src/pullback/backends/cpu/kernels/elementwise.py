@@ -6,7 +6,7 @@ formula is emitted once, between loads and stores that each come in a whole and 
 long formula would take twice as long to compile if a row's last vector had a copy of its own.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from pullback.backends.cpu.kernels import transpose
 from pullback.backends.cpu.kernels.strided import (
@@ -25,14 +25,9 @@ from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen import formulas
 from pullback.codegen.language import Builder, Pointer, Span, Value
 from pullback.codegen.targets import LINE_BYTES
-from pullback.ir.dtypes import COMPLEX, DType
+from pullback.ir.dtypes import COMPLEX
 from pullback.ir.formula import Formula
-from pullback.ir.formula import single as one_instruction
-from pullback.ir.program import Program
 from pullback.ir.views import Shape, View, merge_axes
-
-Launcher = Callable[..., None]
-"""Launchers that only call `fused` or `copy` take it as a keyword, so other devices share them."""
 
 _TILED_FROM = 1 << 12
 """From this many elements on, an operand that lies the other way is transposed first."""
@@ -47,10 +42,7 @@ _SHORT_ROW = 4
 
 
 def fused(program: CpuProgram, results: Sequence[View], *operands: View, formula: Formula) -> None:
-    """Launches `formula`. Its results have one shape, and may be strided.
-
-    A result may be the very same view as an operand: each element is read before it is written.
-    """
+    """See `Program.fused`."""
     formulas.check(formula)
     shape, size = results[0].shape, results[0].size
     if size == 0:
@@ -152,42 +144,11 @@ def _stream_if_aligned(k: Builder, place: Pointer, vector: Value) -> None:
             place.store(vector, vector.lanes)
 
 
-def single(
-    program: Program,
-    results: Sequence[View],
-    *operands: View,
-    name: str,
-    fused: Launcher = fused,
-) -> None:
-    """Launches one elementwise primitive."""
-    inputs = tuple(operand.dtype for operand in operands)
-    fused(program, results, *operands, formula=one_instruction(name, inputs, results[0].dtype))
-
-
 def copy(program: CpuProgram, result: View, source: View) -> None:
-    """Copies `source` into the view `result`, broadcasting and casting it as needed."""
+    """See `Program.copy`."""
     if result.dtype != source.dtype:
-        single(program, [result], source, name="cast")
+        program.single([result], source, name="cast")
     elif result.size >= _TILED_FROM and transpose.suits(result, source.broadcast(result.shape)):
         transpose.copy(program, result, source.broadcast(result.shape))
     elif result != source:
-        single(program, [result.as_bits()], source.as_bits(), name="copy")
-
-
-def contiguous(
-    program: Program, view: View, dtype: DType | None = None, *, copy: Launcher = copy
-) -> View:
-    """`view` itself if it is contiguous and of `dtype`, or else a copy that is."""
-    dtype = view.dtype if dtype is None else dtype
-    if view.is_contiguous and view.dtype == dtype:
-        return view
-    result = program.scratch(view.shape, dtype)
-    copy(program, result, view)
-    return result
-
-
-def reshaped(program: Program, view: View, shape: Shape, *, copy: Launcher = copy) -> View:
-    """`view` in another shape, copied only if its strides do not allow that."""
-    return view.reshape(shape) or reshaped(
-        program, contiguous(program, view, copy=copy), shape, copy=copy
-    )
+        program.single([result.as_bits()], source.as_bits(), name="copy")

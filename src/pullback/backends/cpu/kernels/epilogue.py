@@ -14,48 +14,30 @@ from pullback.codegen import formulas
 from pullback.codegen.language import Builder, Pointer, Value
 from pullback.codegen.routine import Routine, routine
 from pullback.ir.dtypes import DType, working
-from pullback.ir.formula import Formula, Instruction, single
+from pullback.ir.epilogue import Epilogue
+from pullback.ir.formula import Formula, Instruction
 from pullback.ir.views import Shape, View, merge_axes
 
 
-class Epilogue(NamedTuple):
-    """A formula whose input 0 is the product, and whose other inputs are `operands`.
+def finisher(epilogue: Epilogue, results: Sequence[View]) -> Routine:
+    """The routine `finish(block, stride, first_row, rows, first_column, columns)`.
 
-    The operands broadcast to the product's shape. The launcher's results are the formula's
-    outputs, and one of them may be the very same view as an operand.
+    Columns lie along the results' last axis, and rows count through all of the other axes.
+    The block's rows are `stride` elements apart. A half-precision product arrives as float32,
+    and is rounded here. The results may have any strides.
     """
-
-    formula: Formula
-    operands: tuple[View, ...] = ()
-
-    @classmethod
-    def identity(cls, dtype: DType) -> "Epilogue":
-        """The epilogue that only stores a product of `dtype`."""
-        return cls(single("copy", (dtype,), dtype))
-
-    def launch(self, program: CpuProgram, results: Sequence[View], product: View) -> None:
-        """Applies the formula to a whole product, in a launch of its own."""
-        elementwise.fused(program, results, product, *self.operands, formula=self.formula)
-
-    def finisher(self, results: Sequence[View]) -> Routine:
-        """The routine `finish(block, stride, first_row, rows, first_column, columns)`.
-
-        Columns lie along the results' last axis, and rows count through all of the other axes.
-        The block's rows are `stride` elements apart. A half-precision product arrives as float32,
-        and is rounded here. The results may have any strides.
-        """
-        formulas.check(self.formula)
-        formula, shape = _rounding_first(self.formula), results[0].shape
-        views = [*(operand.broadcast(shape) for operand in self.operands), *results]
-        sizes, leading = merge_axes(shape[:-1], [view.strides[:-1] for view in views])
-        strides = [
-            (*steps, view.strides[-1] if shape[-1] > 1 else 1)
-            for steps, view in zip(leading, views, strict=True)
-        ]
-        return routine(
-            _finish, (formula.inputs[0], int, int, int, int, int), views, strides, sizes,
-            formula=formula, accesses=tuple(map(access_of, strides)),
-        )  # fmt: skip
+    formulas.check(epilogue.formula)
+    formula, shape = _rounding_first(epilogue.formula), results[0].shape
+    views = [*(operand.broadcast(shape) for operand in epilogue.operands), *results]
+    sizes, leading = merge_axes(shape[:-1], [view.strides[:-1] for view in views])
+    strides = [
+        (*steps, view.strides[-1] if shape[-1] > 1 else 1)
+        for steps, view in zip(leading, views, strict=True)
+    ]
+    return routine(
+        _finish, (formula.inputs[0], int, int, int, int, int), views, strides, sizes,
+        formula=formula, accesses=tuple(map(access_of, strides)),
+    )  # fmt: skip
 
 
 class Destination(NamedTuple):
@@ -95,11 +77,12 @@ class Destination(NamedTuple):
         return Destination(views[:count], self.dtype, epilogue)
 
     def finisher(self) -> Routine:
-        return (self.epilogue or Epilogue.identity(self.dtype)).finisher(self.results)
+        return finisher(self.epilogue or Epilogue.identity(self.dtype), self.results)
 
     def fill(self, program: CpuProgram, product: View) -> None:
         """Finishes a whole product, which broadcasts to the results."""
-        (self.epilogue or Epilogue.identity(self.dtype)).launch(program, self.results, product)
+        formula, operands = self.epilogue or Epilogue.identity(self.dtype)
+        program.fused(self.results, product, *operands, formula=formula)
 
 
 def _rounding_first(formula: Formula) -> Formula:

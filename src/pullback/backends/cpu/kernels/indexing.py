@@ -1,4 +1,4 @@
-"""Reading and writing by index arrays and by slices.
+"""Reading and writing by index arrays.
 
 A first launch checks the indices and turns them into offsets. The launch that moves the data runs
 only if that one succeeds, and reads nothing but those offsets, so it cannot leave its buffers.
@@ -9,7 +9,6 @@ from math import prod
 from typing import Any
 
 from pullback.backends.cpu.kernels import elementwise
-from pullback.backends.cpu.kernels.elementwise import Launcher
 from pullback.backends.cpu.kernels.strided import (
     Access,
     access_of,
@@ -24,9 +23,8 @@ from pullback.codegen import formulas
 from pullback.codegen.language import Builder, Pointer, Value
 from pullback.ir.dtypes import SIGNED, int64, uint64, working
 from pullback.ir.formula import Formula, single
-from pullback.ir.program import Program
 from pullback.ir.sizes import ceil_div
-from pullback.ir.views import Bounds, View, merge_axes
+from pullback.ir.views import View, merge_axes
 
 _COLUMNS_PER_SCAN = 32
 """Each chunk of a scatter scans all offsets. One scan costs about as much as this many columns."""
@@ -59,45 +57,15 @@ def scatter(
     """Launches a copy of `x` with `values` set or added at `indices`, in the indices' order."""
     result = results[0]
     if indices[0].size == 0:
-        elementwise.copy(program, result, x)
+        program.copy(result, x)
         return
     # Sums in half precision would stall, so they are made in float32 and rounded once.
     is_widened = mode == "add" and working(result.dtype) != result.dtype
     goal = program.scratch(result.shape, working(result.dtype)) if is_widened else result
     offsets = _locate(program, goal, indices)
-    elementwise.copy(program, goal, x)
+    program.copy(goal, x)
     _update(program, goal, values, offsets, goal.shape[len(indices) :], mode)
-    elementwise.copy(program, result, goal)
-
-
-def write_slice(
-    program: Program,
-    results: Sequence[View],
-    x: View,
-    values: View,
-    *,
-    bounds: Bounds,
-    copy: Launcher = elementwise.copy,
-) -> None:
-    """Launches a copy of `x` with `values` in the slice that `bounds` describes."""
-    window = results[0].slice(bounds)
-    if window.size < x.size:
-        copy(program, results[0], x)
-    copy(program, window, values)
-
-
-def concat(
-    program: Program,
-    results: Sequence[View],
-    *operands: View,
-    axis: int,
-    copy: Launcher = elementwise.copy,
-) -> None:
-    """Launches the operands' copies, one after the other along `axis`."""
-    first = 0
-    for operand in operands:
-        copy(program, results[0].narrow(axis, first, operand.shape[axis]), operand)
-        first += operand.shape[axis]
+    program.copy(result, goal)
 
 
 def iota(program: CpuProgram, results: Sequence[View], **_: Any) -> None:
@@ -186,7 +154,7 @@ def _update(
     program: CpuProgram, goal: View, values: View, offsets: View, rest: tuple[int, ...], mode: str
 ) -> None:
     count, width = offsets.size, prod(rest)
-    values = elementwise.reshaped(program, values.broadcast(offsets.shape + rest), (count, width))
+    values = program.reshaped(values.broadcast(offsets.shape + rest), (count, width))
     if mode == "add":
         formula = single("add", (values.dtype, goal.dtype), goal.dtype)
     else:

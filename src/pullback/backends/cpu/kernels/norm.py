@@ -12,7 +12,6 @@ of its chunks adds up the weight's and the bias's gradient apart, and a last ker
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pullback.backends.cpu.kernels.elementwise import contiguous
 from pullback.backends.cpu.kernels.rows import (
     Block,
     Layout,
@@ -48,7 +47,7 @@ def forward(
     sizes, layout = plan(program, x, work=2, registers=4, streams=2)
     launch = program.launch(
         _norm, sizes.chunks, as_matrix(program, results[0]), as_matrix(program, x),
-        [contiguous(program, view) for view in affine], float(eps), sizes,
+        [program.contiguous(view) for view in affine], float(eps), sizes,
         layout=layout, centered=centered,
     )  # fmt: skip
     launch.flops = 8 * x.size
@@ -79,7 +78,7 @@ def backward(
     partials = [result and program.scratch(shape, layout.dtype) for result in of_affine]
     launch = program.launch(
         _norm_backward, sizes.chunks, of_x and as_matrix(program, of_x), partials,
-        as_matrix(program, gradient), as_matrix(program, x), weight and contiguous(program, weight),
+        as_matrix(program, gradient), as_matrix(program, x), weight and program.contiguous(weight),
         float(eps), sizes, layout=layout, centered=centered,
     )  # fmt: skip
     launch.flops = 16 * x.size

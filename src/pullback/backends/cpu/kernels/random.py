@@ -1,39 +1,17 @@
-"""Philox 4x32-10 (Salmon, Moraes, Dror and Shaw, 2011): four random words for each counter.
-
-The 32-bit words are held in 64-bit lanes, so one multiplication gives both halves of a product.
-"""
+"""Random words, with the rounds of `pullback.codegen.philox` in vectors."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen.language import Builder, Pointer, Value
+from pullback.codegen.philox import block
 from pullback.ir.dtypes import uint64
 from pullback.ir.program import Unsupported
 from pullback.ir.views import View
 
-_MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
-_KEY_STEPS = 0x9E3779B9, 0xBB67AE85
-_ROUNDS = 10
-_LOW = 0xFFFFFFFF
-
 _VECTORS_AT_ONCE = 2
 """Each round waits for the one before it, so a single vector would leave the multiplier idle."""
-
-
-def block(seed: Any, draw: Any, index: Any) -> tuple[Any, Any, Any, Any]:
-    """The words for the counter `(index, draw)` under the key `seed`.
-
-    All three are uint64: a kernel's values, or arrays.
-    """
-    a, b, c, d = index & _LOW, index >> 32, draw & _LOW, draw >> 32
-    keys = [seed & _LOW, seed >> 32]
-    for _ in range(_ROUNDS):
-        first, second = a * _MULTIPLIERS[0], c * _MULTIPLIERS[1]
-        a, c = (second >> 32) ^ b ^ keys[0], (first >> 32) ^ d ^ keys[1]
-        b, d = second & _LOW, first & _LOW
-        keys = [(key + step) & _LOW for key, step in zip(keys, _KEY_STEPS, strict=True)]
-    return a, b, c, d
 
 
 def philox(program: CpuProgram, results: Sequence[View], state: View, **_: Any) -> None:

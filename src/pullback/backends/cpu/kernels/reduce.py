@@ -11,7 +11,7 @@ from math import prod
 
 import numpy as np
 
-from pullback.backends.cpu.kernels import elementwise, reduce_loops, reduce_short
+from pullback.backends.cpu.kernels import reduce_loops, reduce_short
 from pullback.backends.cpu.kernels.reduce_axes import (
     Axes,
     group,
@@ -68,7 +68,7 @@ def reduce(
         _launch(program, result, views, axes, formula, reducer)
     else:
         identity = program.constant(np.array(reducer.identity, reducer.dtype))
-        elementwise.copy(program, result, identity)
+        program.copy(result, identity)
 
 
 def _piece_length(reducer: Reducer, reduced: Axes, step: int, wanted_pieces: int) -> int:
@@ -134,7 +134,7 @@ def _launch_in_memory_order(
     transposed = [operand.transpose(order) for operand in operands]
     _launch(program, laid, transposed, tuple(sorted(map(order.index, axes))), formula, reducer)
     back = [order.index(axis) for axis in range(len(shape))]
-    elementwise.copy(program, result.restride(narrowed, row_major(narrowed)), laid.transpose(back))
+    program.copy(result.restride(narrowed, row_major(narrowed)), laid.transpose(back))
 
 
 def _launch_loop(

@@ -14,7 +14,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from pullback.backends.cpu.kernels.elementwise import contiguous, reshaped
 from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen.language import Builder, Pointer, Span, Value
 from pullback.codegen.targets import LINE_BYTES
@@ -84,8 +83,8 @@ def as_matrix(program: CpuProgram, view: View) -> tuple[View, int]:
     spaced and contiguous."""
     width = view.shape[-1]
     if width > 1 and view.strides[-1] != 1:
-        view = contiguous(program, view)
-    view = reshaped(program, view, (view.size // width, width))
+        view = program.contiguous(view)
+    view = program.reshaped(view, (view.size // width, width))
     return view, view.strides[0]
 
 

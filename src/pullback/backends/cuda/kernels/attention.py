@@ -1,6 +1,6 @@
 """Attention on cuBLAS, with one kernel between the products.
 
-The operands are laid out as `pullback.backends.cpu.kernels.attention` says.
+The operands are laid out as `pullback.ir.attention` says.
 Queries are taken a block at a time,
 so memory is linear in the length. Scores stay in float32 for half precision, and the weights are
 rounded to it for the tensor cores. The backward pass finds the weights again.
@@ -9,10 +9,10 @@ rounded to it for the tensor cores. The backward pass finds the weights again.
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pullback.backends.cpu.kernels.attention.operands import SWAP_TIME_AND_HEADS
-from pullback.backends.cuda.kernels import elementwise, gemm, rows
+from pullback.backends.cuda.kernels import gemm, rows
 from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.source import Array, written
+from pullback.ir.attention import SWAP_TIME_AND_HEADS
 from pullback.ir.dtypes import FLOAT, DType, working
 from pullback.ir.program import Unsupported
 from pullback.ir.views import View
@@ -77,10 +77,10 @@ def backward(
         factors = (of_products, queries.narrow(2, first, count)), (weights, incoming)
         shares = [_product(program, a.swapped(), b, wide) for a, b in factors]
         for total, share in zip(totals, shares, strict=False):
-            elementwise.single(program, [total], total, share, name="add")
+            program.single([total], total, share, name="add")
         totals = totals or shares
     for goal, total in zip(goals, totals, strict=True):
-        elementwise.copy(program, goal, total)
+        program.copy(goal, total)
 
 
 def _stacked(program: CudaProgram, *operands: View) -> list[View]:

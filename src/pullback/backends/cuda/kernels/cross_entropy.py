@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from pullback.backends.cpu.kernels.cross_entropy import bad_label
 from pullback.backends.cuda.kernels import rows
 from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.source import written
+from pullback.backends.messages import bad_label
 from pullback.ir.dtypes import working
 from pullback.ir.views import View
 

@@ -1,12 +1,10 @@
 """One kernel for any formula over strided, broadcast operands."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from pullback.backends.cpu.kernels import elementwise
 from pullback.backends.cuda.kernels import packs
 from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.source import Array, written
@@ -21,10 +19,7 @@ PACKED_FROM = 1 << 12
 
 
 def fused(program: CudaProgram, results: Sequence[View], *operands: View, formula: Formula) -> None:
-    """Launches `formula`. Its results have one shape, and may be strided.
-
-    A result may be the very same view as an operand: each element is read before it is written.
-    """
+    """See `Program.fused`."""
     formulas.check(formula)
     shape, size = results[0].shape, results[0].size
     if size == 0:
@@ -60,21 +55,14 @@ def _launch(program: CudaProgram, views: Sequence[View], formula: Formula, lanes
     launch.flops = size * len(formula.instructions)
 
 
-single = partial(elementwise.single, fused=fused)
-
-
 def copy(program: CudaProgram, result: View, source: View) -> None:
-    """Copies `source` into the view `result`, broadcasting and casting it as needed."""
+    """See `Program.copy`."""
     if result.dtype != source.dtype:
-        single(program, [result], source, name="cast")
+        program.single([result], source, name="cast")
     elif result != source:
-        single(program, [result.as_bits()], source.as_bits(), name="copy")
-
-
-contiguous = partial(elementwise.contiguous, copy=copy)
-reshaped = partial(elementwise.reshaped, copy=copy)
+        program.single([result.as_bits()], source.as_bits(), name="copy")
 
 
 def fill(program: CudaProgram, result: View, number: float) -> None:
     """Sets every element of `result` to `number`."""
-    copy(program, result, program.constant(np.array(number, result.dtype)))
+    program.copy(result, program.constant(np.array(number, result.dtype)))

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from math import prod
 
-from pullback.backends.cpu.kernels.epilogue import Epilogue
 from pullback.backends.cuda.kernels import elementwise
 from pullback.backends.cuda.program import CudaProgram, Gemm
 from pullback.ir.dtypes import COMPLEX, INEXACT
+from pullback.ir.epilogue import Epilogue
 from pullback.ir.program import Unsupported
 from pullback.ir.views import View, merge_axes
 
@@ -47,9 +47,9 @@ def finish(
 ) -> None:
     """Brings a product into `results`, through the epilogue if there is one."""
     if epilogue is None:
-        elementwise.copy(program, results[0], product)
+        program.copy(results[0], product)
     else:
-        elementwise.fused(program, results, product, *epilogue.operands, formula=epilogue.formula)
+        program.fused(results, product, *epilogue.operands, formula=epilogue.formula)
 
 
 def _multiply(program: CudaProgram, result: View, a: View, b: View) -> None:
@@ -60,7 +60,7 @@ def _multiply(program: CudaProgram, result: View, a: View, b: View) -> None:
     tall = a.reshape((1, count * rows, depth)) if b.strides[0] == 0 else None
     if tall is not None and _is_matrix(tall):
         a, b = tall, b.narrow(0, 0, 1)
-    target = elementwise.reshaped(program, result, (*a.shape[:2], columns))
+    target = program.reshaped(result, (*a.shape[:2], columns))
     flops = 2 * result.size * depth * (4 if a.dtype in COMPLEX else 1)
     program.steps.append(Gemm(target, a, b, flops))
 
@@ -79,11 +79,11 @@ def readable(program: CudaProgram, view: View) -> View:
         return view
     if steps == (0,):
         matrix = view.restride(view.shape[-2:], view.strides[-2:])
-        return elementwise.contiguous(program, matrix).broadcast(view.shape)
+        return program.contiguous(matrix).broadcast(view.shape)
     # The copy keeps whichever of rows and columns is contiguous, so that its reads stay so.
     if view.strides[-2] == 1 and view.strides[-1] != 1:
-        return elementwise.contiguous(program, view.swapped()).swapped()
-    return elementwise.contiguous(program, view)
+        return program.contiguous(view.swapped()).swapped()
+    return program.contiguous(view)
 
 
 def _stack(program: CudaProgram, view: View) -> View:

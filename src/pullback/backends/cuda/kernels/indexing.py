@@ -1,12 +1,10 @@
-"""Reading and writing by index arrays and by slices."""
+"""Reading and writing by index arrays."""
 
 from collections.abc import Sequence
-from functools import partial
 from math import prod
 from typing import Any
 
-from pullback.backends.cpu.kernels import indexing
-from pullback.backends.cuda.kernels import elementwise, packs
+from pullback.backends.cuda.kernels import packs
 from pullback.backends.cuda.kernels.elementwise import THREADS
 from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.source import Array, written
@@ -38,23 +36,21 @@ def scatter(
     result, rest = results[0], x.shape[len(indices) :]
     places, width = _locate(program, x, indices), prod(rest)
     if places.size == 0:
-        elementwise.copy(program, result, x)
+        program.copy(result, x)
         return
-    values = elementwise.reshaped(
-        program, values.broadcast(places.shape + rest), (places.size, width)
-    )
+    values = program.reshaped(values.broadcast(places.shape + rest), (places.size, width))
     if mode == "set":
-        elementwise.copy(program, result, x)
+        program.copy(result, x)
         _set(program, result.as_bits(), values.as_bits(), places)
         return
     wide = _summed_as(result.dtype)
     sums = result if wide == result.dtype else program.scratch(result.shape, wide)
-    elementwise.copy(program, sums, x)
+    program.copy(sums, x)
     _over_packs(
         program, "scatter_add", places, width, {"lanes": 1, "Sum": wide},
         result=written(sums), values=Array(values, values.strides),
     )  # fmt: skip
-    elementwise.copy(program, result, sums)
+    program.copy(result, sums)
 
 
 def _summed_as(dtype: DType) -> DType:
@@ -75,10 +71,6 @@ def _set(program: CudaProgram, result: View, values: View, places: View) -> None
         program, "scatter_set", places, width, {"lanes": lanes},
         result=written(result), values=Array(values, values.strides), claims=claims,
     )  # fmt: skip
-
-
-write_slice = partial(indexing.write_slice, copy=elementwise.copy)
-concat = partial(indexing.concat, copy=elementwise.copy)
 
 
 def iota(program: CudaProgram, results: Sequence[View], **_: Any) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from pullback.backends.cuda.kernels import reduce, rows
-from pullback.backends.cuda.kernels.elementwise import contiguous
 from pullback.backends.cuda.program import CudaProgram
 from pullback.ir.dtypes import working
 from pullback.ir.sizes import ceil_div
@@ -26,7 +25,7 @@ def forward(
 ) -> None:
     """Launches the norm of `x`. `affine` is nothing, a weight, or a weight and a bias."""
     x, result = rows.as_matrix(program, x), rows.as_matrix(program, results[0])
-    weight, bias, *_ = *(contiguous(program, view) for view in affine), None, None
+    weight, bias, *_ = *(program.contiguous(view) for view in affine), None, None
     blocks, threads, constants, sizes = rows.plan(x, result, weight, bias)
     launch = program.enqueue(
         "norm.norm_forward", blocks, threads, constants | {"centered": centered},
@@ -51,7 +50,7 @@ def backward(
     remaining = iter(results)
     of_x, *of_affine = (next(remaining) if is_wanted else None for is_wanted in wanted)
     x, gradient = rows.as_matrix(program, x), rows.as_matrix(program, gradient)
-    of_x, weight = of_x and rows.as_matrix(program, of_x), weight and contiguous(program, weight)
+    of_x, weight = of_x and rows.as_matrix(program, of_x), weight and program.contiguous(weight)
     blocks, threads, constants, sizes = rows.plan(x, gradient, of_x, weight, most_elements=16)
     if any(of_affine):
         resident = program.processors * _THREADS_PER_PROCESSOR // threads

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from pullback.backends.cpu.kernels.random import block
 from pullback.backends.cuda.arithmetic import Statements
 from pullback.backends.cuda.kernels.elementwise import THREADS
 from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.source import Array, written
+from pullback.codegen.philox import block
 from pullback.ir.dtypes import uint32, uint64
 from pullback.ir.program import Unsupported
 from pullback.ir.sizes import ceil_div

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 from pullback.backends.cuda.kernels import packs
-from pullback.backends.cuda.kernels.elementwise import contiguous, reshaped
 from pullback.backends.cuda.program import WARP, CudaProgram, power_of_two
 from pullback.backends.cuda.source import Array, written
 from pullback.ir.dtypes import FLOAT, working
@@ -55,13 +54,13 @@ def as_matrix(program: CudaProgram, view: View) -> View:
         raise Unsupported(f"no kernel along rows for {view.dtype} of shape {view.shape}")
     width = view.shape[-1]
     if width > 1 and view.strides[-1] != 1:
-        view = contiguous(program, view)
-    return reshaped(program, view, (view.size // width, width))
+        view = program.contiguous(view)
+    return program.reshaped(view, (view.size // width, width))
 
 
 def by_row(program: CudaProgram, view: View) -> Array:
     """The field for an array with one element for each row."""
-    return reading(reshaped(program, view, (view.size,)))
+    return reading(program.reshaped(view, (view.size,)))
 
 
 def reading(matrix: View) -> Array:

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from pullback.backends.cpu.kernels.epilogue import Epilogue
 from pullback.backends.cpu.kernels.sparse import product
 from pullback.backends.cpu.runtime import threads
 from pullback.codegen.targets import TARGETS, WORKSPACE_BYTES
 from pullback.ir.dtypes import bfloat16
+from pullback.ir.epilogue import Epilogue
 from pullback.ir.formula import single
 from tests.backends.cpu.kernels.harness import assemblies, build, run
 from tests.backends.cpu.kernels.sparse.patterns import (

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from pullback.backends.cpu.kernels.attention.operands import (
     HIDDEN,
-    SWAP_TIME_AND_HEADS,
     Bias,
     Heads,
     as_heads,
@@ -26,6 +25,7 @@ from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen.formulas.exponential import exp_of_nonpositive
 from pullback.codegen.language import Builder, Pointer, Span, Value
 from pullback.codegen.routine import Callee
+from pullback.ir.attention import SWAP_TIME_AND_HEADS
 from pullback.ir.dtypes import int64
 from pullback.ir.sizes import ceil_div
 from pullback.ir.views import View

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 
 from pullback.backends.cpu.kernels.attention.operands import (
     HIDDEN,
-    SWAP_TIME_AND_HEADS,
     Bias,
     Heads,
     as_heads,
@@ -18,10 +17,10 @@ from pullback.backends.cpu.kernels.attention.operands import (
     row_of,
     sizes_of,
 )
-from pullback.backends.cpu.kernels.elementwise import contiguous
 from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen.formulas.exponential import exp_of_nonpositive
 from pullback.codegen.language import Builder, Pointer, Span, Value
+from pullback.ir.attention import SWAP_TIME_AND_HEADS
 from pullback.ir.sizes import ceil_div
 from pullback.ir.views import View
 
@@ -43,7 +42,7 @@ def forward(
     output, statistics = results
     sizes, rows = sizes_of(queries, values, causal=causal), statistics.strides[0]
     operands = [
-        as_heads(view if view.strides[3] == 1 else contiguous(program, view))
+        as_heads(view if view.strides[3] == 1 else program.contiguous(view))
         for view in (queries, keys, values)
     ]
     if bias is not None:

@@ -12,7 +12,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from pullback.backends.cpu.kernels.attention.operands import (
-    SWAP_TIME_AND_HEADS,
     Bias,
     Heads,
     as_heads,
@@ -25,12 +24,12 @@ from pullback.backends.cpu.kernels.attention.products import (
     QueryBlock,
     queries_per_block,
 )
-from pullback.backends.cpu.kernels.elementwise import contiguous, copy
 from pullback.backends.cpu.kernels.reduce import reduce
 from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen.formulas.exponential import exp_of_nonpositive
 from pullback.codegen.language import Builder, Pointer, Span, Value
 from pullback.codegen.routine import Callee
+from pullback.ir.attention import SWAP_TIME_AND_HEADS
 from pullback.ir.dtypes import int64, working
 from pullback.ir.views import View
 
@@ -62,8 +61,8 @@ def backward(
     parts = max(min(_JOBS_WANTED // heads, sizes.queries // _FEWEST_QUERIES_PER_PART), 1)
     sums = [_sums(program, *pair) for pair in zip(results, (1, parts, parts), strict=True)]
     gradient = gradient.transpose(SWAP_TIME_AND_HEADS)
-    output = contiguous(program, output).transpose(SWAP_TIME_AND_HEADS)
-    statistics = contiguous(program, statistics)
+    output = program.contiguous(output).transpose(SWAP_TIME_AND_HEADS)
+    statistics = program.contiguous(statistics)
     gradient, queries, keys, values = map(products.readable, (gradient, queries, keys, values))
     work = sizes.queries * sizes.keys * (3 * sizes.width + 2 * sizes.value_width)
     chunks, per_chunk = split(heads * parts, work // parts // 8)
@@ -85,7 +84,7 @@ def backward(
             by_part, summed = summed, program.scratch((1, *result.shape), summed.dtype)
             reduce(program, [summed], by_part, kind="sum", axes=(0,))
         if summed.buffer is not result.buffer:
-            copy(program, result.broadcast(summed.shape), summed)
+            program.copy(result.broadcast(summed.shape), summed)
 
 
 def _sums(program: CpuProgram, result: View, parts: int) -> View:
@@ -95,7 +94,7 @@ def _sums(program: CpuProgram, result: View, parts: int) -> View:
         return result.broadcast(shape)
     sums = program.scratch(shape, dtype)
     if parts > 1:
-        copy(program, sums, program.constant(np.zeros((), dtype)))
+        program.copy(sums, program.constant(np.zeros((), dtype)))
     return sums
 
 

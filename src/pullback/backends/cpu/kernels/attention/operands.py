@@ -14,7 +14,6 @@ Bias: TypeAlias = tuple[Pointer, Value, Value, Value, Value]
 
 MOST_WIDTH = 1 << 10
 """Blocks of wider heads would crowd the workspace, and decoding would unroll too far."""
-SWAP_TIME_AND_HEADS = (0, 2, 1, 3)
 HIDDEN = float("-inf")
 
 

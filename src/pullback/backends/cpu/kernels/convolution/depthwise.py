@@ -9,7 +9,6 @@ from typing import Any
 
 from pullback.backends.cpu.kernels.convolution import sliding, strips
 from pullback.backends.cpu.kernels.convolution.sliding import Pixels, Taps
-from pullback.backends.cpu.kernels.elementwise import contiguous, reshaped
 from pullback.backends.cpu.kernels.epilogue import Destination
 from pullback.backends.cpu.kernels.gemm.partials import add_partials
 from pullback.backends.cpu.program import CpuProgram, split
@@ -58,7 +57,7 @@ def input_gradient(
     taps, (along, across) = kernel.strides[:-2], kernel.strides[-2:]
     shape = (*kernel.shape[:-2], group, channels // group, group)
     swapped = kernel.restride(shape, (*taps, across, group * across, along))
-    kernel = reshaped(program, swapped, kernel.shape)
+    kernel = program.reshaped(swapped, kernel.shape)
     _weigh(program, output, gradient, kernel, list(map(sliding.feeding, axes)))
 
 
@@ -69,7 +68,7 @@ def _weigh(
     per_stage = min(_STAGE_PIXELS, WORKSPACE_BYTES // (channels * dtype.itemsize))
     if not per_stage:
         raise Unsupported(f"no kernel for a depthwise convolution of {channels} channels")
-    source, kernel = sliding.with_whole_pixels(program, source), contiguous(program, kernel, dtype)
+    source, kernel = sliding.with_whole_pixels(program, source), program.contiguous(kernel, dtype)
     pixels, group = sliding.count_pixels(output.results[0]), kernel.shape[-2]
     walk = sliding.walk(program, source, axes, group * channels)
     chunks, per_chunk = split(pixels, kernel.size // 4 + 1)
@@ -116,7 +115,7 @@ def kernel_gradient(
     # Each chunk clears and later adds a whole kernel, so it needs enough pixels to pay for that.
     per_chunk = min(max(split(pixels, size // 4 + 1)[1], 64), _MOST_TERMS)
     partials = program.scratch((ceil_div(pixels, per_chunk), *output.shape), dtype)
-    gradient, group = contiguous(program, gradient, dtype), output.shape[-2]
+    gradient, group = program.contiguous(gradient, dtype), output.shape[-2]
     lanes, lines = sliding.channel_lanes(program, dtype, channels), size // channels
     if lines * lanes * dtype.itemsize > WORKSPACE_BYTES:
         raise Unsupported(f"no kernel for the gradient of a depthwise kernel {output.shape}")

@@ -10,7 +10,6 @@ from math import prod
 
 import numpy as np
 
-from pullback.backends.cpu.kernels import elementwise
 from pullback.backends.cpu.kernels.convolution.windows import (
     Nested,
     run_packer,
@@ -94,11 +93,11 @@ def _padded(program: CpuProgram, image: View, axes: Sequence[Axis], gap: int = 0
     whole = part = whole.narrow(image.ndim - 1, 0, channels)
     zero = program.constant(np.zeros((), dtype))
     for at, (zeros, count) in enumerate(inner, 1):
-        elementwise.copy(program, part.narrow(at, 0, zeros), zero)
+        program.copy(part.narrow(at, 0, zeros), zero)
         after = zeros + count
-        elementwise.copy(program, part.narrow(at, after, part.shape[at] - after), zero)
+        program.copy(part.narrow(at, after, part.shape[at] - after), zero)
         part = part.narrow(at, zeros, count)
-    elementwise.copy(program, part, image)
+    program.copy(part, image)
     return whole
 
 
@@ -128,7 +127,7 @@ def _dots(
     """`_multiply` for too few columns to fill a vector, with vectors along the runs instead."""
     transposed = right.transpose([0, right.ndim - 1, *range(1, right.ndim - 1)])
     groups, columns, size = *transposed.shape[:2], depth.size
-    transposed = elementwise.contiguous(program, transposed, left.dtype)
+    transposed = program.contiguous(transposed, left.dtype)
     a = left.restride((groups, rows.size, size), (left.strides[0], 0, 1))
     b = transposed.restride((groups, size, columns), (columns * size, 1, size))
     whole, lanes = driver.sizes_of(a, b), program.target.lanes(a.dtype)
@@ -156,7 +155,7 @@ def _multiply(
     """Launches the products of `left`'s matrices with `right`, `[groups, *depth, columns]`."""
     steps = Nested.merged(right.shape[1:-1], right.strides[1:-1])
     if 1 not in (steps.strides[-1], right.strides[-1]) and right.shape[-1] > 1:
-        right = elementwise.contiguous(program, right)
+        right = program.contiguous(right)
         steps = Nested.merged(right.shape[1:-1], right.strides[1:-1])
     groups, columns = right.shape[0], right.shape[-1]
     across = right.strides[-1] if columns > 1 else 1

@@ -6,11 +6,11 @@ from math import prod
 
 import numpy as np
 
-from pullback.backends.cpu.kernels import elementwise
 from pullback.backends.cpu.kernels.convolution import depthwise, direct, winograd, winograd_gradient
-from pullback.backends.cpu.kernels.epilogue import Destination, Epilogue
+from pullback.backends.cpu.kernels.epilogue import Destination
 from pullback.backends.cpu.program import CpuProgram
 from pullback.ir.dtypes import FLOAT
+from pullback.ir.epilogue import Epilogue
 from pullback.ir.program import Unsupported
 from pullback.ir.sizes import ceil_div
 from pullback.ir.views import Shape, View
@@ -149,7 +149,7 @@ def _flipped(kernel: View) -> View:
 def _repeated(program: CpuProgram, image: View, channels: int) -> View:
     """`image` with each channel repeated, so that it has this many."""
     repeats = image.restride((*image.shape, channels // image.shape[-1]), (*image.strides, 0))
-    return elementwise.reshaped(program, repeats, (*image.shape[:-1], channels))
+    return program.reshaped(repeats, (*image.shape[:-1], channels))
 
 
 def _slice_middle(view: View, bounds: Sequence[tuple[int, int, int]]) -> View:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from pullback.backends.cpu.kernels import elementwise
 from pullback.backends.cpu.kernels.convolution import sliding
 from pullback.backends.cpu.kernels.convolution.sliding import Pixels
 from pullback.backends.cpu.kernels.strided import whole_or_masked
@@ -31,7 +30,7 @@ def pool_select(
         image = sliding.with_whole_pixels(program, image)
     else:
         dtype = working(image.dtype)
-        image, values = (elementwise.contiguous(program, view, dtype) for view in (image, values))
+        image, values = (program.contiguous(view, dtype) for view in (image, values))
     axes = axes_of(image.shape, result.shape, window, stride, dilation, padding)
     pixels, channels = sliding.count_pixels(result), image.shape[-1]
     chunks, per_chunk = split(pixels, prod(window) * channels // 4 + 1)
@@ -52,7 +51,7 @@ def pool_scatter(
     """
     (result,), dtype = results, working(image.dtype)
     _check(image, window)
-    image, gradient = (elementwise.contiguous(program, view, dtype) for view in (image, gradient))
+    image, gradient = (program.contiguous(view, dtype) for view in (image, gradient))
     sums = result if result.dtype == dtype else program.scratch(result.shape, dtype)
     axes = axes_of(image.shape, gradient.shape, window, stride, dilation, padding)
     batch, channels = image.shape[0], image.shape[-1]
@@ -66,7 +65,7 @@ def pool_scatter(
         sliding.walk(program, image, list(map(sliding.reading, axes)), 1), batch * bands, per_chunk,
         bands, prod(image.shape[1:-1]), prod(gradient.shape[1:-1]), channels, lanes=lanes,
     )  # fmt: skip
-    elementwise.copy(program, result, sums)
+    program.copy(result, sums)
 
 
 def _check(image: View, window: Shape) -> None:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pullback.backends.cpu.kernels.elementwise import copy
 from pullback.backends.cpu.kernels.strided import rows_between
 from pullback.backends.cpu.program import CpuProgram
 from pullback.codegen.language import Builder, Value
@@ -93,7 +92,7 @@ def with_whole_pixels(program: CpuProgram, view: View) -> View:
     if view.dtype == working(view.dtype) and (view.strides[-1] == 1 or view.shape[-1] == 1):
         return view
     result = program.scratch(view.shape, working(view.dtype))
-    copy(program, result, view)
+    program.copy(result, view)
     return result
 
 

@@ -13,7 +13,6 @@ import numpy as np
 
 from pullback.backends.cpu.kernels.convolution import sliding
 from pullback.backends.cpu.kernels.convolution.sliding import Pixels, Taps
-from pullback.backends.cpu.kernels.elementwise import contiguous
 from pullback.backends.cpu.kernels.epilogue import Destination
 from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen.language import Builder, Pointer, Span, Value, Variable
@@ -54,7 +53,7 @@ def launch(
     program: CpuProgram, destination: Destination, source: View, kernel: View, axes: Sequence[Axis]
 ) -> None:
     dtype, channels, last = working(source.dtype), source.shape[-1], axes[-1]
-    source, kernel = sliding.with_whole_pixels(program, source), contiguous(program, kernel, dtype)
+    source, kernel = sliding.with_whole_pixels(program, source), program.contiguous(kernel, dtype)
     # To the walk, each strip is one pixel with one tap along the last axis.
     firsts = np.arange(0, last.outputs, _LENGTH) * last.stride - last.before
     strips = Taps(firsts, np.zeros_like(firsts), np.ones_like(firsts), 0, 0, last.window)

@@ -15,7 +15,6 @@ from pullback.backends.cpu.kernels.convolution.transforms import (
     plane_stride,
     planes_of,
 )
-from pullback.backends.cpu.kernels.elementwise import contiguous
 from pullback.backends.cpu.kernels.epilogue import Destination
 from pullback.backends.cpu.kernels.gemm.blocking import Sizes, even_part, round_up
 from pullback.backends.cpu.kernels.gemm.multiply import Right, multiplier
@@ -137,7 +136,7 @@ def _write_patches(
 def _transform_kernel(program: CpuProgram, kernels: View, width: int) -> View:
     """The kernel's planes as packed panels: `[16, panels, in, width]`."""
     if 1 not in kernels.strides[-2:]:
-        kernels = contiguous(program, kernels)
+        kernels = program.contiguous(kernels)
     (inputs, outputs), (along, across) = kernels.shape[-2:], kernels.strides[-2:]
     dtype, panels = working(kernels.dtype), ceil_div(outputs, width)
     plane = plane_stride(panels * inputs, width, dtype.itemsize)

@@ -5,7 +5,6 @@ contiguous consists of pairs already, and any other is interleaved while it is p
 The instruction takes subnormal numbers for 0.
 """
 
-from pullback.backends.cpu.kernels import elementwise
 from pullback.backends.cpu.kernels.epilogue import Destination
 from pullback.backends.cpu.kernels.gemm import driver, tiled
 from pullback.backends.cpu.kernels.gemm.blocking import Costs, Sizes, fetching_cost, round_up
@@ -64,11 +63,11 @@ def _readable(program: CpuProgram, matrix: View) -> View:
     source, (*others, depth) = matrix.distinct().as_bits(), matrix.shape
     pairs = program.scratch((*source.shape[:-1], ceil_div(depth, 2)), PAIR)
     strides = (*(2 * stride for stride in pairs.strides[:-1]), 1)
-    elementwise.copy(program, pairs.reinterpret(uint16).restride(source.shape, strides), source)
+    program.copy(pairs.reinterpret(uint16).restride(source.shape, strides), source)
     if depth % 2:
         axis = matrix.ndim - 1
         last = source.narrow(axis, depth - 1, 1)
-        elementwise.copy(program, pairs.narrow(axis, depth // 2, 1), last)
+        program.copy(pairs.narrow(axis, depth // 2, 1), last)
     padded = pairs.reinterpret(bfloat16).restride((*source.shape[:-1], round_up(depth, 2)), strides)
     return padded.broadcast((*others, padded.shape[-1]))
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pullback.backends.cpu.kernels import elementwise
-from pullback.backends.cpu.kernels.epilogue import Destination, Epilogue
+from pullback.backends.cpu.kernels.epilogue import Destination
 from pullback.backends.cpu.kernels.gemm import batches, dots, driver, pairs, shallow, tiled
 from pullback.backends.cpu.program import CpuProgram
 from pullback.codegen.targets import Target
 from pullback.ir.dtypes import COMPLEX, HALF, INEXACT, real_part
+from pullback.ir.epilogue import Epilogue
 from pullback.ir.program import Unsupported
 from pullback.ir.sizes import ceil_div
 from pullback.ir.views import View
@@ -37,7 +37,7 @@ def matmul(
     if a.shape[-1] == 0:
         output.fill(program, program.constant(np.zeros((), a.dtype)))
     elif a.shape[-1] == 1 and epilogue is None:  # An outer product has nothing to add up.
-        elementwise.single(program, results, a, b, name="multiply")
+        program.single(results, a, b, name="multiply")
     elif a.dtype in COMPLEX:
         _complex_matmul(program, output, a, b)
     else:
@@ -104,7 +104,7 @@ def _compact(program: CpuProgram, view: View) -> View:
     """A copy of `view` whose matrices are contiguous."""
     distinct = view.distinct()
     copy = program.scratch(distinct.shape, view.dtype)
-    elementwise.copy(program, copy, distinct)
+    program.copy(copy, distinct)
     return copy.restride(view.shape, (*copy.broadcast(view.shape).strides[:-1], 1))
 
 
@@ -122,11 +122,11 @@ def _complex_matmul(program: CpuProgram, output: Destination, a: View, b: View) 
     source = b.distinct()
     *batch, depth, columns = source.shape
     doubled = program.scratch((*batch, depth, 2 * columns), b.dtype)
-    elementwise.copy(program, doubled.narrow(b.ndim - 1, 0, columns), source)
+    program.copy(doubled.narrow(b.ndim - 1, 0, columns), source)
     unit = program.constant(np.array(1j, b.dtype))
     times_i = doubled.narrow(b.ndim - 1, columns, columns)
-    elementwise.single(program, [times_i], source, unit, name="multiply")
-    rows = _as_pairs(elementwise.reshaped(program, doubled, (*batch, 2 * depth, columns)))
+    program.single([times_i], source, unit, name="multiply")
+    rows = _as_pairs(program.reshaped(doubled, (*batch, 2 * depth, columns)))
     right = rows.broadcast((*b.shape[:-2], *rows.shape[-2:]))
     product = output.results[0] if output.is_plain else program.scratch(output.shape, a.dtype)
     _real_matmul(program, Destination((_as_pairs(product),), right.dtype), _as_pairs(a), right)

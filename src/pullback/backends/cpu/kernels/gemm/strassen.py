@@ -6,11 +6,10 @@ An odd last row, column or step of the depth is left out, and multiplied the usu
 
 from collections.abc import Sequence
 
-from pullback.backends.cpu.kernels import elementwise
-from pullback.backends.cpu.kernels.epilogue import Epilogue
 from pullback.backends.cpu.kernels.gemm.product import matmul
 from pullback.backends.cpu.program import CpuProgram
 from pullback.ir.dtypes import DType
+from pullback.ir.epilogue import Epilogue
 from pullback.ir.formula import Formula, Instruction, single
 from pullback.ir.views import View
 
@@ -34,7 +33,7 @@ def fast_matmul(
     factors = zip(_factors(program, a, _LEFT), _factors(program, b, _RIGHT), strict=True)
     for product, (left, right) in zip(products, factors, strict=True):
         fast_matmul(program, [product], left, right, steps=steps - 1)
-    elementwise.fused(program, corner, *products, formula=_sums(_RESULT, len(products), a.dtype))
+    program.fused(corner, *products, formula=_sums(_RESULT, len(products), a.dtype))
 
     top, even = a.narrow(down, 0, rows), result.narrow(down, 0, rows)
     if depth < a.shape[-1]:
@@ -65,7 +64,7 @@ def _factors(program: CpuProgram, view: View, table: Sequence[tuple[int, ...]]) 
     quarters = [quarter.transpose(order) for quarter in _quarters(view)]
     sums = {terms: program.scratch(quarters[0].shape, view.dtype) for terms in table if terms[1:]}
     formula = _sums(list(sums), len(quarters), view.dtype)
-    elementwise.fused(program, list(sums.values()), *quarters, formula=formula)
+    program.fused(list(sums.values()), *quarters, formula=formula)
     return [sums.get(terms, quarters[terms[0] - 1]).transpose(order) for terms in table]
 
 

@@ -8,8 +8,7 @@ in the carries of the first one in a fixed order, and applies the epilogue block
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from pullback.backends.cpu.kernels import elementwise
-from pullback.backends.cpu.kernels.epilogue import Epilogue
+from pullback.backends.cpu.kernels.epilogue import finisher
 from pullback.backends.cpu.kernels.sparse.shares import (
     Part,
     Shares,
@@ -21,6 +20,7 @@ from pullback.codegen.language import Builder, Pointer, Value
 from pullback.codegen.routine import Callee, Routine, routine
 from pullback.codegen.targets import WORKSPACE_BYTES
 from pullback.ir.dtypes import DType, int64, working
+from pullback.ir.epilogue import Epilogue
 from pullback.ir.views import View
 
 Combine: TypeAlias = Callable[[Builder, Any, Any], Any]
@@ -57,7 +57,7 @@ def unrounded(program: CpuProgram, result: View) -> View:
 def round_into(program: CpuProgram, result: View, sums: View) -> None:
     """Finishes what was summed in `unrounded(program, result)`."""
     if sums is not result:
-        elementwise.copy(program, result, sums)
+        program.copy(result, sums)
 
 
 def launch(
@@ -78,15 +78,15 @@ def launch(
         whole = program.scratch(results[0].shape, wide)
         step = launch(program, [whole], shares, reduce, wide, combine=combine)
         rounded = program.scratch(whole.shape, dtype)
-        elementwise.copy(program, rounded, whole)
-        epilogue.launch(program, results, rounded)
+        program.copy(rounded, whole)
+        program.fused(results, rounded, *epilogue.operands, formula=epilogue.formula)
         return step
     parts = program.scratch((shares.chunks, len(Part._fields)), int64)
     carries = program.scratch((shares.chunks, width), wide)
     carried_rows = program.scratch((shares.chunks,), int64)
     shared = parts, carries, carried_rows, width, reduce
     program.launch(_carry_heavy_rows, shares.chunks, shares, *shared)
-    output = results[0] if epilogue is None else epilogue.finisher(results)
+    output = results[0] if epilogue is None else finisher(epilogue, results)
     per_block = max(_BLOCK_BYTES // (width * wide.itemsize), 1)
     return program.launch(_reduce_rows, shares.chunks, output, per_block, *shared, combine=combine)
 

@@ -6,8 +6,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pullback.backends.cpu.kernels import elementwise
-from pullback.backends.cpu.kernels.epilogue import Epilogue
 from pullback.backends.cpu.kernels.sparse import driver
 from pullback.backends.cpu.kernels.sparse.rows import dots_with_vector
 from pullback.backends.cpu.kernels.sparse.shares import (
@@ -21,6 +19,7 @@ from pullback.backends.cpu.program import CpuProgram
 from pullback.codegen.language import Builder
 from pullback.codegen.targets import AVX512, LINE_BYTES
 from pullback.ir.dtypes import INEXACT, float32, float64
+from pullback.ir.epilogue import Epilogue
 from pullback.ir.program import Unsupported
 from pullback.ir.views import View
 
@@ -41,9 +40,9 @@ def matmul(
 ) -> None:
     """Launches `A @ dense`, for a `[columns, width]` operand."""
     shares, arguments, layout = _plan(program, dense, pattern)
-    values = elementwise.contiguous(program, values)
+    values = program.contiguous(values)
     if _suits_gathers(program, shares, dense):
-        vector = elementwise.contiguous(program, dense)
+        vector = program.contiguous(dense)
         reduce = driver.reducer(dots_with_vector, dense.dtype, arguments[0], values, vector)
     else:
         reduce = driver.reducer(sweep, dense.dtype, *arguments, values, None, layout=layout)
@@ -77,7 +76,7 @@ def matmul_and_sampled(
     shares, arguments, layout = _plan(program, dense, pattern)
     dots = driver.unrounded(program, results[1])
     reduce = driver.reducer(
-        sweep, dense.dtype, *arguments, elementwise.contiguous(program, values),
+        sweep, dense.dtype, *arguments, program.contiguous(values),
         (_matrix(program, own), dots), layout=layout,
     )  # fmt: skip
     launch = driver.launch(program, results[:1], shares, reduce, dense.dtype)
@@ -99,7 +98,7 @@ def _plan(
     dtype, (columns, width) = dense.dtype, dense.shape
     if dtype not in INEXACT or width == 0:
         raise Unsupported(f"no sparse product kernel for {dtype} of shape {dense.shape}")
-    indices = elementwise.contiguous(program, pattern[1])
+    indices = program.contiguous(pattern[1])
     reals, panel = width * reals_in(dtype), panel_width(program.target, dtype)
     shares = share_out(program, pattern[0], indices.size, work_each=4 + reals // 8)
     ahead, row_bytes = 0, width * dtype.itemsize
@@ -117,7 +116,7 @@ def _plan(
 
 def _matrix(program: CpuProgram, view: View) -> tuple[View, int]:
     if view.shape[1] > 1 and view.strides[1] != 1:
-        view = elementwise.contiguous(program, view)
+        view = program.contiguous(view)
     return view, view.strides[0]
 
 

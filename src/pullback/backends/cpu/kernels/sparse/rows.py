@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from operator import add
 
-from pullback.backends.cpu.kernels.elementwise import contiguous
 from pullback.backends.cpu.kernels.sparse import driver
 from pullback.backends.cpu.kernels.sparse.shares import (
     Part,
@@ -31,14 +30,14 @@ def row_sum(program: CpuProgram, results: Sequence[View], values: View, *pattern
     if values.dtype not in INEXACT:
         raise Unsupported(f"no sparse sum kernel for {values.dtype}")
     shares = share_out(program, pattern[0], values.size, work_each=1)
-    reduce = driver.reducer(_sums, values.dtype, shares.indptr, contiguous(program, values))
+    reduce = driver.reducer(_sums, values.dtype, shares.indptr, program.contiguous(values))
     _reduce(program, results[0], shares, reduce).flops = values.size
 
 
 def spread(program: CpuProgram, results: Sequence[View], by_row: View, *pattern: View) -> None:
     """Launches the copy of each row's number to all of its entries."""
     shares = share_out(program, pattern[0], results[0].size, work_each=1)
-    program.launch(_spread, shares.chunks, shares, results[0], contiguous(program, by_row), None)
+    program.launch(_spread, shares.chunks, shares, results[0], program.contiguous(by_row), None)
 
 
 def softmax(program: CpuProgram, results: Sequence[View], values: View, *pattern: View) -> None:
@@ -46,7 +45,7 @@ def softmax(program: CpuProgram, results: Sequence[View], values: View, *pattern
     if values.dtype not in FLOAT:
         raise Unsupported(f"no sparse softmax kernel for {values.dtype}")
     shares = share_out(program, pattern[0], values.size, work_each=4)
-    wide, values = working(values.dtype), contiguous(program, values)
+    wide, values = working(values.dtype), program.contiguous(values)
     peaks, totals = (program.scratch((shares.rows,), wide) for _ in range(2))
     kept = driver.unrounded(program, results[0])
     _reduce(program, peaks, shares, driver.reducer(_peaks, wide, shares.indptr, values), _larger)
@@ -60,7 +59,7 @@ def permute(
 ) -> None:
     """Launches `values[order]`."""
     chunks, per_chunk = split(values.size, work_each=2, multiple=64)
-    operands = contiguous(program, values), contiguous(program, order)
+    operands = program.contiguous(values), program.contiguous(order)
     program.launch(_permute, chunks, results[0], *operands, values.size, per_chunk)
 
 

@@ -8,7 +8,6 @@ to the start of its row unless that row is more than a chunk's work: only heavy 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from pullback.backends.cpu.kernels.elementwise import contiguous
 from pullback.backends.cpu.program import MOST_CHUNKS, CpuProgram, split
 from pullback.codegen.language import Builder, Pointer, Value
 from pullback.ir.dtypes import int64, uint32
@@ -41,7 +40,7 @@ def share_out(
     rows = indptr.size - 1
     total = entries + _ROW_WORK * rows
     per_chunk = max(split(total, work_each)[1], ceil_div(total, most_chunks))
-    return Shares(contiguous(program, indptr), rows, entries, per_chunk)
+    return Shares(program.contiguous(indptr), rows, entries, per_chunk)
 
 
 def clamped(k: Builder, index: Value, highest: Value) -> Value:

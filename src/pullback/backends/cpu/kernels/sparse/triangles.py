@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from pullback.backends.cpu.kernels import elementwise
 from pullback.backends.cpu.kernels.sparse.driver import round_into, unrounded
 from pullback.backends.cpu.kernels.sparse.shares import (
     SharesInKernel,
@@ -50,18 +49,18 @@ def triangle_sum(
     """
     if first.dtype not in INEXACT:
         raise Unsupported(f"no sparse product kernel for {first.dtype}")
-    *arrays_of_patterns, order = (elementwise.contiguous(program, array) for array in arrays)
+    *arrays_of_patterns, order = (program.contiguous(array) for array in arrays)
     patterns = [
         (indptr, indices, indptr.size - 1, indices.size)
         for indptr, indices in zip(arrays_of_patterns[::2], arrays_of_patterns[1::2], strict=True)
     ]
     result, wide = results[0], working(first.dtype)
     if not all(entries for *_, entries in patterns):
-        elementwise.copy(program, result, program.constant(np.zeros((), result.dtype)))
+        program.copy(result, program.constant(np.zeros((), result.dtype)))
         return
     sums = unrounded(program, result)
     shares = share_out(program, patterns[onto][0], result.size, work_each=16)
-    operands = (elementwise.contiguous(program, view, wide) for view in (first, second))
+    operands = (program.contiguous(view, wide) for view in (first, second))
     program.launch(
         (_onto_left, _onto_right, _onto_product)[onto], shares.chunks, shares, sums, *operands,
         patterns, order, has_table=columns <= _TABLE_COLUMNS,

@@ -7,11 +7,11 @@ The input's gradient is the transposed product, folded back.
 from collections.abc import Sequence
 from typing import Any
 
-from pullback.backends.cpu.kernels.epilogue import Epilogue
-from pullback.backends.cuda.kernels import elementwise, gemm
+from pullback.backends.cuda.kernels import gemm
 from pullback.backends.cuda.kernels.convolution.windows import Windows
 from pullback.backends.cuda.program import CudaProgram
 from pullback.ir.dtypes import INEXACT, DType, working
+from pullback.ir.epilogue import Epilogue
 from pullback.ir.program import Unsupported
 from pullback.ir.views import Shape, View
 
@@ -65,8 +65,8 @@ def kernel_gradient(
         patches = windows.unfolded(images)
         gemm.matmul(program, [share], patches.swapped(), windows.by_group(gradients))
         if total is not None:
-            elementwise.single(program, [share], share, total, name="add")
+            program.single([share], share, total, name="add")
         total = share
     assert total is not None
-    elementwise.copy(program, goal, total)
+    program.copy(goal, total)
     gemm.finish(program, results, kernel, epilogue)

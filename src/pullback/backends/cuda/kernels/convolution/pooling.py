@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from pullback.backends.cuda.kernels.convolution.windows import Windows
-from pullback.backends.cuda.kernels.elementwise import contiguous
 from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.source import written
 from pullback.ir.dtypes import FLOAT, int64
@@ -20,7 +19,7 @@ def pool_select(
     windows = Windows(program, image.shape, result.shape, **geometry)
     windows.enqueue(
         "pool_select", result.size, result=written(result), winners=None, image=cells,
-        values=cells if values == image else contiguous(program, values), taps=windows.taps,
+        values=cells if values == image else program.contiguous(values), taps=windows.taps,
     )  # fmt: skip
 
 
@@ -35,11 +34,11 @@ def pool_scatter(
     )
     windows.enqueue(
         "pool_scatter", image.size, result=written(results[0]), winners=winners,
-        gradient=contiguous(program, gradient),
+        gradient=program.contiguous(gradient),
     )  # fmt: skip
 
 
 def _cells(program: CudaProgram, image: View) -> View:
     if image.dtype not in FLOAT:
         raise Unsupported(f"max_pool has no kernel for {image.dtype}")
-    return contiguous(program, image)
+    return program.contiguous(image)

@@ -5,7 +5,7 @@ from math import prod
 from typing import Any
 
 from pullback.backends.cuda.kernels import packs
-from pullback.backends.cuda.kernels.elementwise import THREADS, contiguous, reshaped
+from pullback.backends.cuda.kernels.elementwise import THREADS
 from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.source import written
 from pullback.ir.dtypes import DType
@@ -61,7 +61,7 @@ class Windows:
     def by_group(self, view: View) -> View:
         """`[groups, rows, channels of a group]`, for any array whose last axis is channels."""
         shape = (view.size // view.shape[-1], self.groups, view.shape[-1] // self.groups)
-        return reshaped(self.program, view, shape).transpose((1, 0, 2))
+        return self.program.reshaped(view, shape).transpose((1, 0, 2))
 
     def new_patches(self, images: View, dtype: DType) -> View:
         shape = (self.groups, images.shape[0] * self.pixels, self.taps * self.width)
@@ -77,7 +77,7 @@ class Windows:
     def unfolded(self, images: View) -> View:
         if self._is_pointwise:
             return self.by_group(images)
-        images = contiguous(self.program, images)
+        images = self.program.contiguous(images)
         patches = self.new_patches(images, images.dtype)
         fields = {"image": images.as_bits(), "patches": written(patches.as_bits())}
         self._move("unfold", patches.size, images, patches, **fields)

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from pullback.backends.cpu.kernels.epilogue import Epilogue
-from pullback.backends.cuda.kernels import elementwise, gemm, packs
-from pullback.backends.cuda.kernels.elementwise import THREADS, contiguous
+from pullback.backends.cuda.kernels import gemm, packs
+from pullback.backends.cuda.kernels.elementwise import THREADS
 from pullback.backends.cuda.kernels.rows import reading, writing
 from pullback.backends.cuda.program import WARP, CudaProgram, power_of_two
 from pullback.backends.cuda.source import written
 from pullback.ir.dtypes import COMPLEX, INEXACT, working
+from pullback.ir.epilogue import Epilogue
 from pullback.ir.program import Unsupported
 from pullback.ir.sizes import ceil_div
 from pullback.ir.views import View
@@ -51,7 +51,7 @@ def matmul_and_sampled(
 
 
 def _matrix(program: CudaProgram, view: View) -> View:
-    return view if view.strides[1] == 1 else contiguous(program, view)
+    return view if view.strides[1] == 1 else program.contiguous(view)
 
 
 def _sweep(
@@ -66,7 +66,7 @@ def _sweep(
 ) -> None:
     if dense.dtype not in INEXACT or dense.size == 0:
         raise Unsupported(f"no sparse product kernel for {dense.dtype} of shape {dense.shape}")
-    indptr, indices = (contiguous(program, view) for view in pattern[:2])
+    indptr, indices = (program.contiguous(view) for view in pattern[:2])
     dense, own = _matrix(program, dense), own and _matrix(program, own)
     rows, width, wide = indptr.size - 1, dense.shape[1], working(dense.dtype)
     lanes = packs.lanes_along_rows(dense, *filter(None, (own, product)))
@@ -78,7 +78,7 @@ def _sweep(
     launch = program.enqueue(
         "sparse.sparse_sweep", ceil_div(rows, THREADS // (team * splitters)), THREADS,
         {"lanes": lanes, "team": team, "Number": wide},
-        product=product and writing(product), values=values and contiguous(program, values),
+        product=product and writing(product), values=values and program.contiguous(values),
         dots=sums and written(sums), own=own and reading(own), dense=reading(dense),
         indptr=indptr, indices=indices, rows=rows, entries=indices.size, width=width,
         last_column=dense.shape[0] - 1, splitters=splitters,
@@ -87,4 +87,4 @@ def _sweep(
     products = (product is not None) + (dots is not None)
     launch.flops = 2 * indices.size * width * products * (4 if wide in COMPLEX else 1)
     if dots and sums:
-        elementwise.copy(program, dots, sums)
+        program.copy(dots, sums)

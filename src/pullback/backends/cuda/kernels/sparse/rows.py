@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pullback.backends.cuda.kernels.elementwise import THREADS, contiguous
+from pullback.backends.cuda.kernels.elementwise import THREADS
 from pullback.backends.cuda.program import WARP, CudaProgram, power_of_two
 from pullback.backends.cuda.source import written
 from pullback.ir.dtypes import FLOAT, INEXACT
@@ -36,8 +36,8 @@ def permute(
     """Launches `values[order]`."""
     program.enqueue(
         "sparse.sparse_permute", ceil_div(values.size, THREADS), THREADS, {},
-        result=written(results[0].as_bits()), values=contiguous(program, values.as_bits()),
-        order=contiguous(program, order), entries=values.size,
+        result=written(results[0].as_bits()), values=program.contiguous(values.as_bits()),
+        order=program.contiguous(order), entries=values.size,
     )  # fmt: skip
 
 
@@ -48,6 +48,6 @@ def _along_rows(
     team = power_of_two(entries // max(rows, 1), WARP)
     program.enqueue(
         f"sparse.{function}", ceil_div(rows * team, THREADS), THREADS, {},
-        result=written(result), values=contiguous(program, values),
-        indptr=contiguous(program, pattern[0]), rows=rows, entries=entries, team=team,
+        result=written(result), values=program.contiguous(values),
+        indptr=program.contiguous(pattern[0]), rows=rows, entries=entries, team=team,
     )  # fmt: skip

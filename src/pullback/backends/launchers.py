@@ -1,0 +1,81 @@
+"""The table of launchers: the names that primitives may give as their `kernel`.
+
+A name that is not here is an error as soon as its primitive is made. A launcher's module is loaded
+when it is first needed.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from importlib import import_module
+from typing import TypeAlias
+
+from pullback.ir.program import Unsupported
+
+Launcher: TypeAlias = Callable[..., None]
+"""`launcher(program, results, *operands, **params)`. `pullback.ir.program` has the contract."""
+
+CPU_ONLY = {"cpu": "pullback.backends.cpu.kernels"}
+BOTH = CPU_ONLY | {"cuda": "pullback.backends.cuda.kernels"}
+PORTABLE = dict.fromkeys(BOTH, "pullback.backends")
+
+LAUNCHERS: dict[str, Mapping[str, str | Launcher]] = {
+    "attention.backward": BOTH,
+    "attention.forward": BOTH,
+    "convolution.launchers.forward": BOTH,
+    "convolution.launchers.input_gradient": BOTH,
+    "convolution.launchers.kernel_gradient": BOTH,
+    "convolution.pooling.pool_scatter": BOTH,
+    "convolution.pooling.pool_select": BOTH,
+    "cross_entropy.backward": BOTH,
+    "cross_entropy.forward": BOTH,
+    "elementwise.copy": BOTH,
+    "elementwise.fused": BOTH,
+    "gemm.fast_matmul": BOTH,
+    "gemm.matmul": BOTH,
+    "indexing.gather": BOTH,
+    "indexing.iota": BOTH,
+    "indexing.scatter": BOTH,
+    "norm.backward": BOTH,
+    "norm.forward": BOTH,
+    "portable.concat": PORTABLE,
+    "portable.single": PORTABLE,
+    "portable.write_slice": PORTABLE,
+    "random.philox": BOTH,
+    "reduce.reduce": BOTH,
+    "softmax.backward": BOTH,
+    "softmax.forward": BOTH,
+    "sparse.product.matmul": BOTH,
+    "sparse.product.matmul_and_sampled": BOTH,
+    "sparse.product.sampled": BOTH,
+    "sparse.rows.permute": BOTH,
+    "sparse.rows.row_sum": BOTH,
+    "sparse.rows.softmax": BOTH,
+    "sparse.rows.spread": BOTH,
+    "sparse.structure.product_columns": CPU_ONLY,
+    "sparse.structure.product_lengths": CPU_ONLY,
+    "sparse.structure.transpose": CPU_ONLY,
+    "sparse.triangles.triangle_sum": CPU_ONLY,
+}
+"""For each `"module.function"`, and each kind of device: the package that holds the module.
+
+A launcher that is already loaded may stand in its package's place.
+"""
+
+
+def check(name: str) -> None:
+    if name not in LAUNCHERS:
+        raise LookupError(f"there is no launcher named {name!r}. Add a row to {__name__}.LAUNCHERS")
+
+
+@cache
+def find(name: str, kind: str) -> Launcher:
+    """The launcher for one kind of device. Raises `Unsupported` if its row leaves that kind out."""
+    check(name)
+    package = LAUNCHERS[name].get(kind)
+    if package is None:
+        raise Unsupported(f"{name} has no {kind} kernel")
+    if not isinstance(package, str):
+        return package
+    module, _, function = name.rpartition(".")
+    launcher: Launcher = getattr(import_module(f"{package}.{module}"), function)
+    return launcher

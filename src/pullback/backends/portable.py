@@ -1,0 +1,29 @@
+"""Launchers for every device, which need only what each `Program` has."""
+
+from collections.abc import Sequence
+
+from pullback.ir.program import Program
+from pullback.ir.views import Bounds, View
+
+
+def single(program: Program, results: Sequence[View], *operands: View, name: str) -> None:
+    """Launches the elementwise primitive with this name."""
+    program.single(results, *operands, name=name)
+
+
+def write_slice(
+    program: Program, results: Sequence[View], x: View, values: View, *, bounds: Bounds
+) -> None:
+    """Launches a copy of `x` with `values` in the slice that `bounds` describes."""
+    window = results[0].slice(bounds)
+    if window.size < x.size:
+        program.copy(results[0], x)
+    program.copy(window, values)
+
+
+def concat(program: Program, results: Sequence[View], *operands: View, axis: int) -> None:
+    """Launches the operands' copies, one after the other along `axis`."""
+    first = 0
+    for operand in operands:
+        program.copy(results[0].narrow(axis, first, operand.shape[axis]), operand)
+        first += operand.shape[axis]
