@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pullback.backends import launchers
 from pullback.ir.dtypes import DType
 from pullback.ir.program import Program
+from pullback.ir.views import Buffer
 
 
 class Executable(Protocol):
@@ -17,6 +18,9 @@ class Executable(Protocol):
 
     def __call__(self, arrays: Sequence[Any], /) -> None:
         """Runs it, with an array for each of its arguments."""
+
+    def with_stacks(self, arrays: Sequence[Any], blocks: dict[Buffer, Any], /) -> None:
+        """Runs it. `blocks` holds the bytes of its growing buffers, both before and after."""
 
 
 class Backend(ABC):

@@ -1,29 +1,55 @@
 """Places a program's scratch buffers in one block, so that those never live together overlap."""
 
 from bisect import bisect
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
+from pullback.ir.control import Begin, End
 from pullback.ir.views import Buffer, View
 
 ALIGNMENT = 64
 
 
-def place(steps: Sequence[Iterable[View]]) -> tuple[dict[Buffer, int], int]:
-    """The offset of each scratch buffer that the steps' views use, and the size of the block."""
-    used = [
-        dict.fromkeys(view.buffer for view in views if view.buffer.is_scratch) for views in steps
-    ]
-    last_use = {buffer: step for step, buffers in enumerate(used) for buffer in buffers}
+def place(steps: Sequence[Any], lasting: Sequence[View] = ()) -> tuple[dict[Buffer, int], int]:
+    """The offset of each scratch buffer that the steps use, and the size of the block.
+
+    The buffers of `lasting` live from the first step to the last.
+    """
+    lives = _lifetimes(steps)
+    lives |= {view.buffer: (0, len(steps)) for view in lasting}
+    born: list[list[Buffer]] = [[] for _ in range(len(steps) + 1)]
+    dying: list[list[Buffer]] = [[] for _ in born]
+    for buffer, (first, last) in lives.items():
+        born[first].append(buffer)
+        dying[last].append(buffer)
     offsets: dict[Buffer, int] = {}
     block = _Block()
-    for step, buffers in enumerate(used):
-        for buffer in buffers:
-            if buffer not in offsets:
-                offsets[buffer] = block.take(_padded(buffer))
-        for buffer in buffers:
-            if last_use[buffer] == step:
-                block.give_back(offsets[buffer], _padded(buffer))
+    for new, old in zip(born, dying, strict=True):
+        for buffer in new:
+            offsets[buffer] = block.take(_padded(buffer))
+        for buffer in old:
+            block.give_back(offsets[buffer], _padded(buffer))
     return offsets, block.size
+
+
+def _lifetimes(steps: Sequence[Any]) -> dict[Buffer, tuple[int, int]]:
+    """The first and last step of each buffer. One that enters or leaves a loop spans all of it."""
+    lives: dict[Buffer, tuple[int, int]] = {}
+    begins: dict[Begin, int] = {}
+    loops = []
+    for at, step in enumerate(steps):
+        if isinstance(step, Begin):
+            begins[step] = at
+        elif isinstance(step, End) and step.block.repeats:
+            loops.append((begins[step.block], at))
+        for view in step.views:
+            if (buffer := view.settled().buffer).is_scratch:
+                lives[buffer] = lives.get(buffer, (at, at))[0], at
+    for begin, end in loops:
+        for buffer, (first, last) in lives.items():
+            if (begin < first < end) != (begin < last < end):
+                lives[buffer] = min(first, begin), max(last, end)
+    return lives
 
 
 def _padded(buffer: Buffer) -> int:

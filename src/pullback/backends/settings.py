@@ -29,6 +29,11 @@ observers: list[Callable[[Any, float, float], None]] = []
 """While there are any, each is told every step of a program, with its start and stop times."""
 
 
+def observe(step: Any, start: float, stop: float) -> None:
+    for observer in observers:
+        observer(step, start, stop)
+
+
 def launched_rank() -> str | None:
     """The rank that a launcher such as `mpiexec` gave this process, if one started it."""
     variables = ("PMI_RANK", "PMI_ID", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")

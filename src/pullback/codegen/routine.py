@@ -17,6 +17,7 @@ import numpy as np
 from pullback.codegen.language import Builder, Pointer, Value
 from pullback.codegen.targets import Target
 from pullback.ir.dtypes import DType, float64, int64, uint8
+from pullback.ir.sizes import Expression, Size
 from pullback.ir.views import View
 
 Callee: TypeAlias = Callable[..., Value]
@@ -50,7 +51,7 @@ class Code(NamedTuple):
         return k.module([row, *parameters])
 
 
-Word: TypeAlias = "View | Code | int"
+Word: TypeAlias = "View | Code | Size"
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +93,7 @@ def routine(
 
     `takes` describes what a caller passes: a dtype for a pointer, or `int`. It is None for a
     kernel, which the thread pool calls. The `arguments` may change without compiling anew: a view
-    arrives as a `Pointer`, an int as an int64, a float as a float64, a routine as a `Callee`, None
+    arrives as a `Pointer`, a size as an int64, a float as a float64, a routine as a `Callee`, None
     as None, and a sequence as a list of those. The `constants` arrive as they are, and must be
     hashable.
     """
@@ -113,7 +114,7 @@ def _kind(argument: Any) -> Any:
         return "float" if isinstance(argument, float) else "routine"
     if argument is None:
         return "none"
-    if isinstance(argument, np.integer):
+    if isinstance(argument, np.integer | Expression):
         return "int"
     raise TypeError(f"a kernel cannot take {type(argument).__name__} at run time")
 

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pullback.backends import Executable, settings
+from pullback.backends import settings
 from pullback.core.primitive import NATIVE_FROM, Primitive
 from pullback.core.spec import Spec
 from pullback.ir import dtypes
@@ -140,7 +140,7 @@ class Call:
 
     def _native(self) -> ArrayFunction:
         """Runs the kernel, with a program for each layout of the operands that it meets."""
-        programs: dict[Layout, Executable | None] = {}
+        programs: dict[Layout, Callable[[Sequence[Any]], None] | None] = {}
         allocators = [self.backend.allocator(spec.shape, spec.dtype) for spec in self.results]
         overwritten = self.primitive.overwrites(self.params)
 
@@ -168,7 +168,7 @@ class Call:
 
         return native
 
-    def _build(self, layout: Layout) -> Executable | None:
+    def _build(self, layout: Layout) -> Callable[[Sequence[Any]], None] | None:
         from pullback.ir.program import Unsupported
 
         try:

@@ -7,13 +7,16 @@ case raises `Unsupported`, and the primitive's twin runs instead.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
 from typing import Any
 
+from pullback.ir.control import Assign, Begin, End, Exit, Read
 from pullback.ir.dtypes import DType
 from pullback.ir.formula import Formula, single
+from pullback.ir.sizes import Register, Size, less
 from pullback.ir.views import Buffer, Shape, View, row_major
 
 
@@ -42,9 +45,15 @@ class Program(ABC):
     A device's subclass has a way to add its own kernels, and supplies `fused` and `copy`.
     """
 
+    alignment = 1
+    """The multiple of bytes at which a launcher's results must start."""
+
     def __init__(self) -> None:
         self.steps: list[Any] = []
         self.arguments = 0
+        self.undo: list[Any] = []
+        """The steps that run if `steps` do not reach their end. See `undoing`."""
+        self.undo_flags: list[Register] = []
 
     def argument(self, shape: Shape, dtype: DType, strides: Shape | None = None) -> View:
         """The next of the arrays that the program is called with."""
@@ -94,3 +103,67 @@ class Program(ABC):
     def reshaped(self, view: View, shape: Shape) -> View:
         """`view` in another shape, copied only if its strides do not allow that."""
         return view.reshape(shape) or self.reshaped(self.contiguous(view), shape)
+
+    def read(self, source: View) -> Register:
+        """The value that a bool or an int64 has at this point, for use in sizes."""
+        register = Register("value")
+        self.steps.append(Read(register, source))
+        return register
+
+    def variable(self, name: str, initial: Size) -> Register:
+        register = Register(name)
+        self.assign(register, initial)
+        return register
+
+    def assign(self, register: Register, value: Size) -> None:
+        self.steps.append(Assign(register, value))
+
+    @contextmanager
+    def block(self, title: str, *, repeats: bool = False) -> Iterator[Begin]:
+        """Steps that `leave` can skip the rest of. If they repeat, only that ends them."""
+        begin = Begin(title, repeats)
+        self.steps.append(begin)
+        yield begin
+        self.steps.append(End(begin))
+
+    def leave(self, block: Begin, *, unless: Size) -> None:
+        self.steps.append(Exit(block, unless))
+
+    @contextmanager
+    def when(self, condition: Size, title: str = "if") -> Iterator[None]:
+        """Steps that run only if `condition` is not 0."""
+        with self.block(title) as block:
+            self.leave(block, unless=condition)
+            yield
+
+    @contextmanager
+    def counting(self, count: Size) -> Iterator[Register]:
+        """Steps that run `count` times, and the number of the turn."""
+        turn = self.variable("turn", 0)
+        with self.block(f"loop of {count} steps", repeats=True) as loop:
+            self.leave(loop, unless=less(turn, count))
+            yield turn
+            self.assign(turn, turn + 1)
+
+    @contextmanager
+    def aside(self) -> Iterator[list[Any]]:
+        """Collects the steps that are added meanwhile, instead of running them at this point."""
+        steps, self.steps = self.steps, []
+        try:
+            yield self.steps
+        finally:
+            self.steps = steps
+
+    @contextmanager
+    def undoing(self) -> Iterator[None]:
+        """Launches that run only if a later step fails or is interrupted, the newest such first.
+
+        They must not fail themselves, and their scratch lives until the program ends. They run at
+        most once, so they cannot undo the turns of a loop one by one.
+        """
+        is_due = Register("is_due")
+        with self.aside() as steps, self.when(is_due, "undo"):
+            yield
+        self.undo[:0] = steps
+        self.undo_flags.append(is_due)
+        self.assign(is_due, 1)

@@ -7,6 +7,7 @@ from math import prod
 from typing import Any, TypeAlias
 
 from pullback.ir.dtypes import UNSIGNED_OF_SIZE, DType
+from pullback.ir.sizes import Size
 
 Shape: TypeAlias = tuple[int, ...]
 Bounds: TypeAlias = tuple[tuple[int, int, int], ...]
@@ -14,16 +15,24 @@ Bounds: TypeAlias = tuple[tuple[int, int, int], ...]
 
 
 class Buffer:
-    """A program's argument at `position`, a constant that holds `data`, or else scratch."""
+    """A program's argument at `position`, a constant that holds `data`, or else scratch.
 
-    __slots__ = ("data", "nbytes", "position")
+    Scratch can be given a `home` even after steps have used it: it then lies at that view's
+    address, which may move from one turn of a loop to the next. A buffer that `grows` has no
+    memory until a step reserves some.
+    """
+
+    __slots__ = ("data", "grows", "home", "nbytes", "position")
 
     def __init__(self, nbytes: int, position: int | None = None, data: Any = None) -> None:
         self.nbytes, self.position, self.data = nbytes, position, data
+        self.home: View | None = None
+        self.grows = False
 
     @property
     def is_scratch(self) -> bool:
-        return self.position is None and self.data is None
+        is_placed = self.position is not None or self.home is not None
+        return not (is_placed or self.grows) and self.data is None
 
 
 def row_major(shape: Shape) -> Shape:
@@ -37,13 +46,14 @@ def row_major(shape: Shape) -> Shape:
 class View:
     """An array inside a buffer. The offset is in bytes, and the strides are in elements.
 
+    The offset may be an expression, such as that of the row which a loop has reached.
     It is a value that never changes. A frozen dataclass would take five times as long to make.
     """
 
     __slots__ = ("buffer", "dtype", "offset", "shape", "strides")
 
     def __init__(
-        self, buffer: Buffer, dtype: DType, shape: Shape, strides: Shape, offset: int = 0
+        self, buffer: Buffer, dtype: DType, shape: Shape, strides: Shape, offset: Size = 0
     ) -> None:
         self.buffer, self.dtype, self.offset = buffer, dtype, offset
         self.shape, self.strides = shape, strides
@@ -76,7 +86,15 @@ class View:
         steps = zip(self.shape, self.strides, compact, strict=True)
         return all(size == 1 or got == wanted for size, got, wanted in steps)
 
-    def restride(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> View:
+    def settled(self) -> View:
+        """The same elements, in the buffer that really holds them: one that has no home."""
+        home = self.buffer.home
+        if home is None:
+            return self
+        offset = home.offset + self.offset
+        return View(home.buffer, self.dtype, self.shape, self.strides, offset).settled()
+
+    def restride(self, shape: Sequence[int], strides: Sequence[int], skip: Size = 0) -> View:
         """Another view that starts `skip` elements further on."""
         offset = self.offset + skip * self.dtype.itemsize
         return View(self.buffer, self.dtype, tuple(shape), tuple(strides), offset)
@@ -116,7 +134,11 @@ class View:
             sum(first * stride for (first, _, _), stride in axes),
         )
 
-    def narrow(self, axis: int, first: int, count: int) -> View:
+    def row(self, index: Size) -> View:
+        """What lies at `index` of the first axis."""
+        return self.restride(self.shape[1:], self.strides[1:], index * self.strides[0])
+
+    def narrow(self, axis: int, first: Size, count: int) -> View:
         """`count` elements along one axis."""
         shape = (*self.shape[:axis], count, *self.shape[axis + 1 :])
         return self.restride(shape, self.strides, first * self.strides[axis])

@@ -31,7 +31,7 @@ def test_the_quota_of_any_enclosing_control_group_counts(monkeypatch, files, cor
             raise FileNotFoundError(path)
         return files[path].split()
 
-    monkeypatch.setattr(threads, "_read", read)
+    monkeypatch.setattr(threads, "read_words", read)
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
     assert threads.available_cores() == cores
 
@@ -40,7 +40,7 @@ def test_a_system_without_affinity_masks_or_control_groups(monkeypatch):
     def read(path):
         raise FileNotFoundError(path)
 
-    monkeypatch.setattr(threads, "_read", read)
+    monkeypatch.setattr(threads, "read_words", read)
     monkeypatch.delattr("os.sched_getaffinity", raising=False)
     monkeypatch.setattr("os.cpu_count", lambda: 1000)
     assert threads.available_cores() == threads.MOST_THREADS

@@ -7,24 +7,31 @@ from typing import Any
 from pullback.backends import launchers
 from pullback.codegen.routine import Code, Word, routine
 from pullback.codegen.targets import Target
+from pullback.ir.control import Control
+from pullback.ir.dtypes import int64
 from pullback.ir.formula import Formula
 from pullback.ir.program import HostCall, Program
-from pullback.ir.sizes import ceil_div
-from pullback.ir.views import View
+from pullback.ir.sizes import Size, ceil_div
+from pullback.ir.views import Buffer, View
+
+FRAME = View(Buffer(0, position=-1), int64, (0,), (1,))
+"""An argument for a kernel that may run for ever, which `frame.is_interrupted` needs."""
 
 
 @dataclass(eq=False)
 class Launch:
     """One kernel, run once for each chunk on whichever threads are free.
 
-    If the kernel can fail, `error` is the exception's type and message. `flops` is for profiles.
+    If the kernel can fail, `error` is the exception's type and message. It fails by returning 1,
+    or 2, 3 and so on for each of its `other_errors`. `flops` is for profiles.
     """
 
     code: Code
-    chunks: int
+    chunks: Size
     words: list[Word]
     error: tuple[type[Exception], str] | None = None
     flops: int = 0
+    other_errors: Sequence[tuple[type[Exception], str]] = ()
 
     @property
     def name(self) -> str:
@@ -37,20 +44,24 @@ class Launch:
 
     @property
     def views(self) -> list[View]:
-        return [word for word in self.words if isinstance(word, View)]
+        return [word for word in self.words if isinstance(word, View) and word is not FRAME]
+
+    @property
+    def may_be_endless(self) -> bool:
+        return any(word is FRAME for word in self.words)
 
 
 class CpuProgram(Program):
     """A program whose launchers call `launch`, for one instruction set."""
 
-    steps: list[Launch | HostCall]
+    steps: list[Launch | HostCall | Control]
 
     def __init__(self, target: Target) -> None:
         super().__init__()
         self.target = target
 
     def launch(
-        self, kernel: Callable[..., None], chunks: int, /, *arguments: Any, **constants: Any
+        self, kernel: Callable[..., None], chunks: Size, /, *arguments: Any, **constants: Any
     ) -> Launch:
         """Runs `kernel(k, *arguments, **constants)`; `routine` says how arguments arrive.
 

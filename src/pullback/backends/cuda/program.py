@@ -69,6 +69,8 @@ class Gemm:
 class CudaProgram(Program):
     """A program whose launchers call `enqueue`, for a GPU with this many multiprocessors."""
 
+    alignment = VECTOR_BYTES
+
     def __init__(self, processors: int) -> None:
         super().__init__()
         self.processors = processors

@@ -1,128 +1,144 @@
 """A program with its kernels compiled and its buffers placed, ready to run many times."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Sequence
+from functools import cached_property
 from time import perf_counter
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from pullback.backends import arena, settings
+from pullback.backends.cpu import frame
 from pullback.backends.cpu.program import CpuProgram, Launch
-from pullback.backends.cpu.runtime import jit, memory, native, pool
-from pullback.codegen.routine import Code, Word
+from pullback.backends.cpu.runtime import jit, memory, pool, table
+from pullback.backends.cpu.runtime.assembler import Assembly
+from pullback.backends.stacks import Stacks
+from pullback.ir.control import Begin, Reserve
 from pullback.ir.dtypes import int64, uint8
 from pullback.ir.program import HostCall
-from pullback.ir.views import View
+from pullback.ir.views import Buffer, View
 
-_Segment: TypeAlias = tuple[NDArray[Any] | None, list[Any]]
-"""Launches and the table that runs them, or None and one step in Python."""
+
+class _Memory(NamedTuple):
+    """Where the buffers of one call lie."""
+
+    arrays: Sequence[NDArray[Any]]
+    frame: NDArray[Any]
+    blocks: dict[Buffer, Any]
 
 
 class CpuExecutable:
     """Runs a program: `executable(arrays)`, with one NumPy array for each of its arguments.
 
-    Consecutive launches are one native call. Any number of threads may call at once.
+    It is one native call, which returns early only for a step in Python or to grow a stack. Any
+    number of threads may call at once.
     """
 
     def __init__(self, program: CpuProgram) -> None:
-        self.steps = program.steps
-        self._offsets, self.scratch_bytes = arena.place([step.views for step in self.steps])
-        self._new_arena = memory.pooled_allocator((self.scratch_bytes,), uint8)
-        self._arena_position = program.arguments
-        launches = [step for step in self.steps if isinstance(step, Launch)]
-        self._is_threaded = any(launch.chunks > 1 for launch in launches)
+        self.steps, self._program = program.steps, program
+        every = [*program.steps, *program.undo]
+        self._offsets, self.scratch_bytes = arena.place(every)
+        launches = [step for step in every if isinstance(step, Launch)]
+        self._is_threaded = any(launch.chunks not in (0, 1) for launch in launches)
+        self._steers = not all(isinstance(step, Launch | HostCall) for step in every)
+        self._watches = any(launch.may_be_endless for launch in launches) or any(
+            isinstance(step, Begin) and step.repeats for step in every
+        )
+        own = [pool.STEER] * self._steers + [pool.WATCH] * self._watches
         codes = [code for launch in launches for code in launch.codes]
-        self._loaded = jit.load([*pool.unloaded(self._is_threaded), *codes], program.target)
-        # The thread's own scratch is safe for one native call, during which no Python runs on it.
-        is_brief = len(launches) == len(self.steps) and self.scratch_bytes <= native.SCRATCH_BYTES
-        self._whole = self._table(launches, has_arena=False) if is_brief else None
-        self._segments = [] if is_brief else list(self._join_launches())
+        self._loaded = jit.load([*pool.unloaded(self._is_threaded, own), *codes], program.target)
+        self._assembly = self._assemble(pauses=False)
+        # The thread's own frame is safe for one native call, during which no Python runs on it.
+        fits = 8 * self._assembly.frame_words <= pool.OWN_FRAME_BYTES
+        is_brief = fits and len(launches) == len(every) and not self._watches
+        self._brief = self._assembly.code if is_brief else None
+        self._stacks = Stacks(_new_block, memory.spare_bytes)
         self._run = pool.runner()
 
+    def _assemble(self, *, pauses: bool) -> Assembly:
+        assembly = Assembly(
+            self._program, self._offsets, self.scratch_bytes,
+            lambda code: self._loaded[code].address, pauses=pauses,
+        )  # fmt: skip
+        if self._steers:
+            assembly.code[table.STEER] = pool.address_of(pool.STEER)
+        return assembly
+
+    @cached_property
+    def _observed(self) -> Assembly:
+        return self._assemble(pauses=True)
+
+    @cached_property
+    def _new_frame(self) -> Any:
+        return memory.pooled_allocator((self._assembly.frame_words,), int64)
+
     def __call__(self, arrays: Sequence[NDArray[Any]]) -> None:
+        if self._brief is None or settings.observers:
+            self.with_stacks(arrays, {})
+            return
         if self._is_threaded and not pool.staffed:
             pool.staff()
-        if settings.observers:
-            self._run_segments(self._observed(), arrays)
-        elif self._whole is None:
-            self._run_segments(self._segments, arrays)
-        else:
-            settings.counts["launched"] += len(self.steps)
-            if failed := self._run(pool.caller.memory, self._whole, *arrays):
-                raise _error_of(self.steps[failed - 1])
+        settings.counts["launched"] += len(self.steps)
+        if place := self._run(self._brief, pool.caller.frame, *arrays):
+            raise _error_of(self._assembly.launches[place], pool.caller.frame)
 
-    def _run_segments(self, segments: Iterable[_Segment], arrays: Sequence[NDArray[Any]]) -> None:
-        if self.scratch_bytes:
-            arrays = [*arrays, self._new_arena()]
-        for table, steps in segments:
-            if table is None:
-                self._call_host(steps[0], arrays)
-                continue
-            settings.counts["launched"] += len(steps)
-            if failed := self._run(pool.caller.memory, table, *arrays):
-                raise _error_of(steps[failed - 1])
+    def with_stacks(self, arrays: Sequence[NDArray[Any]], blocks: dict[Buffer, Any]) -> None:
+        if self._is_threaded and not pool.staffed:
+            pool.staff()
+        assembly = self._observed if settings.observers else self._assembly
+        own = self._new_frame()
+        own[: frame.WORDS] = pool.caller.header
+        if self._steers:
+            own[assembly.registers_at :] = 0
+        if self._watches:
+            own[frame.WATCH] = pool.address_of(pool.WATCH)
+        resumed = 0.0
+        try:
+            while place := self._run(assembly.code, own, *arrays):
+                if place in assembly.launches:
+                    raise _error_of(assembly.launches[place], own)
+                step, operands, own[frame.START] = assembly.stops[place]
+                registers = own[assembly.registers_at :]
+                values = [registers.item(number) + added for number, added in operands]
+                if isinstance(step, Reserve):
+                    block = self._stacks.reserve(blocks, step.buffer, values[-1])
+                    (address, _), (capacity, _), _ = operands
+                    registers[address], registers[capacity] = block.ctypes.data, block.nbytes
+                elif isinstance(step, HostCall):
+                    resumed = perf_counter()
+                    self._call_host(step, values, _Memory(arrays, own, blocks))
+                if settings.observers and isinstance(step, Launch | HostCall):
+                    settings.observe(step, resumed, perf_counter())
+                resumed = perf_counter()
+        except BaseException:
+            # Ctrl-C can also arrive just after the last step, when there is nothing to undo.
+            if self._program.undo and own[frame.STOPPED]:
+                own[frame.START], own[frame.INTERRUPTED] = assembly.undo_place, 0
+                self._run(assembly.code, own, *arrays)
+            raise
+        finally:
+            settings.counts["launched"] += own.item(frame.LAUNCHED)
 
-    def _join_launches(self) -> Iterator[_Segment]:
-        for is_native, group in groupby(self.steps, lambda step: isinstance(step, Launch)):
-            if is_native:
-                launches = list(group)
-                yield self._table(launches), launches
-            else:
-                yield from ((None, [step]) for step in group)
+    def _call_host(self, step: HostCall, offsets: Sequence[int], held: _Memory) -> None:
+        def array_of(view: View, offset: int) -> NDArray[Any]:
+            buffer = view.settled().buffer
+            if buffer.position is not None:
+                return memory.view_of(held.arrays[buffer.position], view, offset)
+            if buffer.is_scratch:
+                start = 8 * frame.WORDS + self._offsets[buffer]
+                return memory.view_of(held.frame, view, start + offset)
+            return memory.view_of(held.blocks.get(buffer, buffer.data), view, offset)
 
-    def _observed(self) -> Iterator[_Segment]:
-        """One segment for each step, timed while the caller runs it."""
-        tables = [self._table([step]) if isinstance(step, Launch) else None for step in self.steps]
-        for table, step in zip(tables, self.steps, strict=True):
-            start = perf_counter()
-            yield table, [step]
-            stop = perf_counter()
-            for observer in settings.observers:
-                observer(step, start, stop)
-
-    def _table(self, launches: Sequence[Any], *, has_arena: bool = True) -> NDArray[Any]:
-        table = [len(launches)]
-        for launch in launches:
-            if len(launch.words) > native.MOST_ROW_WORDS:
-                raise ValueError(f"{launch.name}: too many arguments for one kernel")
-            table += [self._loaded[launch.code].address, launch.chunks, len(launch.words)]
-            for word in launch.words:
-                table += self._encode(word, has_arena)
-        return np.array(table, int64)
-
-    def _encode(self, word: Word, has_arena: bool) -> tuple[int, int]:
-        if isinstance(word, Code):
-            return native.NO_ARRAY, self._loaded[word].address
-        if not isinstance(word, View):
-            return native.NO_ARRAY, word
-        if word.buffer.data is not None:
-            return native.NO_ARRAY, word.buffer.data.ctypes.data + word.offset
-        position, offset = self._locate(word)
-        if position == self._arena_position and not has_arena:
-            return native.OWN_MEMORY, native.SCRATCH_START + offset
-        return native.FIRST_ARRAY + position, offset
-
-    def _locate(self, view: View) -> tuple[int, int]:
-        """Which of a call's arrays holds `view`, and how many bytes in."""
-        if view.buffer.position is None:
-            return self._arena_position, self._offsets[view.buffer] + view.offset
-        return view.buffer.position, view.offset
-
-    def _call_host(self, step: HostCall, arrays: Sequence[NDArray[Any]]) -> None:
-        def array_of(view: View) -> NDArray[Any]:
-            if view.buffer.data is not None:
-                return memory.view_of(view.buffer.data, view, view.offset)
-            position, offset = self._locate(view)
-            return memory.view_of(arrays[position], view, offset)
-
-        computed = step.function([array_of(view) for view in step.operands])
-        for view, result in zip(step.results, computed, strict=True):
-            array_of(view)[...] = result
+        arrays, count = list(map(array_of, step.views, offsets)), len(step.operands)
+        for array, result in zip(arrays[count:], step.function(arrays[:count]), strict=True):
+            array[...] = result
 
 
-def _error_of(step: Any) -> Exception:
-    kind, message = step.error
-    error: Exception = kind(message)
-    return error
+def _new_block(nbytes: int) -> NDArray[Any]:
+    return memory.pooled_allocator((nbytes,), uint8)()
+
+
+def _error_of(launch: Launch, own: NDArray[Any]) -> Exception:
+    assert launch.error is not None
+    kind, message = [launch.error, *launch.other_errors][int(own[frame.FAILURE]) - 1]
+    return kind(message)

@@ -9,6 +9,7 @@ import ctypes
 import mmap
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from numpy.typing import NDArray
 from pullback.backends.cpu.program import CpuProgram
 from pullback.backends.cpu.runtime.executable import CpuExecutable
 from pullback.ir.dtypes import uint8
+from pullback.ir.views import Buffer
 
 
 def _protect(address: int) -> None:
@@ -57,16 +59,21 @@ class GuardedExecutable(CpuExecutable):
     """Gives the same results as its base class, slowly."""
 
     def __init__(self, program: CpuProgram, side: str) -> None:
-        buffers = dict.fromkeys(view.buffer for step in program.steps for view in step.views)
+        views = [view for step in (*program.steps, *program.undo) for view in step.views]
+        buffers = dict.fromkeys(view.settled().buffer for view in views)
         self._side, self._own = side, []
         for buffer in buffers:
-            if buffer.position is None:
+            if buffer.position is None and not buffer.grows:
                 self._own.append((buffer.nbytes, buffer.data))
                 buffer.data = None
                 program.export(buffer)
         super().__init__(program)
+        self._stacks.new_block = partial(guarded, side=side)
 
     def __call__(self, arrays: Sequence[NDArray[Any]]) -> None:
+        self.with_stacks(arrays, {})
+
+    def with_stacks(self, arrays: Sequence[NDArray[Any]], blocks: dict[Buffer, Any]) -> None:
         own = [np.full(size, 0xFF, uint8) if data is None else data for size, data in self._own]
         originals = [*arrays, *own]
         copies = [guarded(0, self._side)] * len(originals)
@@ -81,7 +88,7 @@ class GuardedExecutable(CpuExecutable):
                 offset = array.ctypes.data - start
                 copies[at] = np.ndarray(array.shape, array.dtype, stretch, offset, array.strides)
         try:
-            super().__call__(copies)
+            super().with_stacks(copies, blocks)
         finally:
             for original, stretch, before in stretches:
                 np.copyto(original, stretch, where=stretch != before)

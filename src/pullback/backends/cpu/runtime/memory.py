@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pullback.backends.cpu.runtime.threads import group_settings, read_words
 from pullback.ir.dtypes import DType
 from pullback.ir.views import View
 
@@ -134,6 +135,18 @@ def release_idle(keep: int = 0) -> None:
                 shelf.idle.popleft().block.ticket = None  # The two held each other.
                 _bytes["mapped"] -= shelf.size
                 excess -= shelf.size
+
+
+def spare_bytes(held: int) -> int:
+    """How much a call may take in all, if it has taken `held`.
+
+    Linux promises pages that it does not have, and ends the process that touches them.
+    """
+    limits = [int(words[0]) for words in group_settings("memory.max") if words[0].isdigit()]
+    with suppress(OSError, ValueError):
+        words = read_words("/proc/meminfo")
+        limits.append(int(words[words.index("MemAvailable:") + 1]) * 1024 + held)
+    return min(limits, default=sys.maxsize) * 3 // 4
 
 
 def is_ours(array: NDArray[Any]) -> bool:

@@ -7,10 +7,13 @@ that joined it: one that is asleep or has lost its core delays nobody.
 """
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
+from pullback.backends.cpu import frame
+from pullback.backends.cpu.runtime import table
 from pullback.codegen.language import Builder, Pointer, Value
-from pullback.codegen.targets import WORKSPACE_BYTES, Target
+from pullback.codegen.targets import Target
 from pullback.ir.dtypes import int64, uint8
 
 # The pool is an array of words. Those that different threads write are two cache lines apart.
@@ -21,13 +24,6 @@ FIRST_SEAT, SEAT_WORDS = 48, 32
 # A seat for each thread; the caller has the first.
 CLAIMED = 0
 ASLEEP, LOCK, WORKSPACE, NUMBER = range(16, 20)
-
-MOST_ROW_WORDS, SCRATCH_BYTES = 4096, 256 << 10
-SCRATCH_START = 8 * MOST_ROW_WORDS + WORKSPACE_BYTES
-"""A caller's own memory holds the current step's row, its workspace, and then some scratch."""
-
-OWN_MEMORY, NO_ARRAY, FIRST_ARRAY = range(3)
-"""Positions among the runner's arguments. That of the table stands for no array."""
 
 _SPINS_BEFORE_SLEEP = 1 << 13
 _SPINS_BETWEEN_YIELDS = 1 << 8
@@ -54,8 +50,9 @@ def _claim_chunks(k: Builder, pool: Pointer, number: Value, workspace: Pointer) 
         claimed, stop = _seat(pool, owner) + CLAIMED, (owner + 1) * chunks // team
         chunk = k.variable(claimed.atomic("add", 1))
         with k.repeat_while(lambda: chunk.value < stop):  # noqa: B023
-            with k.when(k.call(function, row, chunk.value, workspace) != 0):
-                (pool + FAILED).atomic("xchg", 1)
+            result = k.call(function, row, chunk.value, workspace)
+            with k.when(result != 0):
+                (pool + FAILED).atomic("max", result)
             chunk.value = claimed.atomic("add", 1)
 
 
@@ -86,73 +83,104 @@ def worker_source(target: Target) -> str:
     return k.module([seat])
 
 
-def _run_on_pool(
-    k: Builder, pool: Pointer, function: Value, row: Pointer, chunks: Value, workspace: Pointer
-) -> Value:
-    team = k.smaller(pool[THREADS], chunks)
-    pool[FUNCTION], pool[ROW], pool[CHUNKS], pool[TEAM] = function, row.address(), chunks, team
-    pool[FAILED] = k.index(0)
+class _Job(NamedTuple):
+    """A launch, as the calling thread sees it."""
+
+    function: Value
+    row: Pointer
+    chunks: Value
+    workspace: Pointer
+    while_waiting: Callable[[], None]
+
+
+def _run_on_pool(k: Builder, pool: Pointer, job: _Job) -> Value:
+    team = k.smaller(pool[THREADS], job.chunks)
+    pool[FUNCTION], pool[ROW] = job.function, job.row.address()
+    pool[CHUNKS], pool[TEAM], pool[FAILED] = job.chunks, team, k.index(0)
     for number in k.range(team):
-        _seat(pool, number)[CLAIMED] = number * chunks // team
+        _seat(pool, number)[CLAIMED] = number * job.chunks // team
     (pool + EPOCH).atomic("add", 1)
     for number in k.range(1, team):
         seat = _seat(pool, number)
         with k.when((seat + ASLEEP).atomic_load() != 0):
             (seat + ASLEEP).atomic("xchg", 0)
             k.call("PyThread_release_lock", seat[LOCK])
-    _claim_chunks(k, pool, k.index(0), workspace)
+    _claim_chunks(k, pool, k.index(0), job.workspace)
     (pool + EPOCH).atomic("add", 1)
     spins = k.variable(0)
     with k.repeat_while(lambda: (pool + JOINED).atomic_load() != 0):
         _spin(k, spins.value)
+        job.while_waiting()
         spins.value += 1
     return (pool + FAILED).atomic_load()
 
 
-def _run_step(
-    k: Builder, pool: Pointer, function: Value, row: Pointer, chunks: Value, workspace: Pointer
-) -> Value:
+def _run_job(k: Builder, pool: Pointer, job: _Job) -> Value:
+    """The greatest result of any chunk."""
     failed, shared = k.variable(0), k.variable(0)
-    with k.when((chunks > 1) & (pool[THREADS] > 1)):
+    with k.when((job.chunks > 1) & (pool[THREADS] > 1)):
         shared.value = 1 - (pool + BUSY).atomic("xchg", 1)
     for on_pool in k.either(shared.value != 0):
         if on_pool:
-            failed.value = _run_on_pool(k, pool, function, row, chunks, workspace)
+            failed.value = _run_on_pool(k, pool, job)
             (pool + BUSY).atomic("xchg", 0)
         else:
-            workspace.cast(int64)[0] = k.index(0)
-            for chunk in k.range(chunks):
-                failed.value |= k.call(function, row, chunk, workspace)
+            job.workspace.cast(int64)[0] = k.index(0)
+            for chunk in k.range(job.chunks):
+                result = k.call(job.function, job.row, chunk, job.workspace)
+                failed.value = k.larger(failed.value, result)
     return failed.value
 
 
-def runner_source(target: Target) -> str:
-    """A Python built-in: `run(own_memory, table, *arrays)`, bound to the pool's array.
+def _launch(
+    k: Builder, pool: Pointer, own: Pointer, registers: Pointer, row: Pointer, step: Pointer
+) -> Value:
+    for word in k.range(step[table.WORDS]):
+        row[word] = table.operand(registers, step + (2 * word + table.FIRST_WORD))
+    workspace = k.pointer(own[frame.WORKSPACE], uint8)
 
-    The table holds the number of steps and then, for each: its function, its number of chunks,
-    the length of its row, and a pair for each word of the row. A pair is the position among the
-    built-in's arguments of the array whose address is to be added, and a number.
-    The result is 0, or the number of the step that failed, counted from 1.
+    def while_waiting() -> None:
+        with k.when(step[table.MAY_BE_ENDLESS] != 0):
+            frame.is_interrupted(k, own, workspace)
+
+    chunks = table.operand(registers, step + table.CHUNKS)
+    return _run_job(k, pool, _Job(step[table.FUNCTION], row, chunks, workspace, while_waiting))
+
+
+def runner_source(target: Target) -> str:
+    """A Python built-in: `run(table, frame, *arrays)`, bound to the pool's array.
+
+    It follows the table until an instruction stops it or a kernel fails, and returns the place of
+    that instruction, or 0 at the end. If a signal's handler has raised, it raises that.
     """
     k = Builder(target)
     bound, arguments = Pointer(k, "%bound", int64), Pointer(k, "%arguments", int64)
+    count = Value(k, "%count", int64)
 
-    def data_of(position: Value | int) -> Any:
-        return k.pointer(arguments[position], int64)[_ARRAY_DATA]
+    def data_of(array: Value) -> Pointer:
+        return k.pointer(k.pointer(array, int64)[_ARRAY_DATA], int64)
 
-    pool = k.pointer(bound[_ARRAY_DATA], int64)
-    row, table = k.pointer(data_of(0), int64), k.pointer(data_of(1), int64)
-    workspace = (row + MOST_ROW_WORDS).cast(uint8)
-    thread_state = k.call("PyEval_SaveThread")
-    done, cursor, failed = k.variable(0), k.variable(1), k.variable(0)
-    with k.repeat_while(lambda: (done.value < table[0]) & (failed.value == 0)):
-        step = table + cursor.value
-        for word in k.range(step[2]):
-            position, number = step[2 * word + 3], step[2 * word + 4]
-            row[word] = k.select(position == NO_ARRAY, 0, data_of(position)) + number
-        failed.value = _run_step(k, pool, step[0], row, step[1], workspace)
-        cursor.value += 2 * step[2] + 3
-        done.value += 1
-    k.call("PyEval_RestoreThread", thread_state)
-    k.leave(k.call("PyLong_FromLongLong", k.select(failed.value == 0, 0, done.value)))
-    return k.module([bound, arguments])
+    pool, code, own = data_of(bound.address()), data_of(arguments[0]), data_of(arguments[1])
+    registers, row = own + code[table.REGISTERS_AT], own + code[table.ROW_AT]
+    registers[table.ZERO] = k.index(0)
+    for at in k.range(table.FRAME, count):
+        registers[at] = data_of(arguments[at]).address()
+    own[frame.THREAD_STATE] = k.call("PyEval_SaveThread")
+    place, failure = k.variable(own[frame.START]), k.variable(0)
+    with k.repeat_while(lambda: (code[place.value] > table.STOP) & (failure.value == 0)):
+        step = code + place.value
+        for is_launch in k.either(step[0] == table.LAUNCH):
+            if is_launch:
+                failure.value = _launch(k, pool, own, registers, row, step)
+                length = 2 * step[table.WORDS] + table.FIRST_WORD
+                place.value += k.select(failure.value == 0, length, 0)
+                own[frame.LAUNCHED] += 1
+            else:
+                place.value = k.call(code[table.STEER], code, place.value, own, registers)
+        failure.value |= own[frame.INTERRUPTED]
+    stopped = k.select((code[place.value] == table.FINISH) & (failure.value == 0), 0, place.value)
+    own[frame.FAILURE], own[frame.STOPPED] = failure.value, stopped
+    k.call("PyEval_RestoreThread", own[frame.THREAD_STATE])
+    with k.when(own[frame.INTERRUPTED] == 0):
+        k.leave(k.call("PyLong_FromLongLong", stopped))
+    return k.module([bound, arguments, count])

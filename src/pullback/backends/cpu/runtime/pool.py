@@ -3,7 +3,7 @@
 import ctypes
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -11,9 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pullback.backends import interrupts
-from pullback.backends.cpu.runtime import jit, native, threads
+from pullback.backends.cpu import frame
+from pullback.backends.cpu.runtime import jit, native, steering, table, threads
 from pullback.codegen.targets import WORKSPACE_BYTES, Target
 from pullback.ir.dtypes import int64, uint8
+
+OWN_FRAME_BYTES = 288 << 10
+"""Each calling thread keeps a frame of this size, for the programs that are one brief call."""
 
 _METH_FASTCALL = 0x80
 _lock = threading.Lock()
@@ -27,7 +31,11 @@ def _aligned(nbytes: int) -> NDArray[Any]:
 
 class _Caller(threading.local):
     def __init__(self) -> None:
-        self.memory = _aligned(native.SCRATCH_START + native.SCRATCH_BYTES)
+        self.workspace = _aligned(WORKSPACE_BYTES)
+        self.frame = _aligned(OWN_FRAME_BYTES).view(int64)
+        self.frame[[frame.WORKSPACE, frame.START]] = self.workspace.ctypes.data, table.FIRST
+        self.header = self.frame[: frame.WORDS].copy()
+        """How any frame on this thread starts out."""
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -54,16 +62,17 @@ class _Native(NamedTuple):
 
 
 _RUNNER, _WORKER = _Native(native.runner_source), _Native(native.worker_source)
+STEER, WATCH = _Native(steering.source), _Native(frame.watch_source)
 _addresses: dict[_Native, int] = {}
 
 
-def unloaded(is_threaded: bool) -> list[jit.Function]:
+def unloaded(is_threaded: bool, others: Sequence[_Native]) -> list[jit.Function]:
     """The pool's own functions that a program will need, to compile alongside its kernels."""
     needed = [_RUNNER, _WORKER] if is_threaded and threads.get_num_threads() > 1 else [_RUNNER]
-    return [function for function in needed if function not in _addresses]
+    return [function for function in (*needed, *others) if function not in _addresses]
 
 
-def _address_of(function: _Native) -> int:
+def address_of(function: _Native) -> int:
     if function not in _addresses:
         loaded = jit.load([function], jit.host()[0])[function]
         jit.keep_forever(loaded)
@@ -74,7 +83,7 @@ def _address_of(function: _Native) -> int:
 @cache
 def runner() -> Callable[..., int]:
     """`native.runner_source` as a built-in function, which is ten times cheaper than ctypes."""
-    definition = _MethodDefinition(b"run", _address_of(_RUNNER), _METH_FASTCALL, None)
+    definition = _MethodDefinition(b"run", address_of(_RUNNER), _METH_FASTCALL, None)
     jit.keep_forever(definition)
     pointer, thing = ctypes.c_void_p, ctypes.py_object
     make = _python_api("PyCFunction_NewEx", thing, pointer, thing, pointer)
@@ -90,7 +99,7 @@ def _start_worker(number: int) -> bool:
     seat = _words[native.FIRST_SEAT + number * native.SEAT_WORDS :]
     seat[[native.LOCK, native.WORKSPACE, native.NUMBER]] = lock, workspace.ctypes.data, number
     start = _python_api("PyThread_start_new_thread", ctypes.c_long, pointer, pointer)
-    if start(_address_of(_WORKER), seat.ctypes.data) == -1:
+    if start(address_of(_WORKER), seat.ctypes.data) == -1:
         return False
     _workspaces[number] = workspace
     return True

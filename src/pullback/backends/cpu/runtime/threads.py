@@ -13,23 +13,31 @@ _chosen: int | None = None
 listeners: list[Callable[[], None]] = []
 
 
-def _read(path: str) -> list[str]:
+def read_words(path: str) -> list[str]:
     with open(path, encoding="ascii") as file:
         return file.read().split()
 
 
-def _quotas() -> list[int]:
-    """The limits that this process's control group and those above it set, in whole cores."""
-    pairs = []
+def group_settings(name: str) -> list[list[str]]:
+    """The words in the file `name` of this process's control group, and of those above it."""
+    found = []
     with suppress(OSError, ValueError, StopIteration):
-        group = next(line[3:] for line in _read("/proc/self/cgroup") if line.startswith("0::"))
+        group = next(line[3:] for line in read_words("/proc/self/cgroup") if line.startswith("0::"))
         names = group.rstrip("/").split("/")
         for depth in range(len(names)):
             with suppress(OSError):
-                pairs.append(_read(f"/sys/fs/cgroup{'/'.join(names[: depth + 1])}/cpu.max"))
+                found.append(read_words(f"/sys/fs/cgroup{'/'.join(names[: depth + 1])}/{name}"))
+    return found
+
+
+def _quotas() -> list[int]:
+    """The limits that control groups set, in whole cores."""
+    pairs = group_settings("cpu.max")
     with suppress(OSError):
         first_version = "/sys/fs/cgroup/cpu/cpu.cfs_"
-        pairs.append(_read(first_version + "quota_us") + _read(first_version + "period_us"))
+        pairs.append(
+            read_words(first_version + "quota_us") + read_words(first_version + "period_us")
+        )
     return [ceil(int(quota) / int(period)) for quota, period in pairs if quota.isdigit()]
 
 

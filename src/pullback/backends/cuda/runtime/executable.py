@@ -3,13 +3,16 @@
 A kernel cannot stop those behind it, so one that fails leaves a code in a flag. The host waits for
 that flag once, after the last launch that can fail. A plan writes state only later, so a failed
 call changes nothing, and the GPU does the rest of a good one while Python moves on.
+
+The host steers loops and branches: it waits for the GPU wherever it reads a condition.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
@@ -21,13 +24,18 @@ from pullback.backends import arena, settings
 from pullback.backends.cuda.program import VECTOR_BYTES, CudaProgram, Gemm, KernelLaunch
 from pullback.backends.cuda.runtime import calls, replay, staging
 from pullback.backends.cuda.runtime.calls import Binding, Call
+from pullback.backends.stacks import Stacks
+from pullback.ir.control import Begin, Control, Reserve, Write, walk
+from pullback.ir.dtypes import uint8
 from pullback.ir.program import HostCall
+from pullback.ir.sizes import Expression, Register, Size, evaluate
 from pullback.ir.views import Buffer, View
 
 if TYPE_CHECKING:
     from pullback.backends.cuda.backend import CudaBackend
 
-_SCRATCH, _ABSOLUTE = -2, -1  # A run's base addresses end with these two.
+_SCRATCH, _ABSOLUTE = -2, -1
+"""A run's base addresses end with these two. Before them come those of the views that move."""
 
 
 @dataclass(eq=False)
@@ -40,6 +48,23 @@ class Segment:
     uses_cublas: bool = False
 
 
+@dataclass(eq=False)
+class _Run:
+    """What changes during one call."""
+
+    bases: list[int]
+    stream: Any
+    graphs: dict[Segment, Any]
+    blocks: dict[Buffer, Any]
+    registers: dict[Register, int]
+    ready: list[Call]
+    """What is still to be enqueued."""
+
+    def flush(self) -> None:
+        ready, self.ready = self.ready, []
+        calls.run(ready)
+
+
 class CudaExecutable:
     """Runs a program: `executable(arrays)`, with one CuPy array for each of its arguments."""
 
@@ -48,23 +73,29 @@ class CudaExecutable:
         self._flag, self._errors = program.flag, program.errors
         # The flag is cleared before a segment's first launch, so it lives from the very start.
         flags = [program.flag] if program.errors else []
-        self._offsets, self.scratch_bytes = arena.place(
-            [flags, *(step.views for step in self.steps)]
-        )
+        every = [*program.steps, *program.undo]
+        self._offsets, self.scratch_bytes = arena.place(every, lasting=flags)
         self._constants: dict[Buffer, Any] = {}
-        self.used = staging.usages(self.steps)
+        self.used = staging.usages(every)
         self._aligned = [(at, use.alignment) for at, use in self.used.items() if use.alignment > 1]
-        kernels = [step.kernel for step in self.steps if isinstance(step, KernelLaunch)]
+        kernels = [step.kernel for step in every if isinstance(step, KernelLaunch)]
         self._functions = backend.functions(kernels)
-        self.segments = list(self._split())
+        moving = (_place_of(view) for step in every for view in step.views if _moves(view))
+        self._slots = {place: _SCRATCH - at for at, place in enumerate(dict.fromkeys(moving), 1)}
+        self._stacks = Stacks(lambda size: backend.empty((size,), uint8), lambda _: sys.maxsize)
+        self._flow, self._undo = list(self._split(self.steps)), list(self._split(program.undo))
+        self._undo_flags = program.undo_flags
+        self._is_steered = bool(self._slots) or any(isinstance(x, Begin) for x in self.steps)
+        self.segments = [segment for segment in self._flow if isinstance(segment, Segment)]
         launches = sum(len(segment.bindings) for segment in self.segments)
-        self._replay = replay.Replay(launches) if launches >= replay.FEWEST_LAUNCHES else None
+        can_replay = launches >= replay.FEWEST_LAUNCHES and not self._is_steered
+        self._replay = replay.Replay(launches) if can_replay else None
 
-    def _split(self) -> Iterator[Segment]:
-        for is_host, group in groupby(self.steps, lambda step: isinstance(step, HostCall)):
+    def _split(self, every: Sequence[Any]) -> Iterator[Segment | Control]:
+        for is_launch, group in groupby(every, lambda x: isinstance(x, KernelLaunch | Gemm)):
             steps = list(group)
-            if is_host:
-                yield from (Segment([step]) for step in steps)
+            if not is_launch:
+                yield from (x if isinstance(x, Control) else Segment([x]) for x in steps)
                 continue
             cut = max((at + 1 for at, step in enumerate(steps) if step.error), default=0)
             yield from (self._segment(part) for part in (steps[:cut], steps[cut:]) if part)
@@ -86,14 +117,32 @@ class CudaExecutable:
         return partial(cupy.cuda.runtime.memsetAsync, address, 0, 4, stream.ptr)
 
     def _locate(self, view: View) -> tuple[int, int]:
-        buffer = view.buffer
+        """One of a run's base addresses, and how many bytes behind it `view` lies."""
+        if _moves(view):
+            return self._slots[_place_of(view)], 0
+        buffer, offset = _place_of(view)
+        base, start = self._start_of(buffer)
+        return base, start + evaluate(offset, {})
+
+    def _start_of(self, buffer: Buffer) -> tuple[int, int]:
         if buffer.data is not None:
             if buffer not in self._constants:
                 self._constants[buffer] = self._aligned_copy(buffer.data)
-            return _ABSOLUTE, self._constants[buffer].data.ptr + view.offset
-        if buffer.position is None:
-            return _SCRATCH, self._offsets[buffer] + view.offset
-        return buffer.position, view.offset
+            return _ABSOLUTE, self._constants[buffer].data.ptr
+        return (
+            (_SCRATCH, self._offsets[buffer]) if buffer.position is None else (buffer.position, 0)
+        )
+
+    def _follow(self, views: Iterable[View], run: _Run) -> None:
+        """Brings up to date the address of each of `views` that moves."""
+        for view in filter(_moves, views):
+            buffer, offset = place = _place_of(view)
+            if buffer.grows:
+                address = run.blocks[buffer].data.ptr
+            else:
+                base, start = self._start_of(buffer)
+                address = run.bases[base] + start
+            run.bases[self._slots[place]] = address + evaluate(offset, run.registers)
 
     def _aligned_copy(self, array: Any) -> Any:
         if isinstance(array, np.ndarray):
@@ -101,6 +150,9 @@ class CudaExecutable:
         return array.copy() if array.data.ptr % VECTOR_BYTES else array
 
     def __call__(self, arrays: Sequence[Any]) -> None:
+        self.with_stacks(arrays, {})
+
+    def with_stacks(self, arrays: Sequence[Any], blocks: dict[Buffer, Any]) -> None:
         addresses = [array.data.ptr for array in arrays]
         misplaced = [at for at, alignment in self._aligned if addresses[at] % alignment]
         with self.backend.lock, self.backend.device:
@@ -108,11 +160,13 @@ class CudaExecutable:
             if self._replay is not None and not settings.observers:
                 captured = self._replay.prepare(self, addresses, misplaced, stream)
             if captured is not None:
-                self._run(addresses, stream, captured.graphs, captured.staging, captured.scratch)
+                self._run(
+                    addresses, stream, captured.graphs, captured.staging, captured.scratch, {}
+                )
                 return
             stand_ins = staging.Staging(self.backend, self.used, misplaced) if misplaced else None
             scratch = self.backend.allocate(self.scratch_bytes) if self.scratch_bytes else None
-            self._run(addresses, stream, {}, stand_ins, scratch)
+            self._run(addresses, stream, {}, stand_ins, scratch, blocks)
 
     def prepare(self, segment: Segment, bases: Sequence[int], stream: Any, home: Any) -> list[Call]:
         """The calls that enqueue a segment on `stream`, to run in the end on `home`."""
@@ -127,53 +181,97 @@ class CudaExecutable:
         graphs: dict[Segment, Any],
         stand_ins: staging.Staging | None,
         scratch: Any,
+        blocks: dict[Buffer, Any],
     ) -> None:
-        ready: list[Call] = []
+        first: list[Call] = []
         last: list[Call] = []
         if stand_ins is not None:
-            ready, last = stand_ins.copies(addresses, stream)
+            first, last = stand_ins.copies(addresses, stream)
             addresses = stand_ins.redirected(addresses)
-        bases = [*addresses, 0 if scratch is None else scratch.ptr, 0]
-        is_observed = bool(settings.observers)
-        for segment in self._observed(stream) if is_observed else self.segments:
-            if graphs and segment.bindings:
-                ready.append(partial(graphs[segment].launch, stream))
-            else:
-                ready += self.prepare(segment, bases, stream, stream)
-            if segment.bindings:
-                settings.counts["launched"] += len(segment.steps)
-            if segment.can_fail or not segment.bindings or is_observed:
-                calls.run(ready)
-                ready = []
-            if segment.can_fail and (code := int(self._array(self._flag, bases).get())):
-                kind, message = self._errors[code - 1]
-                raise kind(message)
-            if not segment.bindings:
-                self._call_host(segment.steps[0], bases)
-        calls.run(ready + last)
+        bases = [*addresses, *[0] * len(self._slots), 0 if scratch is None else scratch.ptr, 0]
+        run = _Run(bases, stream, graphs, blocks, dict.fromkeys(self._undo_flags, 0), first)
+        try:
+            self._go_through(self._observed if settings.observers else self._flow, run)
+            run.ready += [*last, run.registers.clear]  # From there on, there is nothing to undo.
+            run.flush()
+        except BaseException:
+            if self._undo and run.registers:
+                run.flush()  # Steps that the flags count on may not have been enqueued yet.
+                run.graphs = {}
+                self._go_through(self._undo, run)
+                run.flush()
+            raise
 
-    def _observed(self, stream: Any) -> Iterator[Segment]:
-        """One segment for each step, timed from an idle GPU to an idle GPU."""
-        for segment in [self._segment([step]) for step in self.steps]:
-            stream.synchronize()
-            start = perf_counter()
-            yield segment
-            stream.synchronize()
-            stop = perf_counter()
-            for observer in settings.observers:
-                observer(segment.steps[0], start, stop)
+    def _go_through(self, flow: Sequence[Segment | Control], run: _Run) -> None:
+        def read(view: View) -> int:
+            run.flush()
+            return int(self._array(view, run).get().item())
 
-    def _array(self, view: View, bases: Sequence[int]) -> Any:
+        is_plain = len(flow) == len(self.segments) and flow is self._flow
+        for step in flow if is_plain else walk(flow, run.registers, read):
+            if isinstance(step, Segment):
+                (self._time if settings.observers else self._enqueue)(step, run)
+                continue
+            run.flush()
+            if isinstance(step, Write):
+                self._array(step.target, run)[...] = evaluate(step.value, run.registers)
+            elif isinstance(step, Reserve):
+                self._stacks.reserve(run.blocks, step.buffer, evaluate(step.nbytes, run.registers))
+
+    def _enqueue(self, segment: Segment, run: _Run) -> None:
+        if not segment.bindings:
+            run.flush()
+            self._call_host(segment.steps[0], run)
+            return
+        if self._slots:
+            self._follow((view for step in segment.steps for view in step.views), run)
+        if run.graphs:
+            run.ready.append(partial(run.graphs[segment].launch, run.stream))
+        else:
+            run.ready += self.prepare(segment, run.bases, run.stream, run.stream)
+        settings.counts["launched"] += len(segment.steps)
+        if segment.can_fail or self._is_steered:  # A loop's next turn binds the same words anew.
+            run.flush()
+        if segment.can_fail and (code := int(self._array(self._flag, run).get())):
+            kind, message = self._errors[code - 1]
+            raise kind(message)
+
+    @cached_property
+    def _observed(self) -> list[Segment | Control]:
+        """One segment for each step."""
+        return [x if isinstance(x, Control) else self._segment([x]) for x in self.steps]
+
+    def _time(self, segment: Segment, run: _Run) -> None:
+        """Times a segment from an idle GPU to an idle GPU."""
+        run.stream.synchronize()
+        start = perf_counter()
+        self._enqueue(segment, run)
+        run.flush()
+        run.stream.synchronize()
+        settings.observe(segment.steps[0], start, perf_counter())
+
+    def _array(self, view: View, run: _Run) -> Any:
         if view.size == 0:
             return cupy.ndarray(view.shape, view.dtype)
-        (base, offset), (start, stop) = self._locate(view), staging.extent(view)
-        first = bases[base] + offset - view.offset + start
+        self._follow([view], run)
+        (base, offset), (start, stop) = self._locate(view), staging.reach(view)
+        first = run.bases[base] + offset + start
         memory = cupy.cuda.UnownedMemory(first, stop - start, None, self.backend.index)
         strides = tuple(stride * view.dtype.itemsize for stride in view.strides)
-        pointer = cupy.cuda.MemoryPointer(memory, view.offset - start)
+        pointer = cupy.cuda.MemoryPointer(memory, -start)
         return cupy.ndarray(view.shape, view.dtype, pointer, strides)
 
-    def _call_host(self, step: HostCall, bases: Sequence[int]) -> None:
-        computed = step.function([self._array(view, bases) for view in step.operands])
+    def _call_host(self, step: HostCall, run: _Run) -> None:
+        computed = step.function([self._array(view, run) for view in step.operands])
         for view, result in zip(step.results, computed, strict=True):
-            self._array(view, bases)[...] = cupy.asarray(result)
+            self._array(view, run)[...] = cupy.asarray(result)
+
+
+def _place_of(view: View) -> tuple[Buffer, Size]:
+    settled = view.settled()
+    return settled.buffer, settled.offset
+
+
+def _moves(view: View) -> bool:
+    buffer, offset = _place_of(view)
+    return buffer.grows or isinstance(offset, Expression)

@@ -11,7 +11,7 @@ import numpy as np
 from pullback.backends.cuda.program import VECTOR_BYTES, KernelLaunch
 from pullback.backends.cuda.runtime.calls import Call, as_parameter
 from pullback.backends.cuda.source import Kernel
-from pullback.ir.sizes import ceil_div
+from pullback.ir.sizes import Expression, ceil_div
 from pullback.ir.views import View
 
 if TYPE_CHECKING:
@@ -32,24 +32,31 @@ class Usage(NamedTuple):
     is_written: bool
 
 
-def extent(view: View) -> tuple[int, int]:
-    """The first byte of a view that is not empty, and the one after its last."""
+def reach(view: View) -> tuple[int, int]:
+    """From its offset, the first byte of a view that is not empty, and the one after its last."""
     spans = [(size - 1) * step for size, step in zip(view.shape, view.strides, strict=True)]
     below, above = sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans) + 1
-    return view.offset + below * view.dtype.itemsize, view.offset + above * view.dtype.itemsize
+    return below * view.dtype.itemsize, above * view.dtype.itemsize
+
+
+def _extent(view: View) -> tuple[int, int]:
+    if isinstance(view.offset, Expression):
+        return 0, view.buffer.nbytes
+    start, stop = reach(view)
+    return view.offset + start, view.offset + stop
 
 
 def usages(steps: Iterable[Any]) -> dict[int, Usage]:
     """How the steps use each argument, by its position."""
     found: dict[int, Usage] = {}
     for step in steps:
-        results = {view.buffer for view in step.results}
+        results = {view.settled().buffer for view in step.results}
         widest = VECTOR_BYTES if isinstance(step, KernelLaunch) and step.uses_vectors else 1
-        for view in step.views:
+        for view in map(View.settled, step.views):
             if (position := view.buffer.position) is None or view.size == 0:
                 continue
             alignment = max(widest if view.size > 1 else 1, view.dtype.itemsize)
-            new = Usage(*extent(view), alignment, view.buffer in results)
+            new = Usage(*_extent(view), alignment, view.buffer in results)
             old = found.get(position, new)
             found[position] = Usage(
                 min(old.start, new.start),
