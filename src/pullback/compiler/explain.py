@@ -1,10 +1,12 @@
 """A plan in words."""
 
 from collections import Counter
+from collections.abc import Iterator
 from itertools import groupby
 
 from pullback.compiler.fusion import Group
 from pullback.compiler.plan import Plan
+from pullback.ir.control import Begin, Control, End
 from pullback.ir.program import HostCall
 
 
@@ -28,22 +30,35 @@ def describe_plan(plan: Plan | None) -> str:
     if plan is None:
         return "It runs op by op: twins are forced, or it spans devices, or there are no kernels."
     in_python = sum(isinstance(step, HostCall) for step in plan.steps)
+    kernels = sum(not isinstance(step, HostCall | Control) for step in plan.steps)
     lines = [
-        f"{len(plan.graph.ops)} operations in {len(plan.steps) - in_python} kernels"
+        f"{len(plan.graph.ops)} operations in {kernels} kernels"
         + (f" and {in_python} steps in Python" if in_python else ""),
         f"buffers: {len(plan.graph.inputs)} inputs, of which "
         f"{len(plan.graph.outputs) - len(plan.slots)} are updated in place; "
         f"{len(plan.fresh)} results of {in_bytes(sum(spec.nbytes for spec in plan.fresh))}; "
         f"{in_bytes(getattr(plan.execute, 'scratch_bytes', 0))} of scratch",
     ]
-    for group, pairs in groupby(zip(plan.origins, plan.steps, strict=True), lambda pair: pair[0]):
-        names = " + ".join(dict.fromkeys(step.name for _, step in pairs))
+    return "\n".join([*lines, *_describe_steps(plan)])
+
+
+def _describe_steps(plan: Plan) -> Iterator[str]:
+    """A line for each group's kernels, indented under the loops and branches that hold them."""
+    shown = [
+        (group, step)
+        for group, step in zip(plan.origins, plan.steps, strict=True)
+        if isinstance(step, Begin | End) or not isinstance(step, Control)
+    ]
+    depth = 1
+    for _, pairs in groupby(shown, lambda x: x[1] if isinstance(x[1], Control) else x[0]):
+        (group, first), *others = pairs
         last = group.ops[-1] if group else None
-        place = (
-            f"  (line {last.site.line}{', backward' * last.in_reverse})"
-            if last and last.site
-            else ""
-        )
-        shape = list(last.call.results[0].shape) if last else ""
-        lines.append(f"  {names} {shape}: {describe_group(group)}{place}")
-    return "\n".join(lines)
+        site = last.site if last else None
+        place = f"  (line {site.line}{', backward' * last.in_reverse})" if last and site else ""
+        if isinstance(first, Begin):
+            yield f"{'  ' * depth}{first.title}:{place}"
+        elif not isinstance(first, End):
+            names = " + ".join(dict.fromkeys([first.name, *(step.name for _, step in others)]))
+            shape = list(last.call.results[0].shape) if last else ""
+            yield f"{'  ' * depth}{names} {shape}: {describe_group(group)}{place}"
+        depth += isinstance(first, Begin) - isinstance(first, End)

@@ -1,19 +1,24 @@
 """Turning groups of ops into a program's launches, and placing its outputs."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from pullback.backends import Backend
-from pullback.compiler.fusion import Group
+from pullback.compiler import control
+from pullback.compiler.control import stacks
+from pullback.compiler.fusion import Group, groups_of
 from pullback.compiler.placement import Placement
+from pullback.compiler.simplify import simplified
 from pullback.core.calls import Call
 from pullback.core.graph import Graph
 from pullback.core.node import Node, Op
-from pullback.core.spec import Spec
+from pullback.core.spec import Spec, StackSpec
 from pullback.ir.epilogue import Epilogue
-from pullback.ir.program import HostCall, Unsupported
+from pullback.ir.program import HostCall, Program, Unsupported
 from pullback.ir.views import Buffer, View
-from pullback.ops.shapes.movement import COPY, inverse
+from pullback.ops.elementwise.base import Composite
+from pullback.ops.shapes.movement import COPY
 
 Order: TypeAlias = tuple[int, ...]
 """An array's axes, from the one with the longest stride to the one with the shortest."""
@@ -26,31 +31,63 @@ class Refused(Exception):
         self.calls = calls
 
 
+def lower_graph(
+    backend: Backend,
+    program: Program,
+    graph: Graph,
+    inputs: Sequence[View],
+    wishes: Mapping[int, View] | None = None,
+    spare: Collection[int] = (),
+) -> "Lowering":
+    """Adds the steps of `graph` to `program`. `control.sites.LowerGraph` explains the rest."""
+    apart: set[Call] = set()
+    without_kernel: set[Call] = set()
+
+    def inlines(call: Call) -> bool:
+        primitive = call.primitive
+        if primitive.has_twin or not primitive.has_composition:
+            return False
+        return isinstance(primitive, Composite) or not primitive.kernel or call in without_kernel
+
+    first = len(program.steps)
+    while True:
+        simple = simplified(graph, inlines)
+        lowering, is_whole = Lowering(backend, program, simple, inputs, spare), True
+        for group in groups_of(simple, apart):
+            try:
+                lowering.add(group)
+            except Refused as refusal:
+                (apart if group.members else without_kernel).update(refusal.calls)
+                is_whole = False
+        if is_whole:
+            return lowering
+        del program.steps[first:]
+
+
 class Lowering:
-    """Builds the program of a graph. Its arguments are the inputs, and then the `fresh` outputs.
+    """Adds the steps of a graph to a program, given where its inputs lie."""
 
-    An input whose position is in `orders` is passed with its axes in that order.
-    """
-
-    def __init__(self, backend: Backend, graph: Graph, orders: Mapping[int, Order]) -> None:
-        self.backend, self.graph, self.program = backend, graph, backend.program()
-        self.inputs = [self._argument(x.spec, orders.get(at)) for at, x in enumerate(graph.inputs)]
+    def __init__(
+        self,
+        backend: Backend,
+        program: Program,
+        graph: Graph,
+        inputs: Sequence[View],
+        spare: Collection[int],
+    ) -> None:
+        self.backend, self.graph, self.program, self.inputs = backend, graph, program, inputs
+        self.edge = stacks.Edge()
         self.fresh: list[Spec] = []
         self.slots: dict[int, int] = {}
         """For each output that overwrites no input, its position among the fresh ones."""
-        self.origins: list[Group | None] = []
-        """For each step, the group that it computes."""
         self._views: dict[Node | Op, Sequence[View]] = {
             node: [view] for node, view in zip(graph.inputs, self.inputs, strict=True)
         }
         self._pointwise_operands: dict[int, Sequence[View]] = {}  # By the number of the step.
         self._placement = Placement(graph, self.program)
         self._contiguous: dict[View, View] = {}
-
-    def _argument(self, spec: Spec, order: Order | None) -> View:
-        shape = spec.shape if order is None else tuple(spec.shape[axis] for axis in order)
-        view: View = self.program.argument(shape, spec.dtype)
-        return view if order is None else view.transpose(inverse(order))
+        self._spare = {graph.inputs[at] for at in spare}
+        self._unread = Counter([*graph.outputs, *(x for op in graph.ops for x in op.operands)])
 
     def view(self, node: Node) -> View:
         if node.op is not None:
@@ -74,6 +111,7 @@ class Lowering:
         return result
 
     def add(self, group: Group) -> None:
+        first = len(self.program.steps)
         if group.members:
             try:
                 self._add_fused(group)
@@ -82,7 +120,27 @@ class Lowering:
         else:
             assert group.head is not None
             self._add_alone(group.head)
-        self.origins += [group] * (len(self.program.steps) - len(self.origins))
+        for step in self.program.steps[first:]:
+            self.program.origins.setdefault(step, group)
+        reading = [op for op in group.ops if not op.call.primitive.is_view]
+        self._unread.subtract(operand for op in reading for operand in op.operands)
+
+    def outputs(self) -> list[View]:
+        return list(map(self.view, self.graph.outputs))
+
+    def _add_control(self, op: Op) -> None:
+        def is_dead(node: Node) -> bool:
+            is_own = node in self._spare if node.op is None else not node.op.call.primitive.is_view
+            return is_own and self._unread[node] == 1
+
+        site = control.Site(
+            self.program,
+            lambda *arguments: lower_graph(self.backend, self.program, *arguments).outputs(),
+            operands=list(map(self.view, op.operands)),
+            dead={at for at, node in enumerate(op.operands) if is_dead(node)},
+            exported={node.index for node in self.graph.outputs if node.op is op},
+        )
+        self._views[op] = control.lower(op.call, site)
 
     def _launch(
         self, op: Op, results: Sequence[View], operands: Sequence[Node], **options: Any
@@ -114,6 +172,9 @@ class Lowering:
 
     def _add_alone(self, op: Op) -> None:
         call, primitive = op.call, op.call.primitive
+        if control.takes(call):
+            self._add_control(op)
+            return
         if primitive.is_view:
             source = self.view(op.operands[0])
             views = primitive.view(source, **call.params)
@@ -151,8 +212,11 @@ class Lowering:
                 continue
             if node not in slot_of:
                 slot_of[node] = len(self.fresh)
-                self.program.export(self._own_buffer(self.view(node)).buffer)
-                self.fresh.append(node.spec)
+                if isinstance(node.spec, StackSpec):
+                    self.fresh.append(self.edge.give(self.program, self.view(node), node.spec))
+                else:
+                    self.program.export(self._own_buffer(self.view(node)).buffer)
+                    self.fresh.append(node.spec)
             self.slots[at] = slot_of[node]
         self._overwrite({position: outputs[at] for at, position in updates.items()})
 
@@ -171,7 +235,7 @@ class Lowering:
         uses: dict[Buffer, list[tuple[int, View]]] = {}
         for number, step in enumerate(steps):
             for view in step.views:
-                uses.setdefault(view.buffer, []).append((number, view))
+                uses.setdefault(view.settled().buffer, []).append((number, view))
         risky = (at for at, step in enumerate(steps) if isinstance(step, HostCall) or step.error)
         last_risk = max(risky, default=-1)
         for position, view in views.items():
@@ -188,7 +252,8 @@ class Lowering:
 
     def _reads_in_step(self, number: int, read: View, whole: View) -> bool:
         """Whether a step reads each element of `whole` only to compute that same element."""
-        group = self.origins[number] if number in self._pointwise_operands else None
+        is_pointwise = number in self._pointwise_operands
+        group = self.program.origins[self.program.steps[number]] if is_pointwise else None
         if group is None or group.kept[0].call.results[0].size != whole.size:
             return False
         return all(

@@ -5,19 +5,20 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 from pullback.backends import Backend, Executable, settings
-from pullback.compiler.fusion import groups_of
-from pullback.compiler.lowering import Lowering, Order, Refused
-from pullback.compiler.simplify import simplified
+from pullback.compiler.control import stacks
+from pullback.compiler.lowering import Lowering, Order, lower_graph
 from pullback.core.calls import Call, bind
+from pullback.core.control import calls_within
 from pullback.core.graph import Graph
 from pullback.core.handles import array_of
 from pullback.core.modes import switched
-from pullback.core.node import Node
+from pullback.core.node import Node, Op
+from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec, StackSpec
 from pullback.core.tensor import Tensor, constant, wrap
 from pullback.ir.program import Unsupported
-from pullback.ops.elementwise.base import Composite
-from pullback.ops.shapes.movement import COPY
+from pullback.ir.views import View
+from pullback.ops.shapes.movement import COPY, inverse
 
 MOST_LAYOUTS = 8
 """A plan is made again for this many layouts of its inputs. Later ones are copied."""
@@ -41,34 +42,26 @@ class Plan:
         lowering = self._lower(graph, ())
         self.graph, self.steps = lowering.graph, lowering.program.steps
         self.fresh, self.slots = lowering.fresh, lowering.slots
-        self.origins = lowering.origins + [None] * (len(self.steps) - len(lowering.origins))
+        self.origins = [lowering.program.origins.get(step) for step in self.steps]
+        self._edge = lowering.edge
         self.execute = self.backend.finish(lowering.program)
         self._by_layout: dict[_Layout, Executable | None] = {(): self.execute}
 
     def _lower(self, graph: Graph, layout: _Layout) -> Lowering:
-        apart: set[Call] = set()
-        without_kernel: set[Call] = set()
+        program, edge, orders = self.backend.program(), stacks.Edge(), dict(layout)
 
-        def inlines(call: Call) -> bool:
-            primitive = call.primitive
-            if primitive.has_twin or not primitive.has_composition:
-                return False
-            return (
-                isinstance(primitive, Composite) or not primitive.kernel or call in without_kernel
-            )
+        def argument(spec: Spec, order: Order | None) -> View:
+            if isinstance(spec, StackSpec):
+                return edge.take(program, spec)
+            shape = spec.shape if order is None else tuple(spec.shape[axis] for axis in order)
+            view = program.argument(shape, spec.dtype)
+            return view if order is None else view.transpose(inverse(order))
 
-        while True:
-            simple = simplified(graph, inlines)
-            lowering, is_whole = Lowering(self.backend, simple, dict(layout)), True
-            for group in groups_of(simple, apart):
-                try:
-                    lowering.add(group)
-                except Refused as refusal:
-                    (apart if group.members else without_kernel).update(refusal.calls)
-                    is_whole = False
-            if is_whole:
-                lowering.place_outputs(self._updates)
-                return lowering
+        inputs = [argument(node.spec, orders.get(at)) for at, node in enumerate(graph.inputs)]
+        lowering = lower_graph(self.backend, program, graph, inputs)
+        lowering.edge = edge
+        lowering.place_outputs(self._updates)
+        return lowering
 
     def execute_strided(self, arrays: Sequence[Any]) -> None:
         """`execute`, for any strides in the inputs that are not overwritten."""
@@ -99,15 +92,23 @@ class Plan:
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
         """The outputs of a plan that has no updates, for inputs with any strides."""
         fresh = [self.backend.empty(spec.shape, spec.dtype) for spec in self.fresh]
-        self.execute_strided([*arrays, *fresh])
+        if self._edge:
+            pairs = zip(arrays, self.graph.inputs, strict=True)
+            arrays = [
+                x if x.flags.c_contiguous or not node.spec.size else copied(x, node.spec)
+                for x, node in pairs
+            ]
+            fresh = self._edge.run(self.backend, self.execute, [*arrays, *fresh])[len(arrays) :]
+        else:
+            self.execute_strided([*arrays, *fresh])
         return [fresh[slot] for slot in self.slots.values()]
 
 
 def _only_backend(graph: Graph) -> Backend:
     specs = [node.spec for node in (*graph.inputs, *graph.outputs)]
-    specs += [spec for op in graph.ops for spec in (*op.call.operands, *op.call.results)]
-    if any(isinstance(spec, StackSpec) for spec in specs):
-        raise Unsupported("a plan's buffers have fixed sizes, and a stack has none")
+    calls = calls_within([op.call for op in graph.ops])
+    specs += [spec for call in calls for spec in (*call.operands, *call.results)]
+    stacks.check(graph)
     devices = {spec.device for spec in specs}
     if len(devices) != 1 or settings.kernels == "twin":
         raise Unsupported("a plan runs native kernels on one device")
@@ -152,6 +153,18 @@ class Runner:
 def compiled_graph(graph: Graph) -> Callable[[Sequence[Any]], list[Any]]:
     """The function from a graph's input arrays to its output arrays. Recent ones are kept."""
     return _runner(graph, settings.kernels).on_arrays
+
+
+def plan_of(call: Call) -> Plan | None:
+    """The plan that does one call on its own, if there can be one. Recent ones are kept."""
+    return _plan_of(call.primitive, tuple(call.operands), tuple(call.params.items()))
+
+
+@lru_cache(64)
+def _plan_of(primitive: Primitive, specs: tuple[Spec, ...], params: Any) -> Plan | None:
+    inputs = [Node(spec) for spec in specs]
+    op = Op(bind(primitive, specs, dict(params)), tuple(inputs))
+    return Runner(Graph(inputs, op.results())).plan
 
 
 @lru_cache(64)

@@ -51,6 +51,8 @@ class Program(ABC):
     def __init__(self) -> None:
         self.steps: list[Any] = []
         self.arguments = 0
+        self.origins: dict[Any, Any] = {}
+        """What each step computes, for people. The compiler fills it in."""
         self.undo: list[Any] = []
         """The steps that run if `steps` do not reach their end. See `undoing`."""
         self.undo_flags: list[Register] = []

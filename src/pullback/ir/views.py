@@ -7,7 +7,7 @@ from math import prod
 from typing import Any, TypeAlias
 
 from pullback.ir.dtypes import UNSIGNED_OF_SIZE, DType
-from pullback.ir.sizes import Size
+from pullback.ir.sizes import Register, Size
 
 Shape: TypeAlias = tuple[int, ...]
 Bounds: TypeAlias = tuple[tuple[int, int, int], ...]
@@ -18,21 +18,31 @@ class Buffer:
     """A program's argument at `position`, a constant that holds `data`, or else scratch.
 
     Scratch can be given a `home` even after steps have used it: it then lies at that view's
-    address, which may move from one turn of a loop to the next. A buffer that `grows` has no
-    memory until a step reserves some.
+    address, which may move from one turn of a loop to the next.
     """
 
-    __slots__ = ("data", "grows", "home", "nbytes", "position")
+    __slots__ = ("data", "home", "nbytes", "position")
+    grows = False
 
     def __init__(self, nbytes: int, position: int | None = None, data: Any = None) -> None:
         self.nbytes, self.position, self.data = nbytes, position, data
         self.home: View | None = None
-        self.grows = False
 
     @property
     def is_scratch(self) -> bool:
         is_placed = self.position is not None or self.home is not None
         return not (is_placed or self.grows) and self.data is None
+
+
+class Stack(Buffer):
+    """A buffer that has no memory until a step reserves some, and the number of `rows` in it."""
+
+    __slots__ = ("rows",)
+    grows = True
+
+    def __init__(self) -> None:
+        super().__init__(0)
+        self.rows = Register("rows")
 
 
 def row_major(shape: Shape) -> Shape:

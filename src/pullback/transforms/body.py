@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from pullback.backends import settings
-from pullback.compiler.plan import compiled_graph
+from pullback.compiler.plan import compiled_graph, plan_of
 from pullback.core.arrays import pin_size
+from pullback.core.calls import Call
 from pullback.core.control import Body, Loop
 from pullback.core.handles import array_of, node_of
 from pullback.core.modes import modes, switched
@@ -28,6 +29,16 @@ def plans_are_on() -> bool:
 def on_arrays(body: Body) -> ArrayFunction:
     """The body as a function of arrays."""
     return compiled_graph(body) if plans_are_on() else partial(_interpreted, body)
+
+
+def planned(call: Call, twin: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of arrays that does `call` as one program where it can, and else by `twin`."""
+
+    def run(*arrays: Any) -> Any:
+        plan = plan_of(call) if plans_are_on() else None
+        return twin(*arrays) if plan is None else plan(arrays)
+
+    return run
 
 
 def _interpreted(body: Body, arrays: list[Any]) -> list[Any]:

@@ -1,6 +1,7 @@
 """The primitive that runs a body many times, and recording a function as one."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -15,6 +16,7 @@ from pullback.autodiff.batching import (
 )
 from pullback.autodiff.reverse import pulled_back, scattered
 from pullback.autodiff.trace import Trace, reached
+from pullback.core.calls import Call
 from pullback.core.control import Body, Length, Loop, Looping
 from pullback.core.dispatch import apply_many
 from pullback.core.handles import spec_of
@@ -25,7 +27,7 @@ from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import working
 from pullback.ops.shapes.movement import filled
 from pullback.ops.shapes.reshaping import swapaxes
-from pullback.transforms.body import drive, pinned
+from pullback.transforms.body import drive, pinned, planned
 
 StepFunction = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
 """From the carry and a slice of each sequence, to the new carry followed by the step's outputs."""
@@ -34,6 +36,9 @@ StepFunction = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
 class LoopPrimitive(Looping, Staged):
     def twin(self, xp: Any, *arrays: Any, loop: Loop) -> Any:
         return drive(xp, loop, arrays)
+
+    def bind_twin(self, call: Call) -> Callable[..., Any]:
+        return planned(call, partial(self.twin, call.backend.xp, **call.params))
 
     def reverse(self, step: Step, gs: Sequence[Tensor | None]) -> list[Tensor | None]:
         """A loop in the other direction, which carries the cotangents and sums the fixed ones'."""

@@ -17,6 +17,7 @@ from pullback.ir import sizes
 from pullback.ir.control import Reserve, Write
 from pullback.ir.dtypes import int64
 from pullback.ir.program import HostCall
+from pullback.ir.views import Stack, View
 
 BACKEND = CpuBackend()
 
@@ -100,8 +101,7 @@ def test_blocks_nest_around_moving_views_and_steps_in_python():
 
 
 def pushing(program, count):
-    stack = program.scratch((0, 100), int64)
-    stack.buffer.grows = True
+    stack = View(Stack(), int64, (0, 100), (100, 1))
     with program.counting(count) as turn:
         program.steps.append(Reserve(stack.buffer, (turn + 1) * 800))
         fill(program, stack.row(turn), turn)

@@ -1,0 +1,23 @@
+"""Lowering loops and branches into a program's own blocks."""
+
+from pullback.compiler.control.branches import lower_branch
+from pullback.compiler.control.loops import lower_loop
+from pullback.compiler.control.sites import Site as Site
+from pullback.core.calls import Call
+from pullback.core.control import Branching, Looping
+from pullback.ir.views import View
+
+
+def takes(call: Call) -> bool:
+    """Whether `lower` is for this call."""
+    return isinstance(call.primitive, Looping | Branching)
+
+
+def lower(call: Call, site: Site) -> list[View]:
+    """Adds the steps of a call, and says where its results lie.
+
+    A result has a buffer of its own, or is the very view of an operand that was spare.
+    """
+    if isinstance(call.primitive, Looping):
+        return lower_loop(call.params["loop"], site)
+    return lower_branch(call.params["bodies"], site)

@@ -1,0 +1,67 @@
+"""A branch as one block for each body, which all leave their results in the same places."""
+
+from collections.abc import Sequence
+
+from pullback.compiler.control.sites import Outputs, Site
+from pullback.core.control import Body, Branching, Looping
+from pullback.core.node import Node
+from pullback.ir.sizes import equal, less
+from pullback.ir.views import View
+from pullback.ops.shapes.slicing import Update
+
+
+def lower_branch(bodies: Sequence[Body], site: Site) -> list[View]:
+    program, inputs = site.program, site.operands[1:]
+    index = program.read(site.operands[0])
+    spare = {at for at in range(len(inputs)) if site.is_spare(at + 1)}
+    reused = {result: at for at, result in reversed(updated_inputs(bodies)) if at in spare}
+    wishes = {result: inputs[at] for at, result in {v: k for k, v in reused.items()}.items()}
+    specs = [node.spec for node in bodies[0].outputs]
+    results = [wishes.get(at) or program.scratch(x.shape, x.dtype) for at, x in enumerate(specs)]
+    for number, body in enumerate(bodies):
+        is_last = number == len(bodies) - 1
+        is_taken = less(index, 0) + less(number - 1, index) if is_last else equal(index, number)
+        with program.when(is_taken, f"branch {number}"):
+            views = site.lower_graph(body, inputs, wishes, spare)
+            outputs = Outputs(site, inputs)
+            for at, view in enumerate(views):
+                if at not in wishes:
+                    outputs.deliver(view, results[at])
+            # These overwrite operands, so every value is put in safety before the first is copied.
+            moved = {at: outputs.claim(views[at]) for at in wishes if views[at] != wishes[at]}
+            for at, view in moved.items():
+                site.copy(wishes[at], view)
+    return results
+
+
+def updated_inputs(bodies: Sequence[Body]) -> list[tuple[int, int]]:
+    """Each input and output where some body gives that input back, perhaps written in part."""
+    return [
+        (body.inputs.index(source), at)
+        for body in bodies
+        for at, node in enumerate(body.outputs)
+        if (source := written_from(node)) in body.inputs
+    ]
+
+
+def written_from(node: Node) -> Node:
+    """The value from which `node` comes by writes to some elements, also in loops and branches."""
+    while (op := node.op) is not None:
+        call = op.call
+        if isinstance(call.primitive, Update):
+            position = 0
+        elif isinstance(call.primitive, Looping):
+            position = node.index
+            if (position, position) not in updated_inputs([call.params["loop"].body]):
+                break
+            if position >= call.params["loop"].carried:
+                break
+        elif isinstance(call.primitive, Branching):
+            pairs = updated_inputs(call.params["bodies"])
+            position = next((at + 1 for at, result in pairs if result == node.index), 0)
+            if not position:
+                break
+        else:
+            break
+        node = op.operands[position]
+    return node
