@@ -9,6 +9,7 @@ from pullback.core.dispatch import apply, apply_many
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
+from pullback.ir.failures import NOT_DEFINITE
 from pullback.linalg.existence import resolution, unless_undefined
 from pullback.linalg.finite import or_harmless, sparing_unused
 from pullback.linalg.lapack import (
@@ -25,9 +26,6 @@ from pullback.linalg.vectors import leading_columns, or_zeros
 from pullback.ops.shapes.matrices import diagonal, from_diagonal, tril
 from pullback.ops.shapes.slicing import concat
 
-_NOT_DEFINITE = (
-    "cholesky: the matrix is not positive definite. Add a small multiple of the identity"
-)
 _DEPENDENT = "qr: there is no gradient where the columns are linearly dependent"
 
 
@@ -44,9 +42,9 @@ class Cholesky(OnMatrices):
         return a
 
     def twin(self, xp: Any, a: Any) -> Any:
-        factor = explained(_NOT_DEFINITE, xp.linalg.cholesky, a)
+        factor = explained(NOT_DEFINITE, xp.linalg.cholesky, a)
         if xp.isnan(factor).any() and xp.isfinite(a).all():  # CuPy tells of failure with NaN.
-            raise LinAlgError(_NOT_DEFINITE)
+            raise LinAlgError(NOT_DEFINITE)
         return factor
 
     def reads(self, needs: Sequence[bool]) -> Sequence[int]:
@@ -55,8 +53,8 @@ class Cholesky(OnMatrices):
     @sparing_unused
     def reverse(self, step: Step, g: Tensor) -> list[Tensor]:
         upper = adjoint(step.results[0])
-        half = apply(SOLVE, upper, _mirrored(times(upper, g)) * 0.5, failure=_NOT_DEFINITE)
-        return [apply(SOLVE, upper, adjoint(half), failure=_NOT_DEFINITE)]
+        half = apply(SOLVE, upper, _mirrored(times(upper, g)) * 0.5, failure=NOT_DEFINITE)
+        return [apply(SOLVE, upper, adjoint(half), failure=NOT_DEFINITE)]
 
 
 class Qr(OnMatrices):
