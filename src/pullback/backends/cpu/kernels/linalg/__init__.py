@@ -1,0 +1,89 @@
+"""Dense factorizations and solves. Like their twins, they compute in double precision.
+
+| File | Job |
+|---|---|
+| `small` | Matrices that fit in registers, with vector lanes along the batch |
+| `elimination` | Blocks of columns, and the routine that does nearly all the work on larger matrices |
+| `definite`, `pivoting` | Cholesky's factor and the LU factors, block by block |
+| `substitution` | Solves with triangular factors |
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pullback.backends.cpu.kernels import elementwise
+from pullback.backends.cpu.kernels.linalg import definite, pivoting, small, substitution
+from pullback.backends.cpu.program import CpuProgram, split
+from pullback.codegen import matrices
+from pullback.codegen.language import Builder, Pointer, Value
+from pullback.ir.dtypes import float64
+from pullback.ir.program import Unsupported
+from pullback.ir.views import View
+
+
+def det(program: CpuProgram, results: Sequence[View], a: View) -> None:
+    if small.suits("det", a):
+        small.launch(program, "det", results, [a], {})
+    else:
+        pivoting.determinant(program, results, a)
+
+
+def slogdet(program: CpuProgram, results: Sequence[View], a: View) -> None:
+    if small.suits("slogdet", a):
+        small.launch(program, "slogdet", results, [a], {})
+    else:
+        pivoting.determinant(program, results, a)
+
+
+def cofactors(program: CpuProgram, results: Sequence[View], *operands: View) -> None:
+    if not small.suits("cofactors", *operands):
+        raise Unsupported("cofactors has a kernel for small matrices alone")
+    small.launch(program, "cofactors", results, operands, {})
+
+
+def cholesky(program: CpuProgram, results: Sequence[View], a: View) -> None:
+    if small.suits("cholesky", a):
+        small.launch(program, "cholesky", results, [a], {})
+    else:
+        definite.factor(program, results[0], a)
+
+
+def solve(program: CpuProgram, results: Sequence[View], a: View, b: View, *, failure: str) -> None:
+    if small.suits("solve", a):
+        small.solve(program, results[0], a, b, None, failure)
+    else:
+        substitution.with_lu(program, results[0], *pivoting.factor(program, a), b, failure)
+
+
+def solve_triangular(
+    program: CpuProgram, results: Sequence[View], a: View, b: View, *, upper: bool, failure: str
+) -> None:
+    if small.suits("solve_triangular", a):
+        small.solve(program, results[0], a, b, upper, failure)
+    else:
+        substitution.with_triangle(program, results[0], a, b, upper, failure)
+
+
+def inv(program: CpuProgram, results: Sequence[View], a: View, *, failure: str) -> None:
+    side = a.shape[-1]
+    # The rows of the identity are windows on one vector, whose middle element is 1.
+    spike = program.constant((np.arange(2 * side - 1) == side - 1).astype(a.dtype))
+    solve(program, results, a, spike.restride((side, side), (-1, 1), side - 1), failure=failure)
+
+
+def unused(
+    program: CpuProgram, results: Sequence[View], g: View, is_undefined: View, *, reason: str
+) -> None:
+    """Copies `g`, and fails if it is not 0 somewhere that `is_undefined`."""
+    elementwise.copy(program, results[0], g)
+    flags, (chunks, per_chunk) = elementwise.contiguous(program, is_undefined), split(g.size)
+    step = program.launch(_check_unused, chunks, results[0], flags, g.size, per_chunk)
+    step.error = matrices.error("unused", {"reason": reason})
+
+
+def _check_unused(k: Builder, g: Pointer, flags: Pointer, count: Value, per_chunk: Value) -> None:
+    start, stop = k.share(count, per_chunk)
+    for span in k.vectors(stop, k.target.lanes(float64), start):
+        with k.when(k.any(matrices.is_used(k, g[span], flags[span]))):
+            k.leave(1)
