@@ -12,7 +12,7 @@ from pullback.linalg.norms import matrix_norm, norm, vector_norm
 from pullback.linalg.products import cross, matrix_power
 from pullback.linalg.pseudoinverse import matrix_rank, pinv
 from pullback.linalg.singular_values import svd, svdvals
-from pullback.linalg.systems import inv, solve
+from pullback.linalg.systems import inv, solve, solve_triangular
 from pullback.linalg.triangular import cholesky, qr
 from pullback.ops.products.contractions import outer, tensordot, vecdot
 from pullback.ops.products.matmul import matmul
@@ -41,6 +41,7 @@ __all__ = [
     "qr",
     "slogdet",
     "solve",
+    "solve_triangular",
     "svd",
     "svdvals",
     "tensordot",

@@ -22,6 +22,8 @@ _SAFE_TO_INVERT = 1e-200
 
 
 class Determinant(OnMatrices):
+    kernel = "linalg.det"
+
     def infer(self, a: Spec) -> Spec:
         return a.like(a.shape[:-2])
 
@@ -37,6 +39,8 @@ class Determinant(OnMatrices):
 
 class Cofactors(OnMatrices):
     """The matrix of cofactors, or with a second operand its derivative in that direction."""
+
+    kernel = "linalg.cofactors"
 
     def infer(self, a: Spec, *direction: Spec) -> Spec:
         return a
@@ -96,6 +100,8 @@ def _third_derivative(a: Tensor, first: Tensor, second: Tensor) -> Tensor:
 
 
 class LogDeterminant(OnMatrices):
+    kernel = "linalg.slogdet"
+
     def infer(self, a: Spec) -> list[Spec]:
         return [a.like(a.shape[:-2]), a.like(a.shape[:-2], real_part(a.dtype))]
 

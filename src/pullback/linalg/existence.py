@@ -27,6 +27,7 @@ class Unused(Primitive):
     Forward mode cannot know which results will be used, so it gets NaN in those places instead.
     """
 
+    kernel = "linalg.unused"
     moves_data = True
 
     def infer(self, g: Spec, is_undefined: Spec, *, reason: str) -> Spec:

@@ -7,6 +7,7 @@ from numpy.linalg import LinAlgError
 
 from pullback.core.dispatch import apply_many
 from pullback.core.primitive import Primitive
+from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ops.elementwise.arithmetic import conjugated
 from pullback.ops.products.matmul import product
@@ -15,11 +16,17 @@ from pullback.ops.shapes.matrices import as_matrices
 from pullback.ops.shapes.movement import all_batched
 from pullback.ops.values.conversion import cast
 
+_WORK_PER_ENTRY = 4
+"""NumPy copies each matrix for LAPACK, and takes longer over a small one than its kernel does."""
+
 
 class OnMatrices(Primitive):
     """A primitive that treats each matrix of a batch alone."""
 
     is_precise = True
+
+    def work(self, operands: Sequence[Spec], results: Sequence[Spec], params: Any) -> int:
+        return _WORK_PER_ENTRY * super().work(operands, results, params)
 
     def batch(self, size: int, batched: Sequence[bool], *operands: Tensor, **params: Any) -> Any:
         results = apply_many(self, *all_batched(size, batched, operands), **params)

@@ -1,7 +1,10 @@
 """Solving linear systems, and inverses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
+
+from numpy.linalg import LinAlgError
 
 from pullback.core.dispatch import apply
 from pullback.core.spec import Spec
@@ -12,14 +15,19 @@ from pullback.linalg.lapack import OnMatrices, adjoint, explained, square_matric
 from pullback.ops.elementwise.logic import isfinite, where
 from pullback.ops.operands import common_shape
 from pullback.ops.promotion import inexact, promote
+from pullback.ops.shapes.matrices import tril, triu
 from pullback.ops.shapes.movement import rank_aligned, reshaped
+
+_SOLVED_WHOLE = 32
 
 
 class Solve(OnMatrices):
     """`[..., n, n]` and `[..., n, k]`, with the leading axes broadcast."""
 
-    def infer(self, a: Spec, b: Spec, *, failure: str) -> Spec:
-        return b.like(common_shape("solve", [a.shape[:-2], b.shape[:-2]]) + b.shape[-2:])
+    kernel = "linalg.solve"
+
+    def infer(self, a: Spec, b: Spec, **params: Any) -> Spec:
+        return b.like(common_shape(self.name, [a.shape[:-2], b.shape[:-2]]) + b.shape[-2:])
 
     def twin(self, xp: Any, a: Any, b: Any, *, failure: str) -> Any:
         if a.size != a.shape[-1] ** 2 or not b.size or a.ndim > b.ndim:
@@ -34,12 +42,16 @@ class Solve(OnMatrices):
         return (0, -1) if needs[0] else (0,)
 
     def reverse(self, step: Step, g: Tensor) -> list[Tensor | None]:
-        a, _, x = step.values
+        return self._gradients(step, step.operands[0], g, step.params)
+
+    def _gradients(self, step: Step, a: Tensor, g: Tensor, params: Any) -> list[Tensor | None]:
+        """The gradients of a system with the matrix `a`, whose adjoint takes these `params`."""
+        x = step.results[0]
         is_finite = isfinite(a).all((-2, -1), keepdims=True)
         if is_known_true(is_finite):
-            to_b = apply(self, adjoint(a), g, **step.params)
+            to_b = apply(self, adjoint(a), g, **params)
         else:
-            to_b = apply(self, adjoint(or_harmless(is_finite, a)), g, **step.params)
+            to_b = apply(self, adjoint(or_harmless(is_finite, a)), g, **params)
             to_b = to_b + nan_if_used(g, is_finite, (-2,))
         if not step.needs[0]:
             return [None, to_b]
@@ -54,7 +66,38 @@ class Solve(OnMatrices):
         return apply(self, *rank_aligned(batched, operands), **params)
 
 
+class SolveTriangular(Solve):
+    """It reads only the `upper` triangle of its matrices, or else the lower one."""
+
+    kernel = "linalg.solve_triangular"
+
+    def twin(self, xp: Any, a: Any, b: Any, *, failure: str, upper: bool = True) -> Any:
+        if b.size and (xp.diagonal(a, 0, -2, -1) == 0).any():
+            raise LinAlgError(failure)
+        if upper:
+            return self._from_below(xp, a, b, failure)
+        flipped = self._from_below(xp, a[..., ::-1, ::-1], b[..., ::-1, :], failure)
+        return flipped[..., ::-1, :].copy()
+
+    def _from_below(self, xp: Any, a: Any, b: Any, failure: str) -> Any:
+        """Back substitution by halves. NumPy has only the general solver, for the small ones."""
+        if a.shape[-1] <= _SOLVED_WHOLE:
+            return super().twin(xp, xp.triu(a), b, failure=failure)
+        half = a.shape[-1] // 2
+        low = self._from_below(xp, a[..., half:, half:], b[..., half:, :], failure)
+        rest = b[..., :half, :] - a[..., :half, half:] @ low
+        return xp.concatenate([self._from_below(xp, a[..., :half, :half], rest, failure), low], -2)
+
+    def reverse(self, step: Step, g: Tensor) -> list[Tensor | None]:
+        upper = step.params["upper"]
+        triangle, params = triu if upper else tril, {**step.params, "upper": not upper}
+        to_a, to_b = self._gradients(step, triangle(step.operands[0]), g, params)
+        return [None if to_a is None else triangle(to_a), to_b]
+
+
 class Inverse(OnMatrices):
+    kernel = "linalg.inv"
+
     def infer(self, a: Spec, *, failure: str) -> Spec:
         return a
 
@@ -71,7 +114,23 @@ class Inverse(OnMatrices):
 
 
 SOLVE = Solve("solve")
+SOLVE_TRIANGULAR = SolveTriangular("solve_triangular")
 INVERSE = Inverse("inv")
+
+
+def solved(
+    name: str, a: TensorLike, b: TensorLike, solver: Callable[[Tensor, Tensor], Tensor]
+) -> Tensor:
+    """`solver(a, b)` for checked operands of one dtype, where a vector `b` is one column."""
+    a, b = promote(a, b, then=inexact)
+    a, sides = square_matrices(name, a), reshaped(b, (b.size, 1)) if b.ndim == 1 else b
+    if sides.shape[-2:-1] != a.shape[-1:]:
+        raise ValueError(
+            f"{name}: needs right sides with {a.shape[-1]} rows, got {a.shape} and {b.shape}. "
+            "For a batch of vectors, pass b[..., None]"
+        )
+    x = solver(a, sides)
+    return reshaped(x, x.shape[:-1]) if b.ndim == 1 else x
 
 
 def solve(x1: TensorLike, x2: TensorLike, /) -> Tensor:
@@ -80,15 +139,19 @@ def solve(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     >>> pb.linalg.solve(pb.tensor([[2.0, 0.0], [0.0, 4.0]]), pb.ones(2))
     tensor([0.5 , 0.25])
     """
-    a, b = promote(x1, x2, then=inexact)
-    a, sides = square_matrices("solve", a), reshaped(b, (b.size, 1)) if b.ndim == 1 else b
-    if sides.shape[-2:-1] != a.shape[-1:]:
-        raise ValueError(
-            f"solve: needs right sides with {a.shape[-1]} rows, got {a.shape} and {b.shape}. "
-            "For a batch of vectors, pass x2[..., None]"
-        )
-    x = apply(SOLVE, a, sides, failure="solve: the matrix is singular. Use pinv for least squares")
-    return reshaped(x, x.shape[:-1]) if b.ndim == 1 else x
+    failure = "solve: the matrix is singular. Use pinv for least squares"
+    return solved("solve", x1, x2, partial(apply, SOLVE, failure=failure))
+
+
+def solve_triangular(a: TensorLike, b: TensorLike, /, *, upper: bool) -> Tensor:
+    """`solve` for the upper triangle of `a`, or else the lower one. The rest of `a` is not read.
+
+    >>> pb.linalg.solve_triangular(pb.tensor([[2.0, 9.0], [1.0, 1.0]]), pb.ones(2), upper=False)
+    tensor([0.5, 0.5])
+    """
+    failure = "solve_triangular: the matrix is singular, since its diagonal has a zero"
+    solver = partial(apply, SOLVE_TRIANGULAR, upper=bool(upper), failure=failure)
+    return solved("solve_triangular", a, b, solver)
 
 
 def inv(x: TensorLike, /) -> Tensor:

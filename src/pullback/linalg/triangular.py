@@ -21,7 +21,7 @@ from pullback.linalg.lapack import (
     square_matrices,
     times,
 )
-from pullback.linalg.systems import SOLVE
+from pullback.linalg.systems import SOLVE_TRIANGULAR
 from pullback.linalg.vectors import leading_columns, or_zeros
 from pullback.ops.shapes.matrices import diagonal, from_diagonal, tril
 from pullback.ops.shapes.slicing import concat
@@ -35,8 +35,14 @@ def _mirrored(x: Tensor) -> Tensor:
     return below + adjoint(below) + from_diagonal(diagonal(x).real)
 
 
+def _divided(upper: Tensor, b: Tensor, failure: str) -> Tensor:
+    return apply(SOLVE_TRIANGULAR, upper, b, upper=True, failure=failure)
+
+
 class Cholesky(OnMatrices):
     """Its operand is Hermitian."""
+
+    kernel = "linalg.cholesky"
 
     def infer(self, a: Spec) -> Spec:
         return a
@@ -53,8 +59,8 @@ class Cholesky(OnMatrices):
     @sparing_unused
     def reverse(self, step: Step, g: Tensor) -> list[Tensor]:
         upper = adjoint(step.results[0])
-        half = apply(SOLVE, upper, _mirrored(times(upper, g)) * 0.5, failure=NOT_DEFINITE)
-        return [apply(SOLVE, upper, adjoint(half), failure=NOT_DEFINITE)]
+        half = _divided(upper, _mirrored(times(upper, g)) * 0.5, NOT_DEFINITE)
+        return [_divided(upper, adjoint(half), NOT_DEFINITE)]
 
 
 class Qr(OnMatrices):
@@ -83,7 +89,7 @@ class Qr(OnMatrices):
         # Each pivot is measured against its own column, whose scale does not matter.
         is_dependent = (abs(diagonal(r)) <= resolution(r.mT)[..., 0]).any(-1)[..., None, None]
         total, r = unless_undefined(total, is_dependent, _DEPENDENT), or_harmless(~is_dependent, r)
-        return [adjoint(apply(SOLVE, r, adjoint(total), failure=_DEPENDENT))]
+        return [adjoint(_divided(r, adjoint(total), _DEPENDENT))]
 
 
 CHOLESKY = Cholesky("cholesky")

@@ -1,5 +1,6 @@
 """Systems, factorizations and norms."""
 
+from functools import partial
 from math import inf
 
 import numpy as np
@@ -68,6 +69,16 @@ SYSTEMS = [
 
 ROWS = [
     like_numpy("linalg.solve", SYSTEMS, INEXACT),
+    *(
+        Row(
+            f"linalg.solve_triangular upper={upper}",
+            partial(pb.linalg.solve_triangular, upper=upper),
+            lambda a, b, triangle=triangle: np.linalg.solve(triangle(a), b),
+            SYSTEMS,
+            INEXACT,
+        )
+        for upper, triangle in [(True, np.triu), (False, np.tril)]
+    ),
     like_numpy("linalg.inv", SQUARE, INEXACT),
     like_numpy("linalg.det", SQUARE, INEXACT, order=3),
     Row(

@@ -9,6 +9,7 @@
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -73,13 +74,13 @@ def inv(program: CpuProgram, results: Sequence[View], a: View, *, failure: str) 
 
 
 def unused(
-    program: CpuProgram, results: Sequence[View], g: View, is_undefined: View, *, reason: str
+    program: CpuProgram, results: Sequence[View], g: View, is_undefined: View, **params: Any
 ) -> None:
     """Copies `g`, and fails if it is not 0 somewhere that `is_undefined`."""
     elementwise.copy(program, results[0], g)
     flags, (chunks, per_chunk) = elementwise.contiguous(program, is_undefined), split(g.size)
     step = program.launch(_check_unused, chunks, results[0], flags, g.size, per_chunk)
-    step.error = matrices.error("unused", {"reason": reason})
+    step.error = matrices.error("unused", params)
 
 
 def _check_unused(k: Builder, g: Pointer, flags: Pointer, count: Value, per_chunk: Value) -> None:
