@@ -3,7 +3,7 @@
 | File | Job |
 |---|---|
 | `small` | Matrices that fit in registers, with vector lanes along the batch |
-| `elimination` | Blocks of columns, and the routine that does nearly all the work on larger matrices |
+| `elimination` | Blocks of columns, and the routine that does most of the work on large matrices |
 | `definite`, `pivoting` | Cholesky's factor and the LU factors, block by block |
 | `substitution` | Solves with triangular factors |
 """

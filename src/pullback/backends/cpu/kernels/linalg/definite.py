@@ -55,7 +55,9 @@ def _cholesky(
                 eliminate(block, pitch, last - first, left, 1, pitch, *band, Diagonal.GIVEN)
         with k.when(number == stage):
             band = first, last, 0, last
-            failed = eliminate(block, pitch, last - first, block + -first, 1, pitch, *band, Diagonal.ROOT)
+            failed = eliminate(
+                block, pitch, last - first, block + -first, 1, pitch, *band, Diagonal.ROOT
+            )
             with k.when(failed != 0):
                 k.leave(1)
             _store_rows(k, out + matrix * side * side, side, block, pitch, first, last)

@@ -112,12 +112,17 @@ def _eliminate(
     block's diagonal begins at `first_row`, and nothing below its panels is computed.
     """
     lanes, width = k.target.lanes(float64), panel_width(k.target)
-    tile, spans = Tile(TILE_ROWS, width // lanes, 2), [Span(at, lanes) for at in range(0, width, lanes)]
+    tile, spans = (
+        Tile(TILE_ROWS, width // lanes, 2),
+        [Span(at, lanes) for at in range(0, width, lanes)],
+    )
     for step in k.plain_range(first_step, last_step, _DEPTH):
         end = k.smaller(step + _DEPTH, last_step)
         for column in k.plain_range(0, columns, width):
             panel, corner = block + column, first_row + column
-            stop = k.select(diagonal == Diagonal.ROOT, k.smaller(corner + width, last_row), last_row)
+            stop = k.select(
+                diagonal == Diagonal.ROOT, k.smaller(corner + width, last_row), last_row
+            )
             for row in k.plain_range(k.larger(first_row, step), stop, TILE_ROWS):
                 numbers, sums = clamped(k, TILE_ROWS, stop - row), Sums(k, tile, float64, lanes)
                 sources = [left + ((row + at) * across + step * along) for at in numbers]
