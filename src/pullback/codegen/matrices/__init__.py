@@ -49,7 +49,7 @@ def suits(name: str, side: int, dtype: DType, operands: int = 1) -> bool:
 def error(name: str, params: Mapping[str, Any]) -> tuple[type[Exception], str] | None:
     """What a primitive raises when it fails, or None if it never does."""
     message = NOT_DEFINITE if name == "cholesky" else params.get("failure", params.get("reason"))
-    return message and (LinAlgError, message)
+    return (LinAlgError, message) if message else None
 
 
 def _converted(vector: Vector, part: DType) -> Vector:

@@ -145,9 +145,8 @@ def test_the_same_bits_on_any_number_of_threads(rng):
     try:
         for threads in [1, 5]:
             pb.set_num_threads(threads)
-            found.append(
-                [one(linalg.cholesky, a.shape, a), one(linalg.inv, a.shape, a, failure="?")]
-            )
+            inverse = one(linalg.inv, a.shape, a, failure="?")
+            found.append([inverse, one(linalg.cholesky, a.shape, a)])
     finally:
         pb.set_num_threads(before)
     assert_array_equal(*found)

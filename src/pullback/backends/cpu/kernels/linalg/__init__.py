@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from pullback.backends.cpu.kernels import elementwise
 from pullback.backends.cpu.kernels.linalg import definite, pivoting, small, substitution
 from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen import matrices
@@ -77,8 +76,8 @@ def unused(
     program: CpuProgram, results: Sequence[View], g: View, is_undefined: View, **params: Any
 ) -> None:
     """Copies `g`, and fails if it is not 0 somewhere that `is_undefined`."""
-    elementwise.copy(program, results[0], g)
-    flags, (chunks, per_chunk) = elementwise.contiguous(program, is_undefined), split(g.size)
+    program.copy(results[0], g)
+    flags, (chunks, per_chunk) = program.contiguous(is_undefined), split(g.size)
     step = program.launch(_check_unused, chunks, results[0], flags, g.size, per_chunk)
     step.error = matrices.error("unused", params)
 

@@ -54,10 +54,8 @@ def _cholesky(
                 band = top - BLOCK, top, 0, top
                 eliminate(block, pitch, last - first, left, 1, pitch, *band, Diagonal.GIVEN)
         with k.when(number == stage):
-            band = first, last, 0, last
-            failed = eliminate(
-                block, pitch, last - first, block + -first, 1, pitch, *band, Diagonal.ROOT
-            )
+            left, band = block + -first, (first, last, 0, last)
+            failed = eliminate(block, pitch, last - first, left, 1, pitch, *band, Diagonal.ROOT)
             with k.when(failed != 0):
                 k.leave(1)
             _store_rows(k, out + matrix * side * side, side, block, pitch, first, last)

@@ -112,17 +112,13 @@ def _eliminate(
     block's diagonal begins at `first_row`, and nothing below its panels is computed.
     """
     lanes, width = k.target.lanes(float64), panel_width(k.target)
-    tile, spans = (
-        Tile(TILE_ROWS, width // lanes, 2),
-        [Span(at, lanes) for at in range(0, width, lanes)],
-    )
+    spans = [Span(at, lanes) for at in range(0, width, lanes)]
+    tile, takes_roots = Tile(TILE_ROWS, len(spans), steps=2), diagonal == Diagonal.ROOT
     for step in k.plain_range(first_step, last_step, _DEPTH):
         end = k.smaller(step + _DEPTH, last_step)
         for column in k.plain_range(0, columns, width):
             panel, corner = block + column, first_row + column
-            stop = k.select(
-                diagonal == Diagonal.ROOT, k.smaller(corner + width, last_row), last_row
-            )
+            stop = k.select(takes_roots, k.smaller(corner + width, last_row), last_row)
             for row in k.plain_range(k.larger(first_row, step), stop, TILE_ROWS):
                 numbers, sums = clamped(k, TILE_ROWS, stop - row), Sums(k, tile, float64, lanes)
                 sources = [left + ((row + at) * across + step * along) for at in numbers]
@@ -138,7 +134,7 @@ def _eliminate(
                         factor, other = -coefficients[above * along], panel + above * pitch
                         for span in spans:
                             line[span] = k.fma(factor, other[span], line[span])
-                    is_root = (diagonal == Diagonal.ROOT) & (own >= corner)
+                    is_root = takes_roots & (own >= corner)
                     with k.when(diagonal != Diagonal.ONE):
                         _divide(k, line, spans, coefficients + own * along, is_root)
 

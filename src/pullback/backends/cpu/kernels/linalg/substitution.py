@@ -5,7 +5,6 @@ from math import prod
 
 from numpy.linalg import LinAlgError
 
-from pullback.backends.cpu.kernels import elementwise
 from pullback.backends.cpu.kernels.gemm.blocking import round_up
 from pullback.backends.cpu.kernels.linalg import elimination
 from pullback.backends.cpu.kernels.linalg.elimination import BLOCK, TILE_ROWS, Diagonal
@@ -29,7 +28,7 @@ def with_triangle(
     elimination.require_real(a)
     # A walk along rows that are not contiguous is slow, and every block of columns repeats it.
     if a.dtype != float64 or result.shape[-1] > BLOCK:
-        a = elementwise.contiguous(program, a.distinct(), float64)
+        a = program.contiguous(a.distinct(), float64)
     _launch(program, result, a, None, b, [(_UP if upper else _DOWN, Diagonal.GIVEN)], failure)
 
 
