@@ -34,7 +34,9 @@ def tempting_formula():
 
 def called_by(source, machine):
     assembly = compiler.assembly(source, machine)
-    return set(re.findall(r"^\s+(?:callq|bl)\s+_?(\w+)", assembly, re.MULTILINE))
+    # On Windows a call goes through a register, which takes the function's whole address.
+    mentions = r"^\s+(?:callq\s+|bl\s+|movabsq\s+\$)_?([a-zA-Z_]\w*)"
+    return set(re.findall(mentions, assembly, re.MULTILINE))
 
 
 @pytest.mark.parametrize(("name", "triple"), SYSTEMS)
@@ -77,3 +79,13 @@ def test_avx2_code_on_an_avx512_machine():
         sys.exit(pytest.main(["-qx", "-pno:cacheprovider", *(f"tests/{f}" for f in files)]))
     """
     assert " passed" in output_of(start(code, PULLBACK_CPU="avx2", PULLBACK_GUARD="after"))
+
+
+def test_code_for_windows_reaches_its_constants_at_any_distance():
+    source = "define double @entry(double %x) { %y = fmul double %x, 3.0\n ret double %y }"
+    linux, windows = (
+        compiler.assembly(source, compiler.baseline(TARGETS[name], triple))
+        for name, triple in SYSTEMS[:2]
+    )
+    assert "(%rip)" in linux
+    assert "(%rip)" not in windows

@@ -43,3 +43,10 @@ def test_it_follows_the_sources_and_distrusts_those_edited_since_the_import(tmp_
     monkeypatch.setattr(settings, "imported_at", 0)
     assert len(seen) == 3
     assert fingerprint.of(1) is None
+
+
+def test_pythons_with_other_object_headers_share_none(monkeypatch):
+    assert f" {object.__basicsize__} bytes" in fingerprint._INTERPRETER
+    ours = fingerprint.of(1)
+    monkeypatch.setattr(fingerprint, "_INTERPRETER", "a free-threaded build")
+    assert fingerprint.of(1) != ours

@@ -2,6 +2,7 @@
 
 import gc
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from pullback.backends.cpu import CpuBackend
 from pullback.backends.cpu.runtime import jit
 from pullback.ir.dtypes import int64
 from tests.backends.cpu.kernels.harness import build, run
+from tests.backends.processes import output_of, start
 
 
 def _constant(k, result, *, number):
@@ -65,3 +67,20 @@ def test_an_interrupt_while_compiling_is_raised_afterwards():
     finally:
         signal.signal(signal.SIGINT, before)
     assert run(constants, [(2, int64)], numbers=[50, 25])[0].tolist() == [20, 40]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it relies on where Linux puts a mapping")
+def test_kernels_load_beside_large_arrays():
+    # Freeing a small mapping leaves a hole, so code and constants could land gigabytes apart.
+    code = """
+        import mmap, numpy as np, pullback as pb
+        held = []
+        for function, twin in [(pb.sin, np.sin), (pb.exp, np.exp), (pb.tanh, np.tanh)]:
+            for dtype in [pb.float32, pb.float64]:
+                pages = [mmap.mmap(-1, mmap.PAGESIZE) for _ in range(3000)]
+                held += [pages, mmap.mmap(-1, 3 << 30)]
+                pages.pop().close()
+                assert np.allclose(function(pb.ones(100, dtype=dtype)).numpy(), twin(1.0))
+        print(pb.kernel_stats()["launched"] >= 6)
+    """
+    assert output_of(start(code, PULLBACK_KERNELS="native")) == "True"

@@ -22,10 +22,11 @@ def baseline(target: Target, triple: str) -> Machine:
 
 
 @cache
-def recipe() -> str:
-    """All that shapes object code, apart from the IR and the machine."""
+def recipe(machine: Machine) -> str:
+    """All that shapes object code, apart from the IR and `machine` itself."""
     # Kernels arrive vectorised and unrolled, so these few passes are all that they need.
-    return f"LLVM {llvm.binding().version()}; sroa, simplify-cfg, loop-rotate; O2"
+    passes = "sroa, simplify-cfg, loop-rotate; O2"
+    return f"LLVM {llvm.binding().version()}; {passes}; {llvm.addressing(machine.triple)}"
 
 
 _idle_generators: defaultdict[Machine, list[llvm.Generator]] = defaultdict(list)

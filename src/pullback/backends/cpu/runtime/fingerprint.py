@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import os
+import sys
 from enum import Enum
 from functools import cache
 from types import FunctionType
@@ -16,6 +17,8 @@ from pullback.backends import cpu, settings
 _PACKAGES = ("pullback.ir.", "pullback.codegen.", "pullback.backends.cpu.")
 _FOLDERS = (*ir.__path__, *codegen.__path__, *cpu.__path__)
 _WRITTEN_OUT = frozenset({str, int, bool, float, type(None)})
+_INTERPRETER = f"{sys.implementation.cache_tag}, objects of {object.__basicsize__} bytes"
+"""The runner reads Python's objects, whose header is larger in a free-threaded build."""
 
 
 class _Unnameable(Exception):
@@ -25,7 +28,7 @@ class _Unnameable(Exception):
 def of(*values: Any) -> str | None:
     """A text that differs whenever the code generated from `values` can, or None if unsure."""
     try:
-        return (sources := _digest_of_sources()) and sources + _describe(values)
+        return (sources := _digest_of_sources()) and sources + _INTERPRETER + _describe(values)
     except _Unnameable:
         return None
 

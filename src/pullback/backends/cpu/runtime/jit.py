@@ -98,7 +98,7 @@ def _images(functions: list[Function], target: Target) -> list[tuple[Function, b
     images, missing = [], []
     for function in functions:
         name = fingerprint.of(function, target)
-        shortcut = name and disk_cache.key_of(name, *machine, compiler.recipe())
+        shortcut = name and disk_cache.key_of(name, *machine, compiler.recipe(machine))
         if shortcut and (image := disk_cache.read(shortcut)):
             images.append((function, image))
         else:
@@ -107,7 +107,7 @@ def _images(functions: list[Function], target: Target) -> list[tuple[Function, b
 
     def generate(function: Function, shortcut: str | None) -> None:
         source = function.generate(target)
-        key = disk_cache.key_of(source, *machine, compiler.recipe())
+        key = disk_cache.key_of(source, *machine, compiler.recipe(machine))
         if (image := disk_cache.read(key)) is None:
             outside = " ".join(re.findall(r"^declare \w+ @(\w+)\(", source, re.MULTILINE))
             image = f"{outside}\n".encode() + compiler.object_code(source, machine)

@@ -9,6 +9,7 @@ Importing `llvmlite.binding` takes five times as long as loading LLVM itself, an
 of a small model's warm start. But only that module, not the C behind it, is promised to last.
 """
 
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
@@ -18,6 +19,21 @@ import llvmlite
 
 _CHECKED_RELEASES = ("0.50",)
 """Add one only after comparing `library` with the C functions in llvmlite's `ffi` folder."""
+
+
+USES_JITLINK = sys.platform != "win32"
+"""JITLink puts a kernel's code and constants in one allocation, so short offsets always reach.
+
+LLVM's older linker allocates them apart, and aborts if they land gigabytes from each other. On
+Windows llvmlite has only that one, so code for Windows holds whole addresses: see `addressing`.
+"""
+
+
+def addressing(triple: str) -> tuple[str, str, str]:
+    """The triple, the relocation model and the code model to compile for `triple` with."""
+    if "windows" in triple:  # Windows' own object format has 32-bit offsets in any code model.
+        return f"{triple}-elf", "static", "large"
+    return triple, "pic", "small"
 
 
 class Generator(Protocol):

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from pullback.backends.cpu.runtime.llvm import USES_JITLINK, addressing
 from pullback.backends.cpu.runtime.llvm import library as llvm
 from pullback.backends.cpu.runtime.llvm.library import Element, Symbol, checked, owned, text
 
@@ -26,9 +27,8 @@ def host() -> tuple[str, str, list[str]]:
 
 class Generator:
     def __init__(self, triple: str, cpu: str, features: str) -> None:
-        self._triple = triple.encode()
-        level, relocation, code_model = 2, b"pic", b"small"
-        shows_instructions, is_jit, abi = False, True, b""
+        self._triple, relocation, code_model = map(str.encode, addressing(triple))
+        level, shows_instructions, is_jit, abi = 2, False, True, b""
         self._machine = llvm.create_machine(
             checked(llvm.target_from_triple, self._triple), self._triple, cpu.encode(),
             features.encode(), level, relocation, code_model, shows_instructions, is_jit, abi,
@@ -64,8 +64,8 @@ class Generator:
 
 class Engine:
     def __init__(self) -> None:
-        machine, is_quiet, uses_jitlink = None, True, False
-        self._engine = checked(llvm.create_engine, machine, is_quiet, uses_jitlink)
+        machine, is_quiet = None, True
+        self._engine = checked(llvm.create_engine, machine, is_quiet, USES_JITLINK)
         # Each library has its own share in the engine, which goes with the last of them.
         weakref.finalize(self, llvm.dispose_engine, self._engine).atexit = False
 

@@ -9,6 +9,8 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
+from pullback.backends.cpu.runtime.llvm import USES_JITLINK, addressing
+
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
 
@@ -24,9 +26,9 @@ def host() -> tuple[str, str, list[str]]:
 
 class Generator:
     def __init__(self, triple: str, cpu: str, features: str) -> None:
-        self._triple = triple
-        self._machine = llvm.Target.from_triple(triple).create_target_machine(
-            cpu, features, opt=2, reloc="pic", codemodel="small", jit=True
+        self._triple, relocation, code_model = addressing(triple)
+        self._machine = llvm.Target.from_triple(self._triple).create_target_machine(
+            cpu, features, opt=2, reloc=relocation, codemodel=code_model, jit=True
         )
 
     def object_code(self, source: str) -> bytes:
@@ -69,7 +71,7 @@ class Generator:
 
 class Engine:
     def __init__(self) -> None:
-        self._engine = llvm.create_lljit_compiler(suppress_errors=True)
+        self._engine = llvm.create_lljit_compiler(use_jit_link=USES_JITLINK, suppress_errors=True)
 
     def link(
         self, code: bytes, name: str, outside: Mapping[str, int]
