@@ -65,3 +65,17 @@ def test_a_fault_ends_the_job_with_its_message(name, messages, tmp_path):
     assert finished.returncode != 0
     for message in messages:
         assert message in finished.stderr
+
+
+@pytest.mark.parametrize(
+    "launched",
+    [
+        {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "2"},
+        {"OMPI_COMM_WORLD_RANK": "1"},
+    ],
+)
+def test_a_launcher_of_another_mpi_is_refused(launched):
+    command = [sys.executable, "-c", "import pullback as pb; pb.distributed.size()"]
+    finished = subprocess.run(command, capture_output=True, text=True, env=os.environ | launched)
+    assert finished.returncode != 0
+    assert "each would train by itself" in finished.stderr

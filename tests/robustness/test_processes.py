@@ -117,3 +117,28 @@ def test_the_interpreter_exits_while_a_daemon_thread_is_in_a_kernel():
         print(started.wait(200))
     """
     assert output_of(start(code, **THREADED)) == "True"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
+def test_forked_children_draw_their_own_numbers_which_a_seed_repeats():
+    code = """
+        import os, warnings, pullback as pb
+
+        warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning)
+
+        def family(depth):
+            for _ in range(2 if depth else 0):
+                if os.fork() == 0:
+                    family(depth - 1)
+                    os._exit(0)
+                os.wait()
+            print(pb.random.integers(0, 1 << 62, ()).item(), flush=True)
+
+        for depth in (2, 2, 0):
+            pb.seed(0)
+            family(depth)
+    """
+    *drawn, alone = output_of(start(code)).split()
+    assert len(set(drawn[:7])) == 7
+    assert drawn[:7] == drawn[7:]
+    assert drawn[-1] == alone

@@ -40,6 +40,14 @@ def launched_rank() -> str | None:
     return next((os.environ[name] for name in variables if name in os.environ), None)
 
 
+def launched_size() -> int:
+    """How many processes the launcher started, at the least. Some launchers give only a rank."""
+    told = [os.environ.get(name, "") for name in ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")]
+    rank = launched_rank() or ""
+    sizes = [int(size) for size in told if size.isdecimal()]
+    return max([int(rank) + 1 if rank.isdecimal() else 1, *sizes])
+
+
 def kernel_stats() -> dict[str, int]:
     """How many kernels this process has "compiled", "loaded" from disk and "launched".
 

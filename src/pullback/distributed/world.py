@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pullback.backends.cpu.runtime.threads import available_cores, get_num_threads, set_num_threads
-from pullback.backends.settings import launched_rank
+from pullback.backends.settings import launched_rank, launched_size
 from pullback.core.extras import import_extra
 from pullback.distributed.failure import end_job_on_error
 from pullback.random.streams import set_rank
@@ -94,7 +94,14 @@ def world() -> World | None:
     if "mpi4py.MPI" not in sys.modules and launched_rank() is None:
         return None
     mpi = import_extra("mpi4py.MPI", "mpi", "a process that mpiexec started")
-    return World(mpi) if mpi.COMM_WORLD.Get_size() > 1 else None
+    joined, launched = mpi.COMM_WORLD.Get_size(), launched_size()
+    if joined == 1 and launched > 1:
+        raise RuntimeError(
+            f"distributed: this is one of {launched} or more launched processes, but the MPI that "
+            f"mpi4py loaded ({mpi.get_vendor()[0]}) sees it alone, so each would train by itself. "
+            "Use that MPI's own mpiexec, or install mpi4py against the launcher's MPI"
+        )
+    return World(mpi) if joined > 1 else None
 
 
 def rank() -> int:

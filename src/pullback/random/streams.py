@@ -81,6 +81,28 @@ with switched(recording=None):  # The first use, and so this import, may be insi
     _defaults = {CPU: Stream()}
 
 
+_forks = 0
+"""How many children this process has forked since it was seeded."""
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+def _branch_off() -> None:
+    """Gives a forked child a seed of its own, which is repeatable if its parent's was."""
+    state = _defaults[CPU].state
+    with switched(recording=None):
+        inherited, draws = state.tolist()
+        own = hash((inherited, draws, _forks)) % (1 << 64)
+        state.set(from_array(np.array([own, draws], uint64), CPU))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_count_fork, after_in_child=_branch_off)
+
+
 def default_stream(device: DeviceLike | None) -> Stream:
     """Each device has its own, so that a draw on a GPU never waits for the host."""
     place = device_or_cpu(device)
@@ -108,8 +130,10 @@ def seed(seed: int) -> None:
     >>> bool((pb.random.uniform(3) == first).all())
     True
     """
+    global _forks
     for stream in _defaults.values():
         stream.seed(seed)
+    _forks = 0
 
 
 def get_state(device: DeviceLike | None = None) -> Tensor:
