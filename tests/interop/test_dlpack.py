@@ -1,5 +1,7 @@
 """DLPack on the CPU. The GPU's side is in tests/backends/cuda/test_tensors.py."""
 
+import ctypes
+
 import numpy as np
 import pytest
 
@@ -69,3 +71,47 @@ def test_jax_shares_memory_both_ways(name):
     assert theirs.dtype == back.dtype == x.dtype
     assert theirs.unsafe_buffer_pointer() == back.numpy().ctypes.data == x.numpy().ctypes.data
     assert jax.numpy.from_dlpack(x[:9:2]).tolist() == [0, 2, 4, 6, 1]
+
+
+def is_flagged_as_a_copy(capsule):
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    # In dlpack.h the flags follow a version and two pointers, and the second bit says so.
+    return bool(
+        ctypes.c_uint64.from_address(pointer(capsule, b"dltensor_versioned") + 24).value & 2
+    )
+
+
+def test_a_capsule_says_whether_it_is_a_copy():
+    x = pb.arange(4.0)
+    cases = [(x, None, False), (x, False, False), (x, True, True), (x[::2], None, True)]
+    for tensor, copy, expected in cases:
+        assert is_flagged_as_a_copy(tensor.__dlpack__(max_version=(1, 0), copy=copy)) == expected
+
+
+class OnAnotherDevice:
+    """An array in Metal's memory, which its library copies to the host on request."""
+
+    def __dlpack_device__(self):
+        return 8, 0
+
+    def __dlpack__(self, *, dl_device=None, copy=None, **options):
+        if dl_device != (1, 0) or copy is False:
+            raise BufferError("it is not on the host")
+        return np.arange(3.0).__dlpack__(**options)
+
+
+def test_the_producer_is_asked_for_the_device():
+    assert pb.from_dlpack(OnAnotherDevice(), device="cpu").tolist() == [0, 1, 2]
+    for options in ({}, {"device": "cpu", "copy": False}):
+        with pytest.raises(BufferError, match="not on the host"):
+            pb.from_dlpack(OnAnotherDevice(), **options)
+
+
+def test_a_producer_from_before_version_1():
+    class Old:
+        def __dlpack__(self, stream=None):
+            return np.arange(3.0).__dlpack__()
+
+    assert pb.from_dlpack(Old(), device="cpu", copy=False).tolist() == [0, 1, 2]

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from pullback.core.arrays import concrete
-from pullback.core.devices import CPU, DeviceLike
+from pullback.core.devices import CPU, DeviceLike, device_or_cpu
 from pullback.core.tensor import Tensor
-from pullback.interop.capsules import BFLOAT, UNSIGNED, recode
+from pullback.interop.capsules import BFLOAT, UNSIGNED, mark_as_copy, recode
 from pullback.ir.dtypes import bfloat16, uint16
 from pullback.ops.operands import is_tracked
 from pullback.ops.values.conversion import asarray
@@ -37,7 +37,7 @@ def to_capsule(
     if dl_device is not None and tuple(dl_device) != dlpack_device(x):
         if tuple(dl_device) != (HOST, 0) or copy is False:
             raise BufferError(f"dlpack: cannot share a tensor on {x.device} with {dl_device}")
-        return to_capsule(x.cpu(), None, max_version, None, None)
+        return to_capsule(x.cpu(), None, max_version, None, True)
     array, is_versioned = concrete(x, EXPORTS).data, (max_version or (0, 0))[0] >= 1
     # Before version 1 a capsule cannot say that it is read-only.
     is_protected = x.device is CPU and not array.flags.writeable and not is_versioned
@@ -58,19 +58,23 @@ def to_capsule(
     capsule = x.device.backend.on_device(export)([array])
     if x.device is CPU and x.dtype is bfloat16:
         recode(capsule, UNSIGNED, BFLOAT)
+    if is_copied:
+        mark_as_copy(capsule)
     return capsule
 
 
-class _AsUnsigned:
-    """A producer whose bfloat16 capsules come out as uint16."""
+class _ForNumPy:
+    """A producer that is asked with our `requests` too, and whose bfloat16 comes out as uint16."""
 
-    def __init__(self, producer: Any) -> None:
-        self._producer, self.was_bfloat16 = producer, False
+    def __init__(self, producer: Any, **requests: Any) -> None:
+        self._producer, self._requests, self.was_bfloat16 = producer, requests, False
 
     def __dlpack_device__(self) -> Any:
         return self._producer.__dlpack_device__()
 
     def __dlpack__(self, **options: Any) -> Any:
+        if options:  # NumPy asks again with none, if the producer is too old to know them.
+            options |= self._requests
         capsule = self._producer.__dlpack__(**options)
         self.was_bfloat16 = recode(capsule, BFLOAT, UNSIGNED)
         return capsule
@@ -79,7 +83,8 @@ class _AsUnsigned:
 def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | None = None) -> Tensor:
     """A tensor that borrows the memory of another library's array, if it can.
 
-    That memory is never written to, and its owner must not change it while it is in use.
+    That memory is never written to, and its owner must not change it while it is in use. With
+    `device="cpu"` the owner is asked to bring it there, from whatever device it is on.
 
     >>> array = np.zeros(3)
     >>> np.shares_memory(pb.from_dlpack(array).numpy(), array)
@@ -87,8 +92,10 @@ def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | Non
     """
     if not hasattr(x, "__dlpack__"):
         raise TypeError(f"from_dlpack: needs an array with __dlpack__, got {type(x).__name__}")
-    if not (isinstance(x, Tensor | np.ndarray) or is_on_gpu(x)):
-        producer = _AsUnsigned(x)
+    is_to_host = device is not None and device_or_cpu(device) is CPU
+    if not isinstance(x, Tensor | np.ndarray) and (is_to_host or not is_on_gpu(x)):
+        target = (HOST, 0) if is_to_host else None
+        producer = _ForNumPy(x, dl_device=target, copy=False if copy is False else None)
         x = np.from_dlpack(producer)
         x = x.view(bfloat16) if producer.was_bfloat16 else x
     return asarray(x, device=device, copy=copy)
