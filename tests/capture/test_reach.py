@@ -278,3 +278,17 @@ def test_a_data_set_within_reach_is_refused(make, message):
     samples = make()
     with pytest.raises(pb.CompileError, match=message):
         pb.compile(lambda x: x * samples[0].size)(X)
+
+
+def test_a_function_may_reach_a_cython_function():
+    class CythonFunction:
+        """As `default_rng` is in NumPy 2.2, whose class has no string for a module."""
+
+        __module__ = property(lambda self: "numpy.random")
+
+        def __call__(self):
+            return 2.0
+
+    two, default_rng = CythonFunction(), np.random.default_rng
+    scaled = pb.compile(lambda x: x * two() * default_rng(0).integers(3, 4))
+    assert scaled(pb.ones(2)).tolist() == [6, 6]

@@ -27,8 +27,8 @@ _CODE = (FunctionType, BuiltinFunctionType, MethodType, type, ModuleType)
 _WITHOUT_SETTINGS = ("numpy", "math", "cmath", "operator", "itertools", "functools", "logging")
 
 
-def package_of(module: str | None) -> str:
-    return (module or "").partition(".")[0]
+def package_of(module: object) -> str:
+    return module.partition(".")[0] if isinstance(module, str) else ""
 
 
 def is_log(value: Any) -> bool:

@@ -166,6 +166,8 @@ class Reach:
         elif isinstance(value, type):
             self._visit_foreign_bases(value, value, label)
             self._visit_class(value, is_called=True)
+        elif not isinstance(type(value).__module__, str):
+            pass  # A Cython function, whose class has a slot there. It is code, and holds nothing.
         elif type(value).__module__.startswith(("random", "numpy.random")):
             self.generators.append((value, label))
         else:
