@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 .PHONY: test lint test-package docs demo bench test-cuda bench-cuda test-emulated
+.PHONY: test-oldest test-newest test-windows
 
 # Each set of packages is installed once, and again when pyproject.toml changes.
 $(VENV)/.base: pyproject.toml
@@ -51,3 +52,8 @@ bench-cuda: $(VENV)/.bench-cuda $(VENV)/.cuda
 # Every test that takes a device, on an emulated GPU. `make test` runs only a share of these.
 test-emulated: $(VENV)/.test
 	$(BIN)/python -m pytest --quiet --numprocesses auto -p tests.backends.cuda.emulation -k cuda
+
+# The tests on other Pythons, which micromamba puts in $(PYTHONS). The last needs Wine too.
+PYTHONS ?= build
+test-oldest test-newest test-windows: test-%:
+	$(PYTHON) tools/check_platform.py $* --folder $(PYTHONS)

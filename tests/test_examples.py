@@ -57,6 +57,16 @@ def test_a_resumed_gpt_ends_with_the_same_bits(run):
         run("char_gpt", "--checkpoint", "whole", "--steps", "99")
 
 
+def test_gpt2_reads_a_tokenizer_file(run):
+    from gpt2 import load_tokenizer
+    from tokenizers import Tokenizer, models
+
+    Tokenizer(models.BPE({"a": 0, "b": 1, "ab": 2}, [("a", "b")])).save("tokenizer.json")
+    encode, decode = load_tokenizer(".")
+    assert encode("aab") == [0, 2]
+    assert decode([2]) == "ab"
+
+
 def test_the_cache_changes_no_token(run):
     from transformer import GPT, Sampler
 
