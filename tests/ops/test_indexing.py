@@ -81,3 +81,17 @@ def test_writing(case, is_scalar):
     assert_array_equal(result.numpy(), array, strict=True)
     gradient = np.bincount(array.ravel().astype(int), weights.ravel(), x.size + v.size)
     assert_array_equal(np.append(grads[x].numpy(), grads[v].numpy()), gradient)
+
+
+def test_an_empty_mask_fits_an_axis_of_any_size():
+    array = np.ones((2, 3))
+    for shape in [(0,), (0, 3), (2, 0), (0, 0)]:
+        mask, x = np.zeros(shape, bool), pb.tensor(array)
+        assert x[mask].shape == array[mask].shape
+        x[mask] = 7
+        assert_array_equal(x.numpy(), array)
+
+
+def test_a_difference_of_order_zero_adds_no_ends():
+    ends = {"prepend": [9.0], "append": [5.0]}
+    assert_array_equal(pb.diff([1.0, 2.0], n=0, **ends).numpy(), np.diff([1.0, 2.0], n=0, **ends))

@@ -71,6 +71,11 @@ def _axes_used(entry: Any) -> int:
     return entry is not None and entry is not ...
 
 
+def _fits(mask: Shape, sizes: Shape) -> bool:
+    """As in NumPy, an empty axis of a mask fits an axis of any size."""
+    return all(own in (0, size) for own, size in zip(mask, sizes, strict=True))
+
+
 def true_positions(mask: Tensor) -> list[Tensor]:
     """For each axis, where along it the true elements of `mask` lie."""
     values = to_numpy(mask, "makes a shape that depends on a tensor's values")
@@ -120,7 +125,7 @@ def select(x: Tensor, key: Any) -> Selection:
         else:
             picking.append((at, len(shape)))
             sizes = x.shape[axis : axis + _axes_used(entry)]
-            if entry.dtype is bool_ and entry.shape != sizes:
+            if entry.dtype is bool_ and not _fits(entry.shape, sizes):
                 raise IndexError(
                     f"index: a mask of shape {entry.shape} does not fit axes of {sizes}"
                 )

@@ -127,6 +127,8 @@ def diff(
 ) -> Tensor:
     """Each element less the one before it, `n` times over, after joining on the ends given.
 
+    With `n=0` it is `x` itself, without the ends.
+
     >>> pb.diff(pb.tensor([1, 4, 9]))
     tensor([3, 5])
     """
@@ -134,7 +136,7 @@ def diff(
     axis, (count,) = as_axis("diff", axis, x.ndim), as_shape("diff", n)
     edge = kept_shape(x.shape, [axis])
     pieces = promote(*(piece for piece in (prepend, x, append) if piece is not None))
-    if len(pieces) > 1:
+    if count and len(pieces) > 1:
         x = concat([piece if piece.ndim else expanded(piece, edge) for piece in pieces], axis)
     for _ in range(min(count, x.shape[axis])):
         later, earlier = (narrow(x, axis, first, x.shape[axis] - 1) for first in (1, 0))
