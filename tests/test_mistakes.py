@@ -29,6 +29,7 @@ MISTAKES = {
     "pb.randn": (AttributeError, "'randn'.*pb.random.normal"),
     "pb.jit": (AttributeError, "'jit'.*pb.compile"),
     "pb.arrange": (AttributeError, "'arrange'.*arange"),
+    "pb.log_sum_exp": (AttributeError, "'log_sum_exp'.*logsumexp"),
     "x.view(6)": (AttributeError, "'view'.*reshape"),
     "x.cuda()": (AttributeError, r"'cuda'.*x\.to"),
     "x.at[0].set(1)": (AttributeError, r"'at'.*x\[i\] = v"),
@@ -56,3 +57,34 @@ def test_the_message_names_the_cause_and_the_fix(code):
     names = {"pb": pb, "np": np, "x": pb.ones((2, 3)), "w": pb.ones(3, requires_grad=True)}
     with pytest.raises(kind, match=message):
         exec(code, names)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"), [(pb, "medium"), (pb, "gradients_of"), (pb, "rsign"), (pb.nn, "RReLU6")]
+)
+def test_a_name_that_only_looks_like_another_gets_no_hint(owner, name):
+    with pytest.raises(AttributeError, match=f"'{name}'$"):
+        getattr(owner, name)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "pb.all(x, axis=7)",
+        "pb.count_nonzero(x, axis=7)",
+        "pb.greater(x, x.T)",
+        "pb.logical_and(x > 0, x.T > 0)",
+        "pb.isclose(x, x.T)",
+        "pb.dot(x, x)",
+        "pb.sigmoid(x * 1j)",
+        "pb.clip(x * 1j, 0, 1)",
+        "pb.nn.gelu(x * 1j)",
+        "pb.special.xlogy(x, x.T)",
+        "pb.special.digamma(x * 1j)",
+    ],
+)
+@pytest.mark.parametrize("wrap", [lambda f: f, pb.compile])
+def test_an_error_names_the_operation_that_was_called_and_not_one_of_its_steps(code, wrap):
+    name = code.partition("(")[0].rpartition(".")[2]
+    with pytest.raises((TypeError, ValueError), match=f"^{name}: "):
+        wrap(eval(f"lambda x: {code}"))(pb.ones((2, 3)))

@@ -138,3 +138,20 @@ def test_mistakes(forward, backward, error, message):
     f.defvjp(forward, backward)
     with pytest.raises(error, match=message):
         pb.grad(f)(1.0)
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        pb.hessian,
+        lambda f: pb.jacobian(pb.grad(f)),
+        lambda f: lambda x: pb.diag(pb.jvp(pb.grad(f), (x,), (pb.ones_like(x),))[1]),
+    ],
+)
+def test_a_hessian_through_a_function_in_numpy(second):
+    sinh = pb.custom_vjp(lambda x: pb.tensor(np.sinh(x.numpy())))
+    sinh.defvjp(lambda x: (sinh(x),) * 2, lambda y, g: (g * pb.sqrt(1 + y * y),))
+    x = np.array([0.5, -1.0])
+    found = second(lambda x: sinh(x).sum())
+    assert_allclose(found(pb.tensor(x)).numpy(), np.diag(np.sinh(x)))
+    assert_allclose(pb.grad(lambda x: found(x).sum())(pb.tensor(x)).numpy(), np.cosh(x))

@@ -15,7 +15,7 @@ from pullback.autodiff.trees import Skeleton, fitted, split
 from pullback.core import tree
 from pullback.core.arrays import literal
 from pullback.core.handles import array_of, history_of, node_of, spec_of
-from pullback.core.modes import modes, switched
+from pullback.core.modes import Reads, modes, switched
 from pullback.core.spec import Spec
 from pullback.core.tape import History, Link, clock
 from pullback.core.tensor import Tensor, resolve, wrap
@@ -82,7 +82,9 @@ class custom_vjp:
         outputs, around_result = split(self.name, result)
         residuals, around_saved = split(self.name, (fixed, saved), convert=False)
         specs = tuple(spec_of(x) for x in inputs)
-        rule = _Rule(self, around_arguments, specs, around_saved, around_result, is_deferred)
+        rule = _Rule(
+            self, around_arguments, specs, around_saved, around_result, is_deferred, is_symbolic
+        )
         return around_result.fill(attach(rule, outputs, inputs, residuals, closed_over))
 
     def joined(self, fixed: Sequence[Any], varying: Sequence[Any]) -> list[Any]:
@@ -118,6 +120,7 @@ class _Rule:
     saved: Skeleton
     result: Skeleton
     is_deferred: bool
+    is_symbolic: bool
 
     @property
     def name(self) -> str:
@@ -126,7 +129,9 @@ class _Rule:
     def __call__(self, residuals: Sequence[Tensor], gs: Sequence[Tensor]) -> list[Tensor | None]:
         fixed, saved = self.saved.fill(residuals)
         if self.is_deferred:
-            with switched(grad_enabled=True):
+            # An eager call may read values, so it stays eager inside the recording of a Jacobian.
+            recording = modes.recording if self.is_symbolic else None
+            with switched(grad_enabled=True, recording=recording):
                 _, saved = self.owner.run_forward(fixed, self.arguments.fill(saved))
         assert self.owner.backward is not None
         returned = self.owner.backward(*fixed, saved, self.result.fill(gs))
@@ -176,7 +181,11 @@ def _traced(name: str, run: Run, inputs: Sequence[Tensor]) -> tuple[Any, Any, li
 def _taped(name: str, run: Run, inputs: Sequence[Tensor]) -> tuple[Any, Any, list[Tensor]]:
     """`_traced`, for known values. The function runs as it is, so it may use NumPy."""
     start = next(clock)
-    result, saved = run(*inputs)
+    read: Reads = {}
+    with switched(read=read):
+        result, saved = run(*inputs)
+    if modes.read is not None:  # The rule supplies the gradient, so `float(x)` has cut none.
+        modes.read.update(dict.fromkeys(read.keys() - modes.read.keys()))
     outputs, around_result = split(name, result)
     seen: set[History | None] = {None, *(history_of(x) for x in inputs)}
     waiting, closed_over = [history_of(resolve(y)) for y in outputs], []

@@ -12,7 +12,7 @@ from pullback.core import dispatch, tree
 from pullback.core.calls import bind
 from pullback.core.dispatch import apply
 from pullback.core.handles import array_of, history_of, node_of, spec_of
-from pullback.core.modes import modes, switched
+from pullback.core.modes import Reads, modes, switched
 from pullback.core.tape import History, Leaf, Link
 from pullback.core.tensor import Tensor, resolve, wrap
 from pullback.ir.dtypes import COMPLEX, INEXACT
@@ -123,7 +123,7 @@ class Evaluation:
         self.inputs = [watched(x) for x in tensors]
         # The function gets handles of its own, because it may point them at other values.
         given = self.primals.fill(wrap(node_of(x), history_of(x)) for x in self.inputs)
-        read: list[History] = []
+        read: Reads = {}
         with switched(grad_enabled=True, read=read):
             returned = function(*given)
         if has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
@@ -135,21 +135,34 @@ class Evaluation:
             got = self.outputs[0].dtype if self.outputs else repr(result)
             raise TypeError(f"{name}: needs a float or complex result, got {got}")
         self.pullback = Pullback(self.inputs, self.outputs)
-        if read and not self._reaches(self.pullback.ends) and self._reaches(read):
+        if read:
+            self._report_cuts(name, read)
+        is_taped = self.pullback.is_taped
+        kept = (y if is_taped else _without_history(y) for y in self.outputs)
+        self.value, self.aux = self.results.fill(kept), tree.tree_map(self._released, aux)
+
+    def _report_cuts(self, name: str, read: Reads) -> None:
+        """Raises if taking values out cut every path, and warns where `float` cut one."""
+        suspects = {history: site for history, site in read.items() if site is not None}
+        if not self._reached(self.pullback.ends) and self._reached(list(read)):
             raise TypeError(
                 f"{name}: the result has no link to the arguments, and the function took values "
                 "out of them with float(), item(), numpy(), pb.tensor() or math. Use pullback's "
                 "operations, such as pb.asarray, or pb.custom_vjp. If the gradient really is zero, "
                 "detach() before reading"
             )
-        is_taped = self.pullback.is_taped
-        kept = (y if is_taped else _without_history(y) for y in self.outputs)
-        self.value, self.aux = self.results.fill(kept), tree.tree_map(self._released, aux)
+        for site in dict.fromkeys([suspects.pop(each) for each in self._reached(list(suspects))]):
+            site.warn(
+                f"{name}: float(x) cuts the gradient of x here, as do array[i] = x and the "
+                "functions of math. Keep x in tensors, or write x.item() if you mean to cut it"
+            )
+        if modes.read is not None:  # The rest may belong to a transform around this one.
+            modes.read.update(suspects)
 
-    def _reaches(self, ends: Sequence[History | None]) -> bool:
-        """Whether any of `ends` depends on the arguments."""
+    def _reached(self, ends: Sequence[History | None]) -> list[History]:
+        """Those of `ends` that depend on the arguments."""
         within = between(self.pullback.targets, ends)[0]
-        return any(end is not None and whole_of(end) in within for end in ends)
+        return [end for end in ends if end is not None and whole_of(end) in within]
 
     def _released(self, value: Any) -> Any:
         """`value` without a history, unless something outside this transform is part of that."""

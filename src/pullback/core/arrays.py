@@ -145,7 +145,7 @@ def to_numpy(tensor: Tensor, purpose: str = "reads a tensor's value") -> NDArray
     """A read-only array on the host."""
     node = concrete(tensor, purpose)
     if tensor._link is not None and modes.read is not None:
-        modes.read.append(tensor._link)
+        modes.read.setdefault(tensor._link)
     array = node.spec.device.backend.to_host(node.data).view()
     array.flags.writeable = False
     return array

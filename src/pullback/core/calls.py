@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pullback.backends import settings
+from pullback.core.errors import user_operation
 from pullback.core.primitive import NATIVE_FROM, Primitive
 from pullback.core.spec import Spec
 from pullback.ir import dtypes
@@ -193,7 +194,13 @@ def bind(primitive: Primitive, operands: Sequence[Spec], params: dict[str, Any])
     key = (primitive, *operands, *params.items())
     call = known.get(key)
     if call is None:
-        call = Call(primitive, tuple(operands), params)
+        try:
+            call = Call(primitive, tuple(operands), params)
+        except (TypeError, ValueError) as error:
+            name, colon, problem = str(error).partition(": ")
+            if colon and name.isidentifier():
+                error.args = (f"{user_operation(name)}: {problem}",)
+            raise
         if primitive.is_remembered:
             if len(known) >= MOST_CALLS:
                 known.clear()

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
 FOR_PACKAGE = {
+    "arrange": "pb.arange",
     "array": "pb.tensor or pb.asarray",
     "bmm": "pb.matmul",
     "cat": "pb.concat",
@@ -18,6 +19,7 @@ FOR_PACKAGE = {
     "randint": "pb.random.integers",
     "randn": "pb.random.normal(shape)",
     "relu": "pb.nn.relu",
+    "rsqrt": "x ** -0.5",
     "softmax": "pb.nn.softmax",
     "stop_gradient": "x.detach()",
     "transpose": "pb.permute_dims or pb.swapaxes",
@@ -62,13 +64,20 @@ FOR_TENSOR = {
 def missing(
     owner: str, name: str, hints: Mapping[str, str], names: Iterable[str] = ()
 ) -> AttributeError:
-    """The error for an attribute that is not there, with its counterpart or a likely spelling."""
+    """The error for an attribute that is not there, with its counterpart if it has one.
+
+    A name that merely looks alike is no hint: `median` is not `mean`. Only case and underscores
+    may differ.
+    """
     hint = hints.get(name)
     if hint is None and not name.startswith("_"):
-        from difflib import get_close_matches
-
-        hint = next(iter(get_close_matches(name, list(names), 1, 0.8)), None)
+        hint = next((each for each in names if _letters(each) == _letters(name)), None)
     return AttributeError(f"{owner} has no attribute {name!r}" + (f". Use {hint}" if hint else ""))
+
+
+def _letters(name: str) -> str:
+    """A trailing underscore stays, since it marks a write in PyTorch."""
+    return name[:-1].replace("_", "").lower() + name[-1:].lower()
 
 
 class Absent:

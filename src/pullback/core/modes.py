@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast, overload
 
 from pullback.ir.dtypes import DType
 
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+Reads: TypeAlias = "dict[History, Site | None]"
+"""Histories that were left behind, each with the user's line if that may be by accident."""
+
 
 class _Modes(threading.local):
     grad_enabled: bool = True
@@ -25,7 +28,7 @@ class _Modes(threading.local):
     autocast: DType | None = None
     in_reverse: bool = False
     """Whether a reverse sweep is running, so that drawings can tell its operations apart."""
-    read: list[History] | None = None
+    read: Reads | None = None
     """Inside `grad` and its like: the histories of the tensors whose values were taken out."""
     site: Site | None = None
     """The user's line that operations stand for, if that is not the one running now."""

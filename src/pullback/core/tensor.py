@@ -192,10 +192,10 @@ class Tensor:
         return int(pb.ops.values.conversion.only_item(self, "int"))
 
     def __float__(self) -> float:
-        return float(pb.ops.values.conversion.only_item(self, "float"))
+        return float(pb.ops.values.conversion.converted_item(self, "float"))
 
     def __complex__(self) -> complex:
-        return complex(pb.ops.values.conversion.only_item(self, "complex"))
+        return complex(pb.ops.values.conversion.converted_item(self, "complex"))
 
     def __index__(self) -> int:
         return pb.ops.values.conversion.as_index(self)

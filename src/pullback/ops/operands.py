@@ -9,6 +9,7 @@ import numpy as np
 import pullback as pb
 from pullback.core.arrays import array_from_python, from_array
 from pullback.core.devices import CPU, Device
+from pullback.core.errors import user_operation
 from pullback.core.modes import modes
 from pullback.core.protocols import Overloading
 from pullback.core.spec import MOST_AXES
@@ -62,6 +63,7 @@ def as_ints(name: str, what: str, values: Any) -> tuple[int, ...]:
             return tuple(map(operator.index, values))
         return (operator.index(values),)
     except TypeError:
+        name = user_operation(name)
         raise TypeError(f"{name}: {what} must be one or more integers, got {values!r}") from None
 
 
@@ -81,9 +83,10 @@ def as_axis(name: str, axis: int, ndim: int) -> int:
     try:
         position = operator.index(axis)
     except TypeError:
+        name = user_operation(name)
         raise TypeError(f"{name}: the axis must be an integer, got {axis!r}") from None
     if not -ndim <= position < ndim:
-        raise AxisError(f"{name}: axis {position} is out of range for {ndim} axes")
+        raise AxisError(f"{user_operation(name)}: axis {position} is out of range for {ndim} axes")
     return position % ndim
 
 
@@ -95,7 +98,7 @@ def as_axes(name: str, axes: Axes, ndim: int) -> tuple[int, ...]:
     for axis in as_ints(name, "the axis", axes):
         position = as_axis(name, axis, ndim)
         if position in found:
-            raise ValueError(f"{name}: an axis is repeated in {axes}")
+            raise ValueError(f"{user_operation(name)}: an axis is repeated in {axes}")
         found.append(position)
     return tuple(found)
 
@@ -108,8 +111,9 @@ def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
             if sizes[axis] == 1:
                 sizes[axis] = size
             elif size not in (1, sizes[axis]):
+                got = " and ".join(map(str, shapes))
                 raise ValueError(
-                    f"{name}: shapes must broadcast, got {' and '.join(map(str, shapes))}. "
+                    f"{user_operation(name)}: shapes must broadcast, got {got}. "
                     "Counted from the last axis, sizes must be equal or 1"
                 )
     return tuple(sizes)

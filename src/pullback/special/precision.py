@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import wraps
 
+from pullback.core.errors import user_operation
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir.dtypes import COMPLEX, float64
 from pullback.ops.elementwise.base import fuse
@@ -13,7 +14,7 @@ from pullback.ops.values.conversion import cast
 def real_operands(name: str, *values: TensorLike) -> list[Tensor]:
     operands = promote(*values, then=inexact)
     if operands[0].dtype in COMPLEX:
-        raise TypeError(f"{name.lstrip('_')}: needs real numbers, got {operands[0].dtype}")
+        raise TypeError(f"{user_operation(name)}: needs real numbers, got {operands[0].dtype}")
     return operands
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from math import prod
 
+from pullback.core.errors import user_operation
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ops.elementwise.arithmetic import conjugated
 from pullback.ops.operands import ShapeLike, as_axes, as_axis, as_tensor
@@ -51,8 +52,9 @@ def tensordot(x1: TensorLike, x2: TensorLike, /, axes: int | Sequence[ShapeLike]
         raise ValueError(f"tensordot: axes must be a number or a pair of sequences, got {axes}")
     left, right = as_axes("tensordot", axes[0], a.ndim), as_axes("tensordot", axes[1], b.ndim)
     if [a.shape[axis] for axis in left] != [b.shape[axis] for axis in right]:
+        name = user_operation("tensordot")
         raise ValueError(
-            f"tensordot: sizes must match, got axes {left} of {a.shape} and {right} of {b.shape}"
+            f"{name}: sizes must match, got axes {left} of {a.shape} and {right} of {b.shape}"
         )
     partner = dict(zip(right, left, strict=True))
     b_labels = [partner.get(axis, a.ndim + axis) for axis in range(b.ndim)]

@@ -7,6 +7,7 @@ from typing import Any
 from pullback.backends import Backend
 from pullback.core.calls import Call
 from pullback.core.dispatch import dispatch
+from pullback.core.errors import user_operation
 from pullback.core.handles import node_of, spec_of
 from pullback.core.modes import modes
 from pullback.core.node import Node
@@ -119,7 +120,7 @@ def _misfit(a: tuple[int, ...], b: tuple[int, ...]) -> ValueError:
         hint = ". Did you mean transpose_b=True?"
     elif len(a) > 1 and len(b) > 1 and a[-2] == b[-2]:
         hint = ". Did you mean transpose_a=True?"
-    return ValueError(f"matmul: inner sizes must match, got {a} and {b}{hint}")
+    return ValueError(f"{user_operation('matmul')}: inner sizes must match, got {a} and {b}{hint}")
 
 
 def _is_transposed(node: Node) -> bool:
@@ -194,7 +195,8 @@ def matmul(
 
 def _product_with_vector(a: Tensor, b: Tensor) -> Tensor:
     if not (a.ndim and b.ndim):
-        raise ValueError(f"matmul: needs at least one axis, got {a.shape} and {b.shape}. Use *")
+        name = user_operation("matmul")
+        raise ValueError(f"{name}: needs at least one axis, got {a.shape} and {b.shape}. Use *")
     if a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
         raise _misfit(a.shape, b.shape)
     left = reshaped(a, (1, a.size)) if a.ndim == 1 else a

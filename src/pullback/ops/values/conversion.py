@@ -11,6 +11,7 @@ from pullback.core.calls import bind
 from pullback.core.devices import CPU, Device, DeviceLike, device_or_cpu
 from pullback.core.dispatch import apply
 from pullback.core.dtypes import DTypeLike, as_dtype
+from pullback.core.errors import user_site
 from pullback.core.handles import history_of, node_of, spec_of
 from pullback.core.modes import modes, no_grad
 from pullback.core.node import Node
@@ -147,7 +148,7 @@ def copied(
     if isinstance(data, list | tuple) and not is_leaf:
         return asarray(data, dtype=dtype, device=device, copy=True)
     if isinstance(data, Tensor) and (history := history_of(data)) and modes.read is not None:
-        modes.read.append(history)  # A transform raises if this cut its only path.
+        modes.read.setdefault(history)  # A transform raises if this cut its only path.
     return _copy_without_history(data, dtype, device)
 
 
@@ -229,6 +230,14 @@ def only_item(x: Tensor, name: str) -> Any:
         hint = "Use .any() or .all()" if name == "bool" else "Reduce it first, or use .tolist()"
         raise ValueError(f"{name}: needs a tensor of one element, got shape {x.shape}. {hint}")
     return to_numpy(x).item()
+
+
+def converted_item(x: Tensor, name: str) -> Any:
+    """`only_item` for `float` and `complex`, which NumPy and `math` call without being asked."""
+    number = only_item(x, name)
+    if (history := history_of(x)) and modes.read is not None and modes.grad_enabled:
+        modes.read[history] = user_site()
+    return number
 
 
 def as_index(x: Tensor) -> int:
