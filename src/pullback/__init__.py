@@ -9,6 +9,7 @@ from math import e, inf, nan, pi
 
 import pullback.ops.indexing.assignment
 import pullback.ops.values.printing  # Tensor calls into these two.
+from pullback import _moved
 from pullback.autodiff.backward import Gradients
 from pullback.autodiff.reverse import grad, value_and_grad, vjp
 from pullback.backends import settings as _settings
@@ -291,6 +292,7 @@ else:
         return sorted({*globals(), *_LAZY})
 
     del pullback
+    _moved.install()
     _LAYERS = ("autodiff", "backends", "core", "interop", "ir", "ops")
     __all__ = [name for name in __dir__() if name[0] != "_" and name not in _LAYERS]
 
