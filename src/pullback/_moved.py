@@ -10,7 +10,14 @@ from typing import Any
 _OPS = {
     "elementwise": ("arithmetic", "logic", "numerics", "transcendental"),
     "indexing": ("sets", "sorting", "taking"),
-    "networks": ("attention", "convolution", "cross_entropy", "normalization", "pooling", "softmax"),
+    "networks": (
+        "attention",
+        "convolution",
+        "cross_entropy",
+        "normalization",
+        "pooling",
+        "softmax",
+    ),
     "products": ("contractions", "einsum", "matmul", "strassen"),
     "reductions": ("cumulative", "statistics"),
     "shapes": ("matrices", "slicing", "tiling"),
@@ -21,6 +28,7 @@ _TRANSFORMS = ("branch", "jacobians", "recompute", "scanning", "vectorize")
 _MOVED = {
     **{f"ops.{name}": f"ops.{folder}.{name}" for folder, names in _OPS.items() for name in names},
     **{f"autodiff.{name}": f"transforms.{name}" for name in _TRANSFORMS},
+    "backends.cpu.threads": "backends.cpu.runtime.threads",
     "graph": "capture",
     "graph.compiler": "capture.compiled",
     "graph.profiler": "profiling",

@@ -153,7 +153,9 @@ FORMULAS = {
     "indexing": _indexing,
     "products": lambda x, a: (a * x).T @ (a + x) @ a.T,
     "reductions": lambda x, a: (a * x).max(0) + x.prod() + x.min() + x.argmax() + x.var(),
-    "orders": lambda x, a: pb.cumulative_sum(x) + pb.cumulative_prod(x) + pb.sort(x) * pb.argsort(x),
+    "orders": lambda x, a: (
+        pb.cumulative_sum(x) + pb.cumulative_prod(x) + pb.sort(x) * pb.argsort(x)
+    ),
     "scan": _loop,
     "cond": lambda x, a: pb.cond(x.sum() > 1, lambda: a @ x, lambda: -x),
     "checkpoint": lambda x, a: pb.checkpoint(lambda x: pb.sin(a @ x))(x),

@@ -52,7 +52,11 @@ def parameters(value):
     except ValueError:  # An exception's class has none.
         return None
     return [
-        [x.name, x.kind.name, None if x.default is x.empty else re.sub(" at 0x.*", "", repr(x.default))]
+        [
+            x.name,
+            x.kind.name,
+            None if x.default is x.empty else re.sub(" at 0x.*", "", repr(x.default)),
+        ]
         for x in found
     ]
 
