@@ -133,7 +133,7 @@ def test_it_is_differentiable_and_can_be_batched(rng):
 
 
 def test_a_given_pattern_lets_the_function_read_values():
-    found = pb.sparse.jacobian(lambda x: x * float(x[1]), [1.0, 3.0], pattern=pb.sparse.eye(2))
+    found = pb.sparse.jacobian(lambda x: x * x[1].item(), [1.0, 3.0], pattern=pb.sparse.eye(2))
     assert_array_equal(found.values, [3, 3])
     with pytest.raises(ValueError, match=r"pattern of shape \(2, 2\)"):
         pb.sparse.jacobian(pb.sin, [1.0, 3.0], pattern=pb.sparse.eye(3))

@@ -134,7 +134,7 @@ def test_a_result_that_was_computed_outside_the_library_is_refused(name, f):
 def test_a_constant_result_has_a_zero_gradient():
     assert pb.grad(lambda x: x if x > 0 else 0.0)(-1.0).item() == 0
     assert pb.grad(lambda x: float(x.detach()))(1.0).item() == 0
-    assert pb.grad(lambda x: x * float(x))(3.0).item() == 3
+    assert pb.grad(lambda x: x * x.item())(3.0).item() == 3
 
 
 @pytest.mark.parametrize("name", WRAPPERS)
