@@ -1,5 +1,7 @@
 """Formulas on complex numbers against NumPy."""
 
+import cmath
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -19,13 +21,21 @@ def plane(parts):
     return z.ravel()
 
 
+def by_cmath(name, number):
+    """On Windows, NumPy's functions overflow early at the edge of the plane. Python's do not."""
+    try:
+        return abs(number) if name == "abs" else getattr(cmath, name)(number)
+    except (OverflowError, ValueError):  # The second is the logarithm of 0.
+        return np.inf
+
+
 @pytest.mark.parametrize("dtype", [complex64, complex128])
 def test_elementary_functions_over_the_whole_finite_plane(dtype):
     parts = samples(real_part(dtype), 12)
     z, limits = plane(np.append(parts[np.isfinite(parts)], parts.dtype.type(710))), np.finfo(dtype)
     results = evaluated(ELEMENTARY, z) | evaluated(["abs"], z, dtype=real_part(dtype))
     for name, got in results.items():
-        expected = getattr(np, name)(z.astype(complex128)).astype(got.dtype)
+        expected = np.array([by_cmath(name, each) for each in z.tolist()]).astype(got.dtype)
         is_finite = np.isfinite(expected)
         assert_array_equal(np.isinf(got), ~is_finite, name)
         assert not np.isnan(got).any(), name
