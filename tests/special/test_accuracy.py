@@ -66,3 +66,19 @@ def test_bad_input():
         pb.special.ndtr(1j)
     with pytest.raises(ValueError, match="at most 20"):
         pb.special.polygamma(21, 1.0)
+
+
+@pytest.mark.parametrize("kernels", ["twin", "native"])
+def test_betaln_of_arguments_that_differ_greatly(kernels):
+    a = np.array([0.5, 9.9, 10, 1e3, 1e15, 1e20, 1e300, inf])
+    pairs = np.meshgrid(*[np.array([-2.5, 1e-9, 0.3, 9.99, 10, 12.5, 90])] * 2)
+    with use_kernels(kernels), np.errstate(all="ignore"):
+        assert_allclose(pb.special.betaln(a, 1), -np.log(a), rtol=1e-13)
+        assert_allclose(pb.special.betaln(2, a), -np.log(a) - np.log1p(a), rtol=1e-13)
+        assert_allclose(pb.special.betaln(*pairs), scipy.special.betaln(*pairs), rtol=1e-12)
+        gradient = pb.grad(lambda a: pb.special.betaln(a, 1).sum())(a[:6])
+    assert_allclose(gradient, -1 / a[:6], rtol=1e-12)
+
+
+def test_betaln_is_smooth_where_its_arguments_are_equal():
+    pb.testing.check_grads(pb.special.betaln, (np.array([3.0, 40]), np.array([3.0, 40])), order=2)

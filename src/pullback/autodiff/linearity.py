@@ -21,7 +21,8 @@ from pullback.ops.shapes.movement import Movement
 is_required = ContextVar("is_required", default=False)
 
 _ADDITIVE = {"add", "subtract", "where", "complex", "negative", "cast", "conj", "real", "imag"}
-_PRODUCTS = {"multiply", "chain", "matmul"}
+_PRODUCTS = {"multiply", "chain", "absorbing_product", "matmul"}
+_QUOTIENTS = {"divide", "chain_divide"}
 
 
 class _Degree(Enum):
@@ -75,7 +76,7 @@ def _of_results(op: Op, operands: list[_Degree]) -> list[_Degree]:
     call = op.call
     if _Degree.LINEAR in operands and not op.passes_gradients:
         return [_Degree.OTHER] * len(call.results)
-    if isinstance(call.primitive, Composite):
+    if isinstance(call.primitive, Composite) and call.primitive.name not in _PRODUCTS:
         trace = Trace("jvp", lambda *inputs: compose(call, inputs), call.operands)
         return _degrees(trace.graph(), operands + [_Degree.CONSTANT] * len(trace.free))
     if call.primitive.name == "custom_vjp":  # Its own rule speaks for it, however it is computed.
@@ -106,7 +107,7 @@ def _combined(op: Op, operands: list[_Degree]) -> _Degree:
         return (_Degree.CONSTANT, _Degree.LINEAR, _Degree.OTHER)[count]
     if not count:
         return _Degree.CONSTANT
-    is_scaling = primitive.name == "divide" and operands[1] is not _Degree.LINEAR
+    is_scaling = primitive.name in _QUOTIENTS and operands[1] is not _Degree.LINEAR
     return _Degree.OTHER if isinstance(primitive, Pointwise) and not is_scaling else _Degree.LINEAR
 
 

@@ -5,6 +5,7 @@ complex infinity, are used on gradients alone.
 """
 
 from collections.abc import Callable, Sequence
+from math import inf
 from typing import Any
 
 from pullback.core.arrays import literal
@@ -21,6 +22,7 @@ from pullback.ir.dtypes import COMPLEX
 from pullback.ops.elementwise.arithmetic import (
     ADD,
     CHAIN,
+    CHAIN_DIVIDE,
     DIVIDE,
     MULTIPLY,
     NEGATIVE,
@@ -163,6 +165,8 @@ class _Simplifier:
         first, second = self._numbers.get(x), self._numbers.get(y)
         if primitive is CHAIN and first is not None:
             return x if first == 0 else self._apply(MULTIPLY, x, y)
+        if primitive is CHAIN_DIVIDE and (first is not None or 0 < abs(second or 0) < inf):
+            return x if first == 0 else self._apply(DIVIDE, x, y)
         if primitive in (MULTIPLY, CHAIN, DIVIDE, POW) and second == 1:
             return x
         if primitive in (MULTIPLY, CHAIN) and second == -1:

@@ -22,6 +22,13 @@ from pullback.core.tensor import Tensor
 from pullback.ops.values.formula_text import formula_text
 from pullback.profiling import Profile
 
+_FAMILIAR_NAMES = {
+    "identity": "detach",
+    "chain": "multiply",
+    "chain_divide": "divide",
+    "negative_power": "pow",
+}
+
 
 @dataclass(eq=False)
 class Box:
@@ -63,7 +70,7 @@ def of_expressions(named: Mapping[str, Tensor]) -> list[Box]:
         if name == "identity" and op.passes_gradients:
             return sources
         params = "\n".join(f"{key} = {value}" for key, value in op.call.params.items())
-        title = {"identity": "detach", "chain": "multiply"}.get(name, name)
+        title = _FAMILIAR_NAMES.get(name, name)
         box = Box(_phase(op), title, _shapes(op.call.results), sources, op.site, notes=params)
         return [added(box)] * len(op.call.results)
 

@@ -37,6 +37,28 @@ UNSIGNED_OF_SIZE = {dtype.itemsize: dtype for dtype in UNSIGNED}
 _PARTS = {complex64: float32, complex128: float64}
 
 
+RESCALING = {float32: 2.0**80, float64: 2.0**600}
+"""Over this, numbers whose sum of squares overflows have an ordinary one. Times it, so have those
+whose squares underflow."""
+
+LEAST_SAFE_SQUARE = {float32: 2.0**-90, float64: 2.0**-900}
+"""In a sum of squares above this, those that have underflowed count for nothing."""
+
+
+def scatter_total(dtype: DType, count: int, rows: int) -> DType:
+    """The dtype in which `count` rows of `dtype` are added into a table of `rows`.
+
+    They may all land in one place, where a long sum in single precision drifts and then stalls.
+    Double precision costs a copy of the table, so a large table gets it only for many updates.
+    """
+    return widest(dtype) if count > min(max(rows, 128), 1 << 14) else working(dtype)
+
+
+def widest(dtype: DType) -> DType:
+    """The double-precision dtype of the same kind as a float or complex `dtype`, or else itself."""
+    return complex128 if dtype in COMPLEX else float64 if dtype in FLOAT else dtype
+
+
 def working(dtype: DType) -> DType:
     """The dtype that arithmetic on `dtype` is done in: float32 for half precision."""
     return float32 if dtype in HALF else dtype

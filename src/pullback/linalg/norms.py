@@ -3,17 +3,16 @@
 from math import inf
 
 from pullback.core.tensor import Axes, Tensor, TensorLike
-from pullback.ir.dtypes import COMPLEX, real_part, working
+from pullback.ir.dtypes import real_part, working
 from pullback.linalg.lapack import matrices
 from pullback.linalg.singular_values import svdvals
-from pullback.ops.elementwise.logic import isfinite, where
 from pullback.ops.operands import as_axes, as_tensor
 from pullback.ops.promotion import inexact
 from pullback.ops.reductions.basic import kept_shape
-from pullback.ops.reductions.statistics import kinked_sqrt
+from pullback.ops.reductions.norms import norm_along
 from pullback.ops.shapes.movement import reshaped
 from pullback.ops.shapes.reshaping import moveaxis
-from pullback.ops.values.conversion import cast, detach
+from pullback.ops.values.conversion import cast
 
 
 def vector_norm(
@@ -28,27 +27,7 @@ def vector_norm(
         raise ValueError(f"vector_norm: ord must be a number, got {ord!r}. Use matrix_norm")
     x = as_tensor(x)
     dtype, axes = inexact(x.dtype), as_axes("vector_norm", axis, x.ndim)
-    x = cast(x, working(dtype))
-    if ord == 2:  # The root comes last, so that `square` can see it.
-        squares = x.real.square() + x.imag.square() if x.dtype in COMPLEX else x.square()
-        return cast(kinked_sqrt(squares.sum(axes, keepdims=keepdims)), real_part(dtype))
-    kept = cast(_norm_along(x, axes, ord), real_part(dtype))
-    return kept if keepdims else kept.squeeze(axes)
-
-
-def _norm_along(x: Tensor, axes: tuple[int, ...], order: float) -> Tensor:
-    sizes = abs(x)
-    if order == 1 or (order >= 0 and any(x.shape[axis] == 0 for axis in axes)):
-        return sizes.sum(axes, keepdims=True)
-    if order == 0:
-        return where(sizes != 0, 1, sizes).sum(axes, keepdims=True)
-    extreme = sizes.max(axes, keepdims=True) if order > 0 else sizes.min(axes, keepdims=True)
-    if abs(order) == inf:
-        return extreme
-    # High powers would overflow, so they are taken of the sizes relative to the extreme one.
-    scale = detach(where(isfinite(extreme) & (extreme > 0), extreme, 1))
-    powers = where(sizes == 0, 0 if order > 0 else inf, (sizes / scale) ** order)
-    return where(extreme == 0, 0, powers.sum(axes, keepdims=True) ** (1 / order) * scale)
+    return cast(norm_along(cast(x, working(dtype)), axes, ord, keepdims), real_part(dtype))
 
 
 def matrix_norm(x: TensorLike, /, *, keepdims: bool = False, ord: float | str = "fro") -> Tensor:

@@ -44,9 +44,10 @@ class Pseudoinverse(OnMatrices):
         a, _, inverse, is_truncated = step.values
         g, hermitian = unless_undefined(gs[0], is_truncated, _TRUNCATED), adjoint(inverse)
         gradient = -times(hermitian, g, hermitian)
-        columns = times(adjoint(g), inverse, hermitian)
-        rows = times(hermitian, times(inverse, adjoint(g)))
-        outside = columns - times(a, times(inverse, columns)) + rows - times(rows, inverse, a)
+        # The projections come first. After the inverses, they would pass through a third power.
+        columns = adjoint(g) - times(a, times(inverse, adjoint(g)))
+        rows = adjoint(g) - times(adjoint(g), inverse, a)
+        outside = times(columns, inverse, hermitian) + times(hermitian, times(inverse, rows))
         return [gradient + outside, None]
 
 

@@ -21,7 +21,8 @@ def _wide(x: Tensor) -> Tensor:
 
 
 def _gated(x: Tensor, gate: Tensor) -> Tensor:
-    return cast(_wide(x) * gate, x.dtype)
+    """A shut gate gives 0, even for an infinite `x`."""
+    return cast(chain(gate, _wide(x)), x.dtype)
 
 
 def _normal_below(x: Tensor) -> Tensor:
@@ -33,7 +34,7 @@ def _nearly_normal_below(x: Tensor) -> Tensor:
 
 
 def _gelu_slope(x: Tensor) -> Tensor:
-    return _normal_below(x) + x * _DENSITY_AT_ZERO * pb.exp(-0.5 * x * x)
+    return _normal_below(x) + chain(pb.exp(-0.5 * x * x), x * _DENSITY_AT_ZERO)
 
 
 def _tanh_gelu_slope(x: Tensor) -> Tensor:
@@ -43,7 +44,7 @@ def _tanh_gelu_slope(x: Tensor) -> Tensor:
 
 def _silu_slope(x: Tensor) -> Tensor:
     gate = pb.sigmoid(x)
-    return gate * (1 + x * (1 - gate))
+    return chain(gate, 1 + chain(1 - gate, x))
 
 
 RELU = Composite("relu", lambda x: pb.maximum(x, 0), lambda g, out: pb.where(out <= 0, 0, g))

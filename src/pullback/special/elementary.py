@@ -22,6 +22,12 @@ def _logit(p: Tensor) -> Tensor:
     return where(abs(p - 0.5) < 0.25, log1p((2 * p - 1) / (1 - p)), log(p / (1 - p)))
 
 
+def _times_logarithm(x: Tensor, y: Tensor, logarithm: Tensor) -> Tensor:
+    """0 times the logarithm of 0 has a gradient of 0, so that a masked class adds no NaN."""
+    is_masked = (x == 0) & (logarithm == -inf)
+    return where(isnan(y), y, chain(x, where(is_masked, 0, logarithm)))
+
+
 def sinc(x: TensorLike, /) -> Tensor:
     """`sin(πx) / (πx)`, and 1 at 0.
 
@@ -56,7 +62,7 @@ def xlogy(x: TensorLike, y: TensorLike, /) -> Tensor:
     tensor(0.)
     """
     x, y = real_operands("xlogy", x, y)
-    return where(isnan(y), y, chain(x, log(y)))
+    return _times_logarithm(x, y, log(y))
 
 
 def xlog1py(x: TensorLike, y: TensorLike, /) -> Tensor:
@@ -66,7 +72,7 @@ def xlog1py(x: TensorLike, y: TensorLike, /) -> Tensor:
     tensor(0.)
     """
     x, y = real_operands("xlog1py", x, y)
-    return where(isnan(y), y, chain(x, log1p(y)))
+    return _times_logarithm(x, y, log1p(y))
 
 
 def entr(x: TensorLike, /) -> Tensor:

@@ -10,7 +10,7 @@ from pullback.core.dispatch import apply
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ops.elementwise.arithmetic import chain, floor, round
 from pullback.ops.elementwise.logic import where
-from pullback.ops.elementwise.transcendental import exp, from_math, log, tan
+from pullback.ops.elementwise.transcendental import exp, from_math, log, log1p, tan
 from pullback.ops.operands import as_shape
 from pullback.special.precision import in_double, polynomial, real_operands
 
@@ -78,9 +78,27 @@ def _gamma(x: Tensor) -> Tensor:
     return where((x < 0) & (x == floor(x)), math.nan, signed)
 
 
+def _stirling_remainder(x: Tensor) -> Tensor:
+    """`gammaln(x)` less `(x - 1/2) log(x) - x + log(2π) / 2`, from `_SERIES_FROM` upwards."""
+    terms = [number / (2 * k * (2 * k - 1)) for k, number in enumerate(_BERNOULLI, 1)]
+    inverse = 1 / x
+    return inverse * polynomial(inverse * inverse, terms)
+
+
 @in_double
 def _betaln(a: Tensor, b: Tensor) -> Tensor:
-    return apply(LGAMMA, a) + apply(LGAMMA, b) - apply(LGAMMA, a + b)
+    """For large arguments, the leading terms of Stirling's series are cancelled by hand."""
+    small, large, total = where(a < b, a, b), where(a < b, b, a), a + b
+    of_small, growth = apply(LGAMMA, small), log1p(small / large)
+    direct = of_small + apply(LGAMMA, large) - apply(LGAMMA, total)
+    shared = _stirling_remainder(large) - _stirling_remainder(total) - (large - 0.5) * growth
+    one_large = shared + of_small + small * (1 - log(total))
+    both_large = shared + _stirling_remainder(small) - small * log1p(large / small)
+    both_large = both_large + 0.5 * log(2 * math.pi / small)
+    series = where(small < _SERIES_FROM, one_large, both_large)
+    result = where((large < _SERIES_FROM) | (total < _SERIES_FROM), direct, series)
+    limit = where(small > 0, -math.inf, math.inf)
+    return where((large == math.inf) & (total == math.inf), limit, result)
 
 
 def gammaln(x: TensorLike, /) -> Tensor:

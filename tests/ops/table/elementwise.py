@@ -4,8 +4,9 @@ import numpy as np
 import scipy.special
 
 import pullback as pb
+from pullback.core.dispatch import apply
 from pullback.ir.dtypes import ALL, COMPLEX, FLOAT, HALF, INEXACT, INTEGER, NUMERIC, REAL
-from pullback.ops.elementwise.arithmetic import chain
+from pullback.ops.elementwise.arithmetic import LENGTH, chain, chain_divide
 from tests.ops.rows import Draw, Row
 
 ANY, POSITIVE, UNIT = (-2, 2), (0.4, 2), (-0.8, 0.8)
@@ -37,11 +38,18 @@ ROWS = [
     *(unary(name, REAL) for name in ["floor", "ceil", "trunc"]),
     *(unary(name, INEXACT) for name in ["exp", "expm1", "sin", "cos", "sinh", "cosh", "asinh"]),
     *(unary(name, INEXACT, UNIT) for name in ["tan", "tanh", "asin", "acos", "atan", "atanh"]),
-    *(unary(name, INEXACT, POSITIVE) for name in ["log", "log1p", "log2", "log10", "sqrt"]),
+    *(unary(name, INEXACT, POSITIVE) for name in ["log", "log2", "log10", "sqrt"]),
     *(unary(name, ALL, order=0) for name in ["isnan", "isinf", "isfinite", "logical_not"]),
+    unary("log1p", INEXACT, POSITIVE, reference=scipy.special.log1p),
     unary("abs", ALL),
     same("squared abs", lambda x: abs(x) ** 2, [((2, 3),), ((),)], INEXACT),
     Row("squared norm", lambda x: pb.linalg.norm(x) ** 2, lambda x: np.sum(x * x), [((2, 3),)]),
+    Row(
+        "length",
+        lambda x: (apply(LENGTH, x), apply(LENGTH, x) ** 2),
+        lambda x: (np.sqrt(x), x),
+        [[Draw((5,), *POSITIVE)]],
+    ),
     unary("reciprocal", INEXACT, POSITIVE),
     unary("acosh", INEXACT, (1.2, 3)),
     unary("erf", FLOAT, reference=scipy.special.erf),
@@ -53,6 +61,7 @@ ROWS = [
     binary("multiply", ALL),
     binary("subtract", NUMERIC),
     binary("chain", INEXACT, reference=np.multiply, function=chain),
+    binary("chain_divide", INEXACT, (ANY, POSITIVE), np.divide, chain_divide),
     binary("divide", NUMERIC, (ANY, POSITIVE)),
     binary("floor_divide", REAL, (ANY, POSITIVE)),
     binary("remainder", REAL, (ANY, POSITIVE)),
@@ -68,6 +77,7 @@ ROWS = [
     *(binary(f"bitwise_{name}", BITS) for name in ["and", "or", "xor"]),
     *(binary(f"bitwise_{side}_shift", INTEGER, (ANY, (0, 2))) for side in ["left", "right"]),
     same("whole powers", lambda x: (x**0, x**1, x**2, x**3, x**4), [[(5,)]], NUMERIC),
+    same("negative powers", lambda x: (x**-1, x**-0.5), [[Draw((5,), *POSITIVE)]], INEXACT),
     same("scalar operands", lambda x: (2 - x, 3 / x, 2**x), [[Draw((5,), 1, 2)]], INEXACT),
     Row("affine", pb.affine, lambda x, a, b: x * a + b, [[(2, 3), (3,), ()]], NUMERIC),
     Row("clip", pb.clip, np.clip, [[(9,), Draw((9,), -1, 0.5), Draw((), 0, 1)]], REAL),

@@ -10,7 +10,7 @@ from pullback.ir.dtypes import COMPLEX, HALF, DType
 from pullback.ir.formula import Formula, Instruction
 from pullback.ir.program import Unsupported
 
-_COSTS = {"divide": 2, "sqrt": 2, "floor_divide": 8, "remainder": 8}
+_COSTS = {"divide": 2, "chain_divide": 2, "sqrt": 2, "floor_divide": 8, "remainder": 8}
 _COSTS |= dict.fromkeys(real_numbers.TRANSCENDENTAL, 8)
 _CIRCULAR = ("sin", "cos")
 _EXACT = frozenset({"copy", "negative", "abs", "sign", "copysign", "maximum", "minimum", "where"})

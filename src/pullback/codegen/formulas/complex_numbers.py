@@ -29,9 +29,9 @@ def _is_zero(z: Complex) -> Value:
     return (z.real == 0) & (z.imag == 0)
 
 
-def _chain(k: Arithmetic, g: Complex, d: Complex) -> Complex:
+def _unless_zero(k: Arithmetic, g: Complex, result: Complex) -> Complex:
     zero = k.constant(0, g.real.dtype)
-    return select(k, _is_zero(g), Complex(zero, zero), g * d)
+    return select(k, _is_zero(g), Complex(zero, zero), result)
 
 
 def _divide(k: Arithmetic, x: Complex, y: Complex) -> Complex:
@@ -148,7 +148,8 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "subtract": lambda k, x, y: x - y,
     "multiply": lambda k, x, y: x * y,
     "divide": _divide,
-    "chain": _chain,
+    "chain": lambda k, g, d: _unless_zero(k, g, g * d),
+    "chain_divide": lambda k, g, d: _unless_zero(k, g, _divide(k, g, d)),
     "negative": lambda k, x: -x,
     "conj": lambda k, x: x.conjugate(),
     "real": lambda k, x: x.real,

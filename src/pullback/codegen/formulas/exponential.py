@@ -75,13 +75,13 @@ def exp(k: Arithmetic, x: Value) -> Value:
     return k.fma(power, excess, power) * held_back
 
 
-def exp_of_nonpositive(k: Arithmetic, x: Value) -> Value:
-    """A cheaper exp for x <= 0 or NaN, as in softmax. Results under the normal range are 0."""
-    whole, power = nearest_power(k, x, _LOG2_E)
+def exp_of_nonpositive(k: Arithmetic, x: Value, lift: int = 0) -> Value:
+    """A cheaper exp for x <= 0 or NaN, times 2^lift. Results under the normal range are 0."""
+    whole, power = nearest_power(k, x, _LOG2_E, lift)
     high, low = high_and_low(-LN2, x.dtype)
     rest = k.fma(whole, low, k.fma(whole, high, x))
     series = polynomial(k, {x.dtype: (1, 1, *coefficients.EXP[x.dtype])}, rest)
-    return k.select(x < _SMALLEST_NORMAL[x.dtype], 0, series * power)
+    return k.select(x < _SMALLEST_NORMAL[x.dtype] - lift * float(LN2), 0, series * power)
 
 
 def expm1(k: Arithmetic, x: Value) -> Value:

@@ -121,6 +121,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "floor_divide": division.floor_divide,
     "remainder": division.remainder,
     "chain": lambda k, g, d: k.select(g == 0, 0, _multiply(k, g, d)),
+    "chain_divide": lambda k, g, d: k.select(g == 0, 0, g / d),
     "negative": lambda k, x: -x,
     "abs": _abs,
     "sign": _sign,

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import pullback as pb
+from pullback.core.calls import Call
 from pullback.core.dispatch import apply, as_view_of
 from pullback.core.handles import array_of, history_of, node_of, spec_of
 from pullback.core.modes import modes
@@ -38,6 +39,16 @@ def along(g: Tensor, derivative: Tensor) -> Tensor:
     return binary(CHAIN, g, conjugated(derivative))
 
 
+def chain_divide(g: TensorLike, divisor: TensorLike) -> Tensor:
+    """`g / divisor`, but 0 wherever `g` is 0. The reciprocal may overflow where this does not."""
+    return binary(CHAIN_DIVIDE, g, divisor)
+
+
+def over(g: Tensor, divisor: Tensor) -> Tensor:
+    """The gradient through a holomorphic function whose derivative is `1 / divisor`."""
+    return binary(CHAIN_DIVIDE, g, conjugated(divisor))
+
+
 def flat(g: Tensor) -> Tensor:
     """The gradient through a function that is constant almost everywhere."""
     return filled(spec_of(g), 0)
@@ -49,6 +60,11 @@ def _chain_twin(xp: Any, g: Any, derivative: Any) -> Any:
     return product if xp.count_nonzero(g) == g.size else xp.where(g == 0, 0, product)
 
 
+def _chain_divide_twin(xp: Any, g: Any, divisor: Any) -> Any:
+    quotient = g / divisor
+    return quotient if xp.count_nonzero(g) == g.size else xp.where(g == 0, 0, quotient)
+
+
 def _complex_twin(xp: Any, x: Any, y: Any) -> Any:
     result = xp.empty(np.broadcast_shapes(x.shape, y.shape), dtypes.complex_of(x.dtype))
     result.real, result.imag = x, y
@@ -56,6 +72,10 @@ def _complex_twin(xp: Any, x: Any, y: Any) -> Any:
 
 
 def _power_twin(xp: Any, x: Any, y: Any) -> Any:
+    if x.dtype.kind == "f" and xp.count_nonzero(is_root := y == 0.5):
+        # NumPy may take a square root, which differs from the power at -0 and -inf.
+        x = xp.where(is_root & (x == -math.inf), math.inf, x)
+        return xp.where(is_root & (x == 0), 0, xp.power(x, y))
     if x.dtype.kind != "i":
         return xp.power(x, y)
     reciprocal = xp.where(xp.abs(x) == 1, xp.power(x, y & 1), 0)
@@ -88,9 +108,17 @@ CHAIN = Elementwise(
 DIVIDE = Elementwise(
     "divide",
     "divide",
-    lambda g, y: along(g, 1 / y),
-    lambda g, y, out: along(g, -out / y),
+    lambda g, y: over(g, y),
+    lambda g, y, out: over(along(g, -out), y),
     takes=INEXACT,
+)
+CHAIN_DIVIDE = Elementwise(
+    "chain_divide",
+    _chain_divide_twin,
+    lambda g, y: over(g, y),
+    lambda g, x, y: -over(chain(conjugated(x), over(g, y)), y),
+    takes=INEXACT,
+    cost=8,
 )
 FLOOR_DIVIDE = Elementwise("floor_divide", _floor_divide_twin, flat, flat, takes=REAL, cost=4)
 REMAINDER = Elementwise(
@@ -105,13 +133,19 @@ POW = Elementwise(
     is_precise=True,
     cost=4,
 )
+NEGATIVE_POWER = Composite(  # Its derivative overflows before its value, so is never formed.
+    "negative_power",
+    lambda x, y: binary(POW, x, y),
+    lambda g, x, y, out: over(along(g, y * out), x),
+    lambda g, x, out: along(g, out * pb.log(where(x == 0, 1, x))),
+)
 SQUARE = Composite("square", lambda x: x * x, lambda g, x: along(g, 2 * x))
 SQRT = Elementwise("sqrt", "sqrt", lambda g, out: along(g, 0.5 / out), takes=INEXACT)
 ABS = Elementwise("abs", "abs", lambda g, x: chain(g, sign(x)), gives=dtypes.real_part)
 SQUARED_ABS = Composite(
     "squared_abs", lambda x: apply(SQUARE, abs(x)), lambda g, x: chain(g, 2 * x)
 )
-LENGTH = Composite(  # From a sum of squares. Unlike `sqrt`, it has a gradient of 0 at 0.
+LENGTH = Composite(  # Graph files may hold this root of a sum of squares. Its gradient at 0 is 0.
     "length", lambda x: sqrt(x), lambda g, x: chain(where(x == 0, 0, g), 0.5 / sqrt(x))
 )
 SQUARED_LENGTH = Composite("squared_length", lambda x: apply(SQUARE, sqrt(x)), lambda g: g)
@@ -180,6 +214,8 @@ def pow(x1: TensorLike, x2: TensorLike, /) -> Tensor:
             raise TypeError(f"pow: a negative power of {x1.dtype} is no integer. Use a float power")
     elif isinstance(x1, Tensor) and type(x2) is float and x2 == 2 and x1.dtype in FLOAT:
         return square(x1)
+    if isinstance(x2, int | float) and x2 < 0 and isinstance(x1, Tensor) and x1.dtype in INEXACT:
+        return binary(NEGATIVE_POWER, x1, x2)
     return binary(POW, x1, x2)
 
 
@@ -370,22 +406,23 @@ def smooth_square(x: Tensor, y: Tensor) -> Tensor | None:
     """
     if (first := _before_kink(x)) is None or (second := _before_kink(y)) is None:
         return None
-    (smooth, node, history), (other_smooth, other, other_history) = first, second
+    (call, node, history), (other_call, other, other_history) = first, second
     is_same = node is other or (node.op and (node.op, node.index) == (other.op, other.index))
-    if not is_same or smooth is not other_smooth or history is not other_history:
+    is_alike = call.primitive is other_call.primitive and call.params == other_call.params
+    if not (is_same and is_alike and history is other_history):
         return None
-    return apply(smooth, wrap(node, history))
+    return apply(SMOOTH_SQUARES[call.primitive], wrap(node, history), **call.params)
 
 
-def _before_kink(x: Tensor) -> tuple[Primitive, Node, History | None] | None:
-    """If `x` is an `abs` or a norm: the primitive for its square, and its operand."""
+def _before_kink(x: Tensor) -> tuple[Call, Node, History | None] | None:
+    """If `x` is an `abs` or a norm: its call, and its operand."""
     link, op = history_of(x), node_of(x).op
     if isinstance(link, Link):
-        if link.saved and (smooth := SMOOTH_SQUARES.get(link.call.primitive)):
-            return smooth, link.saved[0], link.parents[0]
-    elif link is None and op is not None and (smooth := SMOOTH_SQUARES.get(op.call.primitive)):
+        if link.saved and link.call.primitive in SMOOTH_SQUARES:
+            return link.call, link.saved[0], link.parents[0]
+    elif link is None and op is not None and op.call.primitive in SMOOTH_SQUARES:
         is_differentiable = op.passes_gradients and op.call.is_differentiable
-        return (smooth, op.operands[0], None) if is_differentiable else None
+        return (op.call, op.operands[0], None) if is_differentiable else None
     return None
 
 

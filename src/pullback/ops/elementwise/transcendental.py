@@ -8,8 +8,8 @@ import numpy as np
 
 from pullback.core.dispatch import apply
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.ir.dtypes import FLOAT, INEXACT
-from pullback.ops.elementwise.arithmetic import abs, along, chain, maximum, sqrt
+from pullback.ir.dtypes import COMPLEX, FLOAT, INEXACT
+from pullback.ops.elementwise.arithmetic import abs, along, chain, maximum, over, sqrt
 from pullback.ops.elementwise.base import Composite, Elementwise
 from pullback.ops.elementwise.logic import where
 from pullback.ops.promotion import binary, inexact, promote, unary_inexact
@@ -63,43 +63,56 @@ def _gap(x: Tensor, y: Tensor) -> Tensor:
     return where((x == y) & (abs(x) == math.inf), 0, x - y)
 
 
-def _over(x: Tensor, length: Tensor) -> Tensor:
+def _direction(x: Tensor, length: Tensor) -> Tensor:
     """`x / length`, but 0 at the origin."""
     return where(length == 0, 0, x / length)
+
+
+def _cosine_of_asin(x: Tensor) -> Tensor:
+    """`sqrt(1 - x²)`. A complex `x` may be so large that its square overflows."""
+    return sqrt(1 - x) * sqrt(1 + x) if x.dtype in COMPLEX else sqrt((1 - x) * (1 + x))
+
+
+def _through_atan(g: Tensor, x: Tensor) -> Tensor:
+    return over(over(g, x + 1j), x - 1j) if x.dtype in COMPLEX else over(g, 1 + x * x)
+
+
+def _through_atan2(g: Tensor, side: Tensor, length: Tensor) -> Tensor:
+    return over(chain(g, _direction(side, length)), where(length == 0, 1, length))
 
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 EXP = _function("exp", "exp", lambda g, out: along(g, out))
 EXPM1 = _function("expm1", _expm1_twin, lambda g, x: along(g, exp(x)))
-LOG = _function("log", "log", lambda g, x: along(g, 1 / x))
-LOG1P = _function("log1p", _log1p_twin, lambda g, x: along(g, 1 / (1 + x)))
-LOG2 = _function("log2", "log2", lambda g, x: along(g, math.log2(math.e) / x))
-LOG10 = _function("log10", "log10", lambda g, x: along(g, math.log10(math.e) / x))
+LOG = _function("log", "log", lambda g, x: over(g, x))
+LOG1P = _function("log1p", _log1p_twin, lambda g, x: over(g, 1 + x))
+LOG2 = _function("log2", "log2", lambda g, x: over(g * math.log2(math.e), x))
+LOG10 = _function("log10", "log10", lambda g, x: over(g * math.log10(math.e), x))
 SIN = _function("sin", "sin", lambda g, x: along(g, cos(x)))
 COS = _function("cos", "cos", lambda g, x: along(g, -sin(x)))
 TAN = _function("tan", "tan", lambda g, out: along(g, 1 + out * out))
-ASIN = _function("asin", "arcsin", lambda g, x: along(g, 1 / sqrt((1 - x) * (1 + x))))
-ACOS = _function("acos", "arccos", lambda g, x: along(g, -1 / sqrt((1 - x) * (1 + x))))
-ATAN = _function("atan", "arctan", lambda g, x: along(g, 1 / (1 + x * x)))
+ASIN = _function("asin", "arcsin", lambda g, x: over(g, _cosine_of_asin(x)))
+ACOS = _function("acos", "arccos", lambda g, x: -over(g, _cosine_of_asin(x)))
+ATAN = _function("atan", "arctan", _through_atan)
 SINH = _function("sinh", "sinh", lambda g, x: along(g, cosh(x)))
 COSH = _function("cosh", "cosh", lambda g, x: along(g, sinh(x)))
 TANH = _function("tanh", "tanh", lambda g, out: along(g, 1 - out * out))
-ASINH = _function("asinh", "arcsinh", lambda g, out: along(g, 1 / cosh(out)))
-ACOSH = _function("acosh", "arccosh", lambda g, x: along(g, 1 / (sqrt(x - 1) * sqrt(x + 1))))
-ATANH = _function("atanh", "arctanh", lambda g, x: along(g, 1 / ((1 - x) * (1 + x))))
+ASINH = _function("asinh", "arcsinh", lambda g, out: over(g, cosh(out)))
+ACOSH = _function("acosh", "arccosh", lambda g, x: over(g, sqrt(x - 1) * sqrt(x + 1)))
+ATANH = _function("atanh", "arctanh", lambda g, x: over(over(g, 1 - x), 1 + x))
 HYPOT = _function(
     "hypot",
     "hypot",
-    lambda g, x, out: chain(g, _over(x, out)),
-    lambda g, y, out: chain(g, _over(y, out)),
+    lambda g, x, out: chain(g, _direction(x, out)),
+    lambda g, y, out: chain(g, _direction(y, out)),
     takes=FLOAT,
 )
 ATAN2 = _function(
     "atan2",
     "arctan2",
-    lambda g, x, y: chain(g, _over(_over(y, length := hypot(x, y)), length)),
-    lambda g, x, y: chain(g, _over(_over(-x, length := hypot(x, y)), length)),
+    lambda g, x, y: _through_atan2(g, y, hypot(x, y)),
+    lambda g, x, y: _through_atan2(g, -x, hypot(x, y)),
     takes=FLOAT,
 )
 ERF = from_math("erf", math.erf, lambda g, x: chain(g, _ERF_SLOPE * exp(-(x * x))))

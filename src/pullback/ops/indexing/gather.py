@@ -11,7 +11,7 @@ from pullback.core.dispatch import apply
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
-from pullback.ir.dtypes import INTEGER, int64, uint64, working
+from pullback.ir.dtypes import INTEGER, int64, scatter_total, uint64
 from pullback.ir.views import Shape
 from pullback.ops.elementwise.logic import where
 from pullback.ops.shapes.movement import (
@@ -97,7 +97,8 @@ class Scatter(Update):
     def update(self, xp: Any, x: Any, values: Any, *indices: Any, mode: str) -> None:
         key = _checked(xp, x.shape, indices)
         if mode == "add":
-            total = x.astype(working(x.dtype), copy=False)
+            wide = scatter_total(x.dtype, key[0].size, prod(x.shape[: len(key)]))
+            total = x.astype(wide, copy=False)
             xp.add.at(total, key, values.astype(total.dtype, copy=False))
             x[...] = total
         elif values.size:

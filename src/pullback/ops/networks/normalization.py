@@ -9,19 +9,27 @@ from pullback.core.dispatch import apply_many, dispatch
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.ir.dtypes import working
+from pullback.ir.dtypes import LEAST_SAFE_SQUARE, RESCALING, working
 from pullback.ops.elementwise.arithmetic import chain, sqrt, square
+from pullback.ops.elementwise.logic import where
 from pullback.ops.networks.fused import Fused, precise_floats, widened
 from pullback.ops.operands import ShapeLike, as_shape
 from pullback.ops.reductions.basic import sum_to
 from pullback.ops.reductions.statistics import mean
 from pullback.ops.shapes.movement import reshaped
-from pullback.ops.values.conversion import cast
+from pullback.ops.values.conversion import cast, detach
 from pullback.ops.values.creation import ones_like
 
 
 def _row_mean(x: Tensor) -> Tensor:
     return mean(x, -1, keepdims=True)
+
+
+def _factor_for(mean_square: Tensor) -> Tensor:
+    """What brings a row with this mean square into the range where it can be squared."""
+    dtype, one = mean_square.dtype, ones_like(mean_square)
+    usual = where(mean_square < LEAST_SAFE_SQUARE[dtype], RESCALING[dtype], one)
+    return where(mean_square == inf, 1 / RESCALING[dtype], usual)
 
 
 def _normalized(x: Tensor, eps: float, centered: bool) -> tuple[Tensor, Tensor]:
@@ -31,8 +39,10 @@ def _normalized(x: Tensor, eps: float, centered: bool) -> tuple[Tensor, Tensor]:
         # The second mean is the first one's rounding error, which counts in a row far from zero.
         x = x - _row_mean(x)
         x = x - _row_mean(x)
-    scale = 1 / sqrt(_row_mean(square(x)) + eps)
-    return x * scale, scale
+    factor = _factor_for(_row_mean(square(detach(x))) + eps)
+    x = x * factor
+    scale = 1 / sqrt(_row_mean(square(x)) + eps * factor * factor)
+    return x * scale, scale * factor
 
 
 class Norm(Fused):

@@ -12,9 +12,10 @@ from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Axes, Tensor, TensorLike
-from pullback.ir.dtypes import COMPLEX, INEXACT, UNSIGNED, DType, int64, uint64, working
+from pullback.ir.dtypes import COMPLEX, INEXACT, UNSIGNED, DType, int64, uint64, widest, working
 from pullback.ir.views import Shape
-from pullback.ops.elementwise.arithmetic import along
+from pullback.ops.elementwise.arithmetic import along, chain, conjugated
+from pullback.ops.elementwise.base import Composite
 from pullback.ops.elementwise.logic import where
 from pullback.ops.operands import as_axes, as_axis, as_tensor
 from pullback.ops.shapes.movement import expanded, filled, inverse, reshaped, transposed
@@ -73,12 +74,20 @@ class Sum(Accumulation):
         return [expanded(_kept(step, g) if g.ndim else g, step.specs[0].shape)]
 
 
+ABSORBING_PRODUCT = Composite(  # 0 if either factor is, although the other may have overflowed.
+    "absorbing_product",
+    lambda x, y: where(y == 0, 0, chain(x, y)),
+    lambda g, y: along(g, y),
+    lambda g, x: chain(conjugated(x), g),
+)
+
+
 class Prod(Accumulation):
     def reads(self, needs: Sequence[bool]) -> Sequence[int]:
         return (0,)
 
     def reverse(self, step: Step, g: Tensor) -> list[Tensor]:
-        x, axes = cast(step.operands[0], working(g.dtype)), step.params["axes"]
+        x, axes = cast(step.operands[0], widest(g.dtype)), step.params["axes"]
         order = [*(axis for axis in range(x.ndim) if axis not in axes), *axes]
         moved, length = transposed(x, order), math.prod(x.shape[axis] for axis in axes)
         others = _product_of_others(reshaped(moved, (*moved.shape[: x.ndim - len(axes)], length)))
@@ -94,8 +103,8 @@ def _product_of_others(x: Tensor) -> Tensor:
         padded = concat([x, filled(spec_of(x).like((*leading, 1)), 1)], -1)
         return _product_of_others(padded)[..., :length]
     pairs = reshaped(x, (*leading, length // 2, 2))
-    outside = _product_of_others(pairs[..., 0] * pairs[..., 1])
-    return reshaped(outside[..., None] * flip(pairs, -1), x.shape)
+    outside = _product_of_others(apply(ABSORBING_PRODUCT, pairs[..., 0], pairs[..., 1]))
+    return reshaped(apply(ABSORBING_PRODUCT, outside[..., None], flip(pairs, -1)), x.shape)
 
 
 class Search(Reduction):
@@ -150,6 +159,8 @@ def _accumulate(
     total = total_dtype(own) if dtype is None else as_dtype(dtype)
     if total is not own and total not in (working(own), total_dtype(own)):
         x = astype(x, total)
+    if primitive is PROD:  # In some orders a partial product leaves the range of single precision.
+        return cast(_reduce(PROD, x, axis, keepdims, widest(total)), total)
     return _reduce(primitive, x, axis, keepdims, total)
 
 

@@ -1,6 +1,7 @@
 """Running sums and products, and differences between neighbours."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from pullback.core.dispatch import apply
@@ -10,11 +11,11 @@ from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.ir.dtypes import bool_, working
-from pullback.ops.elementwise.arithmetic import along
+from pullback.ir.dtypes import bool_, widest
+from pullback.ops.elementwise.arithmetic import conjugated
 from pullback.ops.operands import as_axis, as_shape, as_tensor
 from pullback.ops.promotion import promote
-from pullback.ops.reductions.basic import kept_shape, total_dtype
+from pullback.ops.reductions.basic import ABSORBING_PRODUCT, kept_shape, total_dtype
 from pullback.ops.shapes.movement import expanded, filled
 from pullback.ops.shapes.slicing import concat, flip, narrow
 from pullback.ops.values.conversion import astype, cast
@@ -45,16 +46,23 @@ class RunningSum(Running):
 
 
 class RunningProduct(Running):
+    def reads(self, needs: Sequence[bool]) -> Sequence[int]:
+        return (0,)
+
     def reverse(self, step: Step, g: Tensor) -> list[Tensor]:
-        """Solves `total[i] = g[i] + x[i + 1] * total[i + 1]` by doubling, and never divides."""
-        axis = step.params["axis"]
-        x, out, total = (cast(each, working(g.dtype)) for each in (*step.values, g))
+        """Solves `total[i] = g[i] + x[i + 1] * total[i + 1]` by doubling, and never divides.
+
+        A run of factors can overflow although every running product is ordinary, so this works in
+        double precision, and a zero cancels whatever it meets.
+        """
+        axis, times = step.params["axis"], partial(apply, ABSORBING_PRODUCT)
+        x, total = conjugated(cast(step.operands[0], widest(g.dtype))), cast(g, widest(g.dtype))
         factor, reach = _shifted(x, axis, 1, 0), 1
         while reach < x.shape[axis]:
-            total = total + along(_shifted(total, axis, reach, 0), factor)
-            factor, reach = factor * _shifted(factor, axis, reach, 1), 2 * reach
-        before = narrow(_starting_with(1, out, axis), axis, 0, x.shape[axis])
-        return [along(total, before)]
+            total = total + times(_shifted(total, axis, reach, 0), factor)
+            factor, reach = times(factor, _shifted(factor, axis, reach, 1)), 2 * reach
+        before = _starting_with(1, apply(self, x, axis=axis), axis)
+        return [times(total, narrow(before, axis, 0, x.shape[axis]))]
 
 
 def _shifted(x: Tensor, axis: int, distance: int, fill: int) -> Tensor:

@@ -1,18 +1,20 @@
 """Means, spreads and other summaries that are composed from reductions."""
 
+from collections.abc import Sequence
 from math import inf, prod
 
 from pullback.core.dispatch import apply
 from pullback.core.handles import spec_of
 from pullback.core.tensor import Axes, Tensor, TensorLike
-from pullback.ir.dtypes import COMPLEX, bool_, real_part, working
-from pullback.ops.elementwise.arithmetic import LENGTH, divide, square
+from pullback.ir.dtypes import bool_, real_part, working
+from pullback.ops.elementwise.arithmetic import divide
 from pullback.ops.elementwise.base import Composite
 from pullback.ops.elementwise.logic import logical_not, where
 from pullback.ops.elementwise.transcendental import exp, log
 from pullback.ops.operands import as_axes, as_tensor
 from pullback.ops.promotion import inexact
 from pullback.ops.reductions import basic
+from pullback.ops.reductions.norms import EUCLIDEAN_NORM, count_less, squared_sizes
 from pullback.ops.shapes.movement import reshaped
 from pullback.ops.values.conversion import cast, detach
 
@@ -37,12 +39,19 @@ def mean(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tens
     return cast(divide(total, prod(map(spec.shape.__getitem__, axes))), dtype)
 
 
-def _variance(name: str, x: Tensor, axis: Axes, correction: float, keepdims: bool) -> Tensor:
-    freedom = max(_count(name, x, axis) - correction, 0)
-    x = cast(x, working(inexact(x.dtype)))
-    apart = x - mean(x, axis, keepdims=True)
-    squares = square(apart.real) + square(apart.imag) if x.dtype in COMPLEX else square(apart)
-    return basic.sum(squares, axis, keepdims=keepdims) / (freedom or float("nan"))
+def from_first(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """`x` less its first element along `axes`, and that element.
+
+    The mean of equal values is rounded, so that they would seem to be spread around it. Their
+    distances from one of them are exactly 0.
+    """
+    first = detach(x)[tuple(slice(1 if at in axes else None) for at in range(x.ndim))]
+    return x - first, first
+
+
+def _deviations(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    shifted, _ = from_first(cast(x, working(inexact(x.dtype))), axes)
+    return shifted - mean(shifted, axes, keepdims=True)
 
 
 def var(
@@ -54,12 +63,9 @@ def var(
     tensor(2.)
     """
     x = as_tensor(x)
-    return cast(_variance("var", x, axis, correction, keepdims), real_part(inexact(x.dtype)))
-
-
-def kinked_sqrt(x: Tensor) -> Tensor:
-    """The square root, with a gradient of 0 at 0, as a length needs."""
-    return apply(LENGTH, x)
+    axes = as_axes("var", axis, x.ndim)
+    total = basic.sum(squared_sizes(_deviations(x, axes)), axes, keepdims=keepdims)
+    return cast(total / count_less(correction, x.shape, axes), real_part(inexact(x.dtype)))
 
 
 def std(
@@ -71,7 +77,9 @@ def std(
     tensor(1.)
     """
     x = as_tensor(x)
-    spread = kinked_sqrt(_variance("std", x, axis, correction, keepdims))
+    axes = tuple(sorted(as_axes("std", axis, x.ndim)))
+    params = {"axes": axes, "keepdims": bool(keepdims), "correction": float(correction)}
+    spread = apply(EUCLIDEAN_NORM, _deviations(x, axes), **params)
     return cast(spread, real_part(inexact(x.dtype)))
 
 

@@ -14,6 +14,7 @@ _INFIX = {
     "multiply": ("*", _PRODUCT),
     "chain": ("*", _PRODUCT),
     "divide": ("/", _PRODUCT),
+    "chain_divide": ("/", _PRODUCT),
     "floor_divide": ("//", _PRODUCT),
     "remainder": ("%", _PRODUCT),
     "matmul": ("@", _PRODUCT),
@@ -67,8 +68,8 @@ def _operation(op: Op, operands: list[_Text]) -> _Text:
         symbol, binding = _INFIX[name]
         left = operands[0].within(binding + (binding <= _BITS))
         return _Text(f"{left} {symbol} {operands[1].within(binding + 1)}", binding)
-    if name in ("pow", "square"):
-        exponent = operands[1].within(_ATOM) if name == "pow" else "2"
+    if name in ("pow", "negative_power", "square"):
+        exponent = "2" if name == "square" else operands[1].within(_ATOM)
         return _Text(f"{operands[0].within(_ATOM)}**{exponent}", _POWER)
     if name == "negative":
         return _Text(f"-{operands[0].within(_POWER)}", _SIGN)

@@ -21,8 +21,8 @@ from pullback.backends.cpu.kernels.strided import (
 from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen import formulas
 from pullback.codegen.language import Builder, Pointer, Value
-from pullback.ir.dtypes import SIGNED, int64, uint64, working
-from pullback.ir.formula import Formula, single
+from pullback.ir.dtypes import SIGNED, DType, int64, scatter_total, uint64, working
+from pullback.ir.formula import Formula, Instruction, single
 from pullback.ir.sizes import ceil_div
 from pullback.ir.views import View, merge_axes
 
@@ -59,9 +59,9 @@ def scatter(
     if indices[0].size == 0:
         program.copy(result, x)
         return
-    # Sums in half precision would stall, so they are made in float32 and rounded once.
-    is_widened = mode == "add" and working(result.dtype) != result.dtype
-    goal = program.scratch(result.shape, working(result.dtype)) if is_widened else result
+    wide = scatter_total(result.dtype, indices[0].size, prod(x.shape[: len(indices)]))
+    is_widened = mode == "add" and wide != result.dtype
+    goal = program.scratch(result.shape, wide) if is_widened else result
     offsets = _locate(program, goal, indices)
     program.copy(goal, x)
     _update(program, goal, values, offsets, goal.shape[len(indices) :], mode)
@@ -156,7 +156,7 @@ def _update(
     count, width = offsets.size, prod(rest)
     values = program.reshaped(values.broadcast(offsets.shape + rest), (count, width))
     if mode == "add":
-        formula = single("add", (values.dtype, goal.dtype), goal.dtype)
+        formula = _addition(values.dtype, goal.dtype)
     else:
         goal, values = goal.as_bits(), values.as_bits()
         formula = single("copy", (values.dtype,), goal.dtype)
@@ -171,6 +171,14 @@ def _update(
         _scatter_rows, scans, goal, values, offsets, values.shape, values.strides,
         ceil_div(goal.size, scans), formula=formula, access=access_of((1, values.strides[1])),
     )  # fmt: skip
+
+
+def _addition(value: DType, total: DType) -> Formula:
+    """Adds a value to a total, which may be wider."""
+    if working(value) == total:
+        return single("add", (value, total), total)
+    steps = Instruction("cast", total, (0,)), Instruction("add", total, (2, 1))
+    return Formula((value, total), steps, (3,))
 
 
 def _scatter_elements(

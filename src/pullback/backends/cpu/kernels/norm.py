@@ -4,6 +4,7 @@ A first pass over a row takes its sums, and a second, from cache, writes the res
 is `E[d²] - E[d]²` for `d = x - pivot`, which is accurate only if the pivot is within a standard
 deviation of the mean. The pivot starts at 0. A row that turns out to be further away is summed
 again around the mean just found, so that usual rows pay nothing for the accuracy of the others.
+Likewise a row whose squares leave the range is summed again, with `d` times a power of two.
 
 The backward kernel takes these sums anew beside its own, so the forward one saves nothing. Each
 of its chunks adds up the weight's and the bias's gradient apart, and a last kernel joins them.
@@ -23,7 +24,7 @@ from pullback.backends.cpu.kernels.rows import (
 )
 from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen.language import Builder, Pointer, Value
-from pullback.ir.dtypes import FLOAT, bool_, float64
+from pullback.ir.dtypes import FLOAT, LEAST_SAFE_SQUARE, RESCALING, bool_, float64
 from pullback.ir.program import Unsupported
 from pullback.ir.sizes import ceil_div
 from pullback.ir.views import View
@@ -122,13 +123,15 @@ def _statistics(
         taken += [products, *[inner] * centered]
     means = {reduction: k.variable(zero) for reduction in (plain, squares, inner, products)}
     pivots, share = block.by_row(zero), 1 / block.constant(block.width)
+    factors, eps = block.by_row(block.constant(1)), block.constant(eps)
     attempt, is_unsettled = k.variable(0), k.variable(k.constant(True, bool_))
     with k.repeat_while(lambda: is_unsettled.value):
         for row in block.rows():
-            source, pivot = block.row(x, row), pivots[row]
+            source, factor = block.row(x, row), factors[row]
+            origin = -pivots[row] * factor
             upstream = gradient and block.row(gradient, row)
             for at in block.reducing(row, *taken):
-                distance = source[at] - pivot if centered else source[at]
+                distance = k.fma(source[at], factor, origin)
                 plain.include(at, distance)
                 squares.include_product(at, distance, distance)
                 if upstream is not None:
@@ -141,16 +144,27 @@ def _statistics(
         attempt.value += 1
         is_near = (2 * offset * offset <= square) & (square < float("inf"))
         moves = block.present & ~is_near & (attempt.value < (_MOST_PIVOTS if centered else 0))
-        pivots.store(pivots.load(block.lanes) + k.select(moves, offset, 0), block.lanes)
-        is_unsettled.value = k.any(moves)
-    offset = means[plain].value
+        used = factors.load(block.lanes)
+        pivots.store(pivots.load(block.lanes) + k.select(moves, offset / used, 0), block.lanes)
+        better = _factor_for(block, square + eps)
+        rescales = block.present & ~moves & (used == 1) & (better != 1)
+        factors.store(k.select(rescales, better, used), block.lanes)
+        is_unsettled.value = k.any(moves | rescales)
+    offset, used = means[plain].value, factors.load(block.lanes)
     variance = k.larger(0, k.fma(-offset, offset, means[squares].value))
-    scale = 1 / k.exact("sqrt", variance + block.constant(eps))
-    found = [scale, -offset * scale]
+    scale = 1 / k.exact("sqrt", variance + eps * used * used)
+    found = [scale * used, -offset * scale]
     if gradient is not None:
         drift = means[inner].value
         found += [drift, k.fma(-offset, drift, means[products].value) * scale]
     return _Statistics(pivots, *map(block.by_row, found))
+
+
+def _factor_for(block: Block, square: Value) -> Value:
+    """What brings distances with this mean square into the range where they can be squared."""
+    k, dtype = block.k, block.layout.dtype
+    usual = k.select(square < LEAST_SAFE_SQUARE[dtype], RESCALING[dtype], block.constant(1))
+    return k.select(square == float("inf"), 1 / RESCALING[dtype], usual)
 
 
 def _norm(

@@ -22,6 +22,7 @@ from pullback.backends.cpu.kernels.rows import (
 )
 from pullback.backends.cpu.program import CpuProgram
 from pullback.codegen.formulas.exponential import exp_of_nonpositive
+from pullback.codegen.formulas.floats import FORMATS
 from pullback.codegen.formulas.real_numbers import FORMULAS
 from pullback.codegen.language import Builder, Pointer, Value
 from pullback.codegen.targets import WORKSPACE_BYTES
@@ -66,13 +67,20 @@ def can_keep(sizes: Sizes, layout: Layout) -> bool:
 class Exponentials:
     """`exp(x - peak)` for the rows of a block: `peaks` by row, and `total` with a lane for each.
 
-    `distances` is given the sum of `x - peak` along each row, for a caller that needs it.
+    `distances` is given the sum of `x - peak` along each row, for a caller that needs it. With a
+    `lift`, the exponentials and their total are 2^lift times as large.
     """
 
     def __init__(
-        self, block: Block, x: Matrix, *, keeps: bool, distances: Reduction | None = None
+        self,
+        block: Block,
+        x: Matrix,
+        *,
+        keeps: bool,
+        distances: Reduction | None = None,
+        lift: int = 0,
     ) -> None:
-        self._block, self._x = block, x
+        self._block, self._x, self._lift = block, x, lift
         greatest, total = Maximum(block), Reduction(block)
         for row in block.rows():
             source = block.row(x, row)
@@ -86,7 +94,7 @@ class Exponentials:
             for at in block.reducing(row, total, *filter(None, [distances])):
                 block.prefetch(x, row, at)
                 distance = source[at] - peak
-                exponential = exp_of_nonpositive(block.k, distance)
+                exponential = exp_of_nonpositive(block.k, distance, lift)
                 total.include(at, exponential)
                 if distances is not None:
                     distances.include(at, distance)
@@ -102,7 +110,7 @@ class Exponentials:
         exponential: Value
         if self._kept is None:
             distance = self._block.row(self._x, row)[at] - self.peaks[row]
-            exponential = exp_of_nonpositive(self._block.k, distance)
+            exponential = exp_of_nonpositive(self._block.k, distance, self._lift)
         else:
             exponential = self._place(self._kept, row, at).load(at.lanes)
         return exponential
@@ -118,8 +126,10 @@ def _softmax(
     logarithm: bool,
     keeps: bool,
 ) -> None:
+    # Lifted, an exponential is normal even if its probability is subnormal, and is not taken for 0.
+    lift = 0 if logarithm else FORMATS[layout.dtype].fraction_bits + 1
     for block in blocks(k, sizes, layout):
-        exponentials = Exponentials(block, x, keeps=keeps)
+        exponentials = Exponentials(block, x, keeps=keeps, lift=lift)
         total = exponentials.total
         normalisers = block.by_row(FORMULAS["log"](k, total) if logarithm else 1 / total)
         for row in block.rows():

@@ -8,7 +8,7 @@ from pullback.backends.cuda.kernels import packs
 from pullback.backends.cuda.kernels.elementwise import THREADS
 from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.source import Array, written
-from pullback.ir.dtypes import INEXACT, SIGNED, DType, int64, uint32, uint64, working
+from pullback.ir.dtypes import INEXACT, SIGNED, DType, int64, scatter_total, uint32, uint64
 from pullback.ir.sizes import ceil_div
 from pullback.ir.views import View, merge_axes
 
@@ -43,7 +43,7 @@ def scatter(
         program.copy(result, x)
         _set(program, result.as_bits(), values.as_bits(), places)
         return
-    wide = _summed_as(result.dtype)
+    wide = _summed_as(result.dtype, places.size, prod(x.shape[: len(indices)]))
     sums = result if wide == result.dtype else program.scratch(result.shape, wide)
     program.copy(sums, x)
     _over_packs(
@@ -53,10 +53,10 @@ def scatter(
     program.copy(result, sums)
 
 
-def _summed_as(dtype: DType) -> DType:
+def _summed_as(dtype: DType, count: int, rows: int) -> DType:
     """A dtype with an atomic addition, whose sums give those of `dtype` when they are cast."""
     if dtype in INEXACT:
-        return working(dtype)
+        return scatter_total(dtype, count, rows)
     return uint64 if dtype.itemsize == 8 else uint32
 
 

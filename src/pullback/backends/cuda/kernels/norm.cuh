@@ -2,6 +2,7 @@
 //
 // The variance comes from Welford's method in Chan's pairwise form, on the distances from the
 // row's first element: those are exact in a row that lies far from zero, where the mean is not.
+// A row whose squares leave the range is measured again, times a power of two.
 #include "rows.cuh"
 
 inline float ratio(float part, float whole) { return __fdividef(part, whole); }
@@ -24,17 +25,25 @@ template <class T> struct Normaliser {
     T operator()(T x) const { return multiply_add(x - pivot, scale, shift); }
 };
 
-template <class Job, class Source>
-__forceinline__ auto normaliser(const Job& job, const Row<Job>& row, const Source& x) {
-    using Number = typename Job::Number;
+// What brings distances with this mean square into the range where they can be squared.
+inline float factor_for(float square) {
+    return square < 0x1p-90f ? 0x1p80f : square < 0x1p127f ? 1 : 0x1p-80f;
+}
+inline double factor_for(double square) {
+    return square < 0x1p-900 ? 0x1p600 : square < 0x1p1023 ? 1 : 0x1p-600;
+}
+
+// The moments of `(x - pivot) * factor` along a row.
+template <class Job, class Source, class Number>
+__forceinline__ auto moments(const Row<Job>& row, const Source& x, Number pivot, Number factor) {
     constexpr int lanes = Job::lanes;
-    Number pivot = Job::centered && row.is_present() ? load(x.first) : 0;
     Moments<Number> own = {};
     row.each([&](int slot, auto column) {
         auto values = x(slot, column);
         Moments<Number> pack = {lanes, 0, 0};
+        EACH_LANE(lane) values[lane] = multiply_add(values[lane], factor, -pivot * factor);
         if constexpr (Job::centered) {
-            EACH_LANE(lane) pack.mean += values[lane] -= pivot;
+            EACH_LANE(lane) pack.mean += values[lane];
             pack.mean *= Number(1) / lanes;
         }
         EACH_LANE(lane) {
@@ -46,8 +55,23 @@ __forceinline__ auto normaliser(const Job& job, const Row<Job>& row, const Sourc
     });
     if constexpr (Job::centered) own = row.join(own, Add{});
     else own.squares = row.join(own.squares, Add{});
-    Number scale = inverse_root(own.squares / Number(job.width) + Number(job.eps));
-    return Normaliser<Number>{pivot, scale, Job::centered ? -own.mean * scale : Number(-0.0)};
+    return own;
+}
+
+template <class Job, class Source>
+__forceinline__ auto normaliser(const Job& job, const Row<Job>& row, const Source& x) {
+    using Number = typename Job::Number;
+    Number pivot = Job::centered && row.is_present() ? load(x.first) : 0;
+    Number width = Number(job.width), eps = Number(job.eps);
+    auto found = moments(row, x, pivot, Number(1));
+    Number factor = row.is_present() ? factor_for(found.squares / width + eps) : 1;
+    // Teams that share a warp or a barrier must go over their rows again together.
+    bool is_rescaled = Job::team > warp ? __syncthreads_or(factor != 1)
+                                        : join_in_warp(int(factor != 1), Job::team, warp, Add{});
+    if (is_rescaled) found = moments(row, x, pivot, factor);
+    Number scale = inverse_root(found.squares / width + eps * factor * factor);
+    Number shift = Job::centered ? -found.mean * scale : Number(-0.0);
+    return Normaliser<Number>{pivot, scale * factor, shift};
 }
 
 template <class Job, class Values>
