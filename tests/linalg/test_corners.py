@@ -23,7 +23,20 @@ def third_derivative(a):
     return pb.jvp(pb.hessian(linalg.det), (pb.tensor(a),), (pb.tensor(WEIGHTS),))[1]
 
 
+def logarithm(left, values, right):
+    """At a value of 1 it gives the vectors a cotangent of 0, although they are in use."""
+    return ((left * pb.log(values)) @ right).real
+
+
+def of_eigenpairs(decompose):
+    return lambda a: logarithm((pairs := decompose(a))[1], pairs[0], linalg.inv(pairs[1]))
+
+
 NO_GRADIENT = {
+    "eigh at a root": (of_eigenpairs(linalg.eigh), TIED),
+    "eig at a root": (of_eigenpairs(linalg.eig), np.eye(2)),
+    "svd at a root": (lambda a: logarithm(*linalg.svd(a)), TIED),
+    "svd at 0": (lambda a: ((f := linalg.svd(a)).U * f.S) @ f.Vh, np.diag([2.0, 1, 0])),
     "eigh": (lambda a: linalg.eigh(a).eigenvectors * WEIGHTS, TIED),
     "eig": (lambda a: linalg.eig(a).eigenvectors.real * WEIGHTS, TIED),
     "defective": (lambda a: linalg.eigvals(a).real ** 2, np.array([[3.0, 1], [-1, 1]])),
@@ -60,6 +73,7 @@ def test_the_third_derivative_of_a_singular_determinant_is_refused():
         lambda a: linalg.matrix_norm(a, ord="nuc"),
         lambda a: linalg.eigvals(a).prod(),
         linalg.pinv,
+        lambda a: (pairs := linalg.eigh(a))[1][:, 2] ** 2 * pairs[0][2] / linalg.eigvalsh(a).sum(),
     ],
 )
 def test_what_a_tie_leaves_differentiable_has_its_gradient(function, rng):
@@ -164,6 +178,8 @@ def test_the_null_vector_of_a_tall_matrix_has_a_gradient():
 
 
 def test_forward_mode_marks_tied_vectors_with_nan():
+    assert_allclose(pb.jvp(linalg.eigh, (TIED,), (np.eye(3),))[1][0], 1)
+    assert pb.isnan(pb.jvp(of_eigenpairs(linalg.eigh), (TIED,), (WEIGHTS,))[1]).any()
     vectors = pb.jvp(lambda a: linalg.eigh(a)[1], (pb.tensor(TIED),), (pb.ones((3, 3), float),))[1]
     assert np.isnan(vectors.numpy()[:, :2]).all()
     assert_allclose(vectors[:, 2], [0.5, 0.5, 0], atol=1e-15)

@@ -8,7 +8,7 @@ from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir.dtypes import COMPLEX, complex_of, real_part
-from pullback.linalg.existence import inverse_gaps, shared_by_ties, unless_undefined
+from pullback.linalg.existence import inverse_gaps, shared_by_ties, unless_tied, unless_undefined
 from pullback.linalg.finite import sparing_unused
 from pullback.linalg.lapack import (
     OnMatrices,
@@ -52,11 +52,13 @@ class Hermitian(OnMatrices):
         else:
             values, vectors = apply_many(self, a, vectors=True)
             to_values, to_vectors = gs, None
-        to_values = shared_by_ties(to_values, values, vectors.mT, a, vectors)
         if to_vectors is None or not values.size:
+            to_values = shared_by_ties(to_values, values, vectors.mT, a, vectors)
             return [times(vectors * to_values[..., None, :], adjoint(vectors))]
         gaps, is_repeated = inverse_gaps(values)
         g = unless_undefined(to_vectors, is_repeated[..., None, :], _REPEATED.format("eigh"))
+        to_values = unless_tied("eigh", to_values, is_repeated)
+        to_values = shared_by_ties(to_values, values, vectors.mT, a, vectors)
         inner = times(adjoint(vectors), g) * gaps + from_diagonal(to_values)
         return [times(vectors, inner, adjoint(vectors))]
 
@@ -76,10 +78,13 @@ class General(OnMatrices):
         left = apply(INVERSE, vectors, failure=_DEFECTIVE)
         # Rounding splits a defective eigenvalue into some that are about this sensitive.
         is_defective = abs(left).max(-1) > 0.1 / finfo(values).eps ** 0.5
-        to_values = shared_by_ties(or_zeros(step, gs)[0], values, left, a, vectors)
-        inner = from_diagonal(unless_undefined(to_values, is_defective, _DEFECTIVE))
+        to_values = or_zeros(step, gs)[0]
         if gs[1] is not None:
             gaps, is_repeated = inverse_gaps(values)
+            to_values = unless_tied("eig", to_values, is_repeated)
+        to_values = shared_by_ties(to_values, values, left, a, vectors)
+        inner = from_diagonal(unless_undefined(to_values, is_defective, _DEFECTIVE))
+        if gs[1] is not None:
             is_undefined = (is_repeated | is_defective)[..., None, :]
             g = unless_undefined(gs[1], is_undefined, _REPEATED.format("eig"))
             # The vectors keep length 1, so the part of a cotangent along its own is lost.

@@ -24,16 +24,17 @@ _ROUNDINGS = 8
 class Unused(Primitive):
     """The cotangent `g`, which must be 0 wherever `is_undefined`.
 
-    Forward mode cannot know which results will be used, so it gets NaN in those places instead.
+    Forward mode cannot know which results will be used, so it gets NaN in those places instead,
+    unless it is `spared`.
     """
 
     kernel = "linalg.unused"
     moves_data = True
 
-    def infer(self, g: Spec, is_undefined: Spec, *, reason: str) -> Spec:
+    def infer(self, g: Spec, is_undefined: Spec, *, reason: str, spared: bool = False) -> Spec:
         return g
 
-    def twin(self, xp: Any, g: Any, is_undefined: Any, *, reason: str) -> Any:
+    def twin(self, xp: Any, g: Any, is_undefined: Any, *, reason: str, spared: bool = False) -> Any:
         if (is_undefined & (g != 0) & (g == g)).any():
             raise LinAlgError(reason)
         return g.copy()
@@ -42,10 +43,10 @@ class Unused(Primitive):
         return (1,)
 
     def reverse(self, step: Step, g: Tensor) -> list[Tensor | None]:
-        return [g + where(step.operands[1], nan, 0.0), None]
+        return [g if step.params.get("spared") else g + where(step.operands[1], nan, 0.0), None]
 
-    def batch(self, size: int, batched: Sequence[bool], *operands: Tensor, reason: str) -> Tensor:
-        return apply(self, *all_batched(size, batched, operands), reason=reason)
+    def batch(self, size: int, batched: Sequence[bool], *operands: Tensor, **params: Any) -> Tensor:
+        return apply(self, *all_batched(size, batched, operands), **params)
 
 
 UNUSED = Unused("unused")
@@ -54,6 +55,20 @@ UNUSED = Unused("unused")
 def unless_undefined(g: Tensor, is_undefined: Tensor, reason: str) -> Tensor:
     """`g`, or an error with this `reason` if it is not 0 somewhere that `is_undefined`."""
     return apply(UNUSED, g, expanded(is_undefined, g.shape), reason=reason)
+
+
+def unless_tied(name: str, to_values: Tensor, is_tied: Tensor) -> Tensor:
+    """The cotangent of values whose vectors are in use too. It must be 0 where they are tied.
+
+    In `V f(w) Vᴴ`, tied vectors have a cotangent of 0 wherever `f(w)` is 0, and so look unused. The
+    gradient needs their rotation all the same. Forward mode has NaN in those vectors already.
+    """
+    reason = (
+        f"{name}: there is no gradient through both the vectors and a value that is repeated, or "
+        "a singular value of 0. If that value's vectors are not used, take the values from a "
+        "separate call. Otherwise perturb the matrix"
+    )
+    return apply(UNUSED, to_values, expanded(is_tied, to_values.shape), reason=reason, spared=True)
 
 
 def resolution(values: Tensor) -> Tensor:

@@ -7,7 +7,13 @@ from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir.dtypes import COMPLEX, real_part
-from pullback.linalg.existence import inverse_gaps, resolution, shared_by_ties, unless_undefined
+from pullback.linalg.existence import (
+    inverse_gaps,
+    resolution,
+    shared_by_ties,
+    unless_tied,
+    unless_undefined,
+)
 from pullback.linalg.finite import sparing_unused
 from pullback.linalg.lapack import OnMatrices, adjoint, matrices, times, where_finite
 from pullback.linalg.vectors import leading_columns, or_zeros, phases
@@ -54,7 +60,12 @@ class Svd(OnMatrices):
             return [_through_values(a, u[..., :count], values, vh, gs[1])]
         to_u, to_values, to_vh = or_zeros(step, gs)
         u, to_u = u[..., :count], leading_columns("svd", to_u, count)
-        through_vectors = _through_vectors(u, values, adjoint(vh), to_u, adjoint(to_vh))
+        gaps, is_repeated = inverse_gaps(values)
+        is_zero, has_both = values <= resolution(values), gs[0] is not None and gs[2] is not None
+        to_u = unless_undefined(to_u, (is_repeated | is_zero)[..., None, :], _NOT_UNIQUE)
+        to_v = unless_undefined(adjoint(to_vh), is_repeated[..., None, :], _NOT_UNIQUE)
+        to_values = unless_tied("svd", to_values, is_repeated | (is_zero & has_both))
+        through_vectors = _through_vectors(u, values, adjoint(vh), to_u, to_v, gaps, is_zero)
         return [_through_values(a, u, values, vh, to_values) + through_vectors]
 
 
@@ -64,16 +75,15 @@ def _through_values(a: Tensor, u: Tensor, values: Tensor, vh: Tensor, g: Tensor)
     return times(u * where(values == 0, 0, g)[..., None, :], vh)
 
 
-def _through_vectors(u: Tensor, values: Tensor, v: Tensor, to_u: Tensor, to_v: Tensor) -> Tensor:
-    gaps, is_repeated = inverse_gaps(values)
-    is_zero = values <= resolution(values)
-    to_u = unless_undefined(to_u, (is_repeated | is_zero)[..., None, :], _NOT_UNIQUE)
-    to_v = unless_undefined(to_v, is_repeated[..., None, :], _NOT_UNIQUE)
+def _through_vectors(
+    u: Tensor, values: Tensor, v: Tensor, to_u: Tensor, to_v: Tensor, gaps: Tensor, is_zero: Tensor
+) -> Tensor:
     across, down = values[..., None, :], values[..., :, None]
     reciprocal = where(is_zero, 0, 1 / where(is_zero, 1, values))
     left, right = times(adjoint(u), to_u), times(adjoint(v), to_v)
-    turns = (left - adjoint(left)) * across + down * (right - adjoint(right))
-    inner = turns * gaps / where(gaps == 0, 1, across + down)
+    both = where(across + down == 0, 1, across + down)
+    turns = (left - adjoint(left)) * (across / both) + (down / both) * (right - adjoint(right))
+    inner = turns * gaps
     if u.dtype in COMPLEX:
         inner = inner + from_diagonal(1j * diagonal(left).imag * reciprocal)
     outside = (to_u - times(u, left)) * reciprocal[..., None, :]
