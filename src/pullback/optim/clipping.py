@@ -1,13 +1,12 @@
 """Limiting gradients before a step."""
 
-import math
 from collections.abc import Iterable
-from functools import reduce
 
 import pullback as pb
 from pullback.core.modes import no_grad
 from pullback.core.tensor import Tensor
-from pullback.ir.dtypes import COMPLEX, working
+from pullback.ir.dtypes import working
+from pullback.ops.reductions.norms import norm_along
 from pullback.ops.values.conversion import cast, moved
 
 
@@ -18,12 +17,8 @@ def with_grads(parameters: Tensor | Iterable[Tensor]) -> list[tuple[Tensor, Tens
     return [(each, cast(grad, working(grad.dtype))) for each, grad in pairs if grad is not None]
 
 
-def _powers(grad: Tensor, norm_type: float) -> Tensor:
-    if norm_type == math.inf:
-        return abs(grad).max()
-    if norm_type == 2 and grad.dtype not in COMPLEX:
-        return grad.square().sum()
-    return (abs(grad) ** norm_type).sum()
+def _norm(x: Tensor, order: float) -> Tensor:
+    return norm_along(x, tuple(range(x.ndim)), order)
 
 
 @no_grad()
@@ -44,12 +39,8 @@ def clip_grad_norm_(
     pairs = [(parameter, grad) for parameter, grad in with_grads(parameters) if grad.size]
     if not pairs:
         return pb.zeros(())
-    parts = [moved(_powers(grad, norm_type), pairs[0][1].device) for _, grad in pairs]
-    if norm_type == math.inf:
-        norm = reduce(pb.maximum, parts)
-    else:
-        total = reduce(pb.add, parts)
-        norm = total.sqrt() if norm_type == 2 else total ** (1 / norm_type)
+    parts = [moved(_norm(grad, norm_type), pairs[0][1].device) for _, grad in pairs]
+    norm = _norm(pb.stack(parts), norm_type)
     factor = pb.minimum(max_norm / (norm + 1e-6), 1)
     for parameter, grad in pairs:
         parameter.grad = grad * moved(factor, grad.device)

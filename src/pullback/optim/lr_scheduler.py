@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import pullback as pb
+from pullback.core.modes import switched
 from pullback.core.tensor import Tensor
 from pullback.ops.values.state import restore, snapshot
 from pullback.optim.optimizer import Optimizer
@@ -34,7 +35,7 @@ class LRScheduler:
     """
 
     def __init__(self, optimizer: Optimizer) -> None:
-        self._groups = list(optimizer.param_groups)
+        self._groups = optimizer.param_groups
         self._bases = [group.rate.detach() for group in self._groups]
         self.count = pb.zeros_like(self._bases[0])
         self._set_rates()
@@ -43,12 +44,19 @@ class LRScheduler:
         """The learning rate, from the one that the group began with. Both are 0-d float64."""
         raise NotImplementedError
 
+    def _take_on(self, count: int) -> None:
+        """Starts to follow any of the first `count` groups that the optimizer has gained."""
+        for group in self._groups[len(self._bases) : count]:
+            with switched(recording=None):
+                self._bases.append(group.rate.detach())
+
     def _set_rates(self) -> None:
-        for group, base in zip(self._groups, self._bases, strict=True):
+        for group, base in zip(self._groups, self._bases, strict=False):
             group["lr"] = self.rate(base, self.count.to(base.device))
 
     def step(self) -> None:
         """Moves on by one step or epoch. Call it after the optimizer's."""
+        self._take_on(len(self._groups))
         self.count += 1
         self._set_rates()
 
@@ -59,9 +67,11 @@ class LRScheduler:
         return {"count": self.count} | {f"base.{at}": base for at, base in enumerate(self._bases)}
 
     def state_dict(self) -> dict[str, Tensor]:
+        self._take_on(len(self._groups))
         return snapshot(self._tensors())
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self._take_on(sum(f"base.{at}" in state_dict for at in range(len(self._groups))))
         restore(self._tensors(), state_dict)
         self._set_rates()
 

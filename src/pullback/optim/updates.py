@@ -32,6 +32,7 @@ def for_any_dtype(rule: Rule, moments: int) -> Rule:
 
     A complex parameter is two real ones. One in half precision has, after its moments, the float32
     residual that rounding took from it: without that, updates smaller than its last bit are lost.
+    A residual that rounding could not have left belongs to a value since replaced, and is dropped.
     """
 
     def update(value: Tensor, grad: Tensor, *rest: Tensor) -> Sequence[Tensor]:
@@ -44,7 +45,9 @@ def for_any_dtype(rule: Rule, moments: int) -> Rule:
             return rule(value, grad, *rest)
         residual, scalars = scalars[0], scalars[1:]
         wide = residual.dtype
-        exact, *new = rule(cast(value, wide) + residual, cast(grad, wide), *held, *scalars)
+        before = cast(value, wide) + residual
+        before = pb.where(cast(before, value.dtype) == value, before, cast(value, wide))
+        exact, *new = rule(before, cast(grad, wide), *held, *scalars)
         rounded = cast(exact, value.dtype)
         return [rounded, *new, exact - cast(rounded, wide)]
 
