@@ -31,6 +31,19 @@ def test_truncated_normal():
     assert stats.kstest(values, stats.truncnorm(-0.5, 2, loc=1, scale=2).cdf).pvalue > 0.01
 
 
+@pytest.mark.parametrize(("a", "b"), [(3.9, 9), (4.1, 4.3), (9, 10), (-np.inf, -50), (1e3, 1e4)])
+def test_truncated_normal_far_out_in_a_tail(a, b):
+    pb.seed(0)
+    values = init.trunc_normal_(pb.zeros(5000, pb.float64), a=a, b=b).numpy()
+    assert stats.kstest(values, stats.truncnorm(a, b).cdf).pvalue > 0.001
+
+
+def test_truncated_normal_in_a_sliver():
+    pb.seed(0)
+    values = init.trunc_normal_(pb.zeros(5000), std=1e20).numpy()
+    assert stats.kstest(values, stats.uniform(-2, 4).cdf).pvalue > 0.001
+
+
 def test_an_orthogonal_kernel():
     columns = init.orthogonal_(pb.zeros((3, 2, 4)), gain=2).reshape(6, 4)
     assert_allclose(columns.T @ columns, 4 * np.eye(4), atol=1e-5)

@@ -101,3 +101,14 @@ def test_mistakes_are_explained_and_draw_nothing():
 def test_categorical_refuses_a_row_without_probabilities(row):
     with pytest.raises(ValueError, match="above -inf, and no NaN"):
         pb.random.categorical([[0.0, 1.0], row])
+
+
+@pytest.mark.parametrize("dtype", [pb.float16, pb.bfloat16, pb.float32, pb.float64])
+@pytest.mark.parametrize("run", [lambda f: f, pb.compile], ids=["eager", "compiled"])
+def test_rounding_never_takes_a_uniform_number_to_its_upper_bound(dtype, run):
+    draw = run(lambda low, high: pb.random.uniform(500, low=low, high=high, dtype=dtype))
+    step = 2 * float(pb.finfo(dtype).eps)
+    for last in 3 + 2 * step, 3 - 2 * step:
+        values = draw(pb.tensor(3, dtype), pb.tensor(last, dtype))
+        assert set(values.tolist()) == {3, (3 + last) / 2}
+    assert set(draw(pb.tensor(3, dtype), pb.tensor(3, dtype)).tolist()) == {3}

@@ -4,6 +4,7 @@ A matrix is read as `[out, in]`, and a tensor of more axes as a kernel `[*window
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,12 @@ from pullback.ir.dtypes import float64
 
 _GAINS = {"linear": 1.0, "sigmoid": 1.0, "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
 _GAINS |= dict.fromkeys(["conv1d", "conv2d", "conv3d"], 1.0)
+
+_TAIL_FROM = 4
+"""This many standard deviations out, probabilities begin to lose their digits."""
+
+_FLAT_BELOW = 1e-8
+"""Over fewer standard deviations the density is constant, and the probabilities are too alike."""
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
@@ -103,14 +110,36 @@ def trunc_normal_(
     >>> pb.nn.init.trunc_normal_(pb.zeros(9), a=1).min().item() >= 1
     True
     """
-    from statistics import NormalDist
-
     if not (a < b and std > 0):
         raise ValueError(f"trunc_normal_: needs a < b and std > 0, got {a}, {b} and {std}")
-    bell = NormalDist(mean, std)
-    chances = random.uniform(tensor.size, low=bell.cdf(a), high=bell.cdf(b), dtype=float64)
-    values = list(map(bell.inv_cdf, chances.clip(2.0**-1000, 1 - 2.0**-53).tolist()))
+    first, last, width = (a - mean) / std, (b - mean) / std, (b - a) / std
+    if first > _TAIL_FROM:
+        values = a + std * _beyond(first, width, tensor.size)
+    elif last < -_TAIL_FROM:
+        values = b - std * _beyond(-last, width, tensor.size)
+    elif width < _FLAT_BELOW:
+        return uniform_(tensor, a, b)
+    else:
+        low, high = (math.erfc(-z / math.sqrt(2)) / 2 for z in (first, last))
+        chances = random.uniform(tensor.size, low=low, high=high, dtype=float64)
+        values = mean + std * pb.special.ndtri(chances.clip(2.0**-1000)).numpy()
     return _set(tensor, np.clip(values, a, b).reshape(tensor.shape))
+
+
+def _beyond(start: float, width: float, count: int) -> Any:
+    """How far standard normal numbers lie past `start`, given that it is by at most `width`.
+
+    This is Marsaglia's method (1964). It needs no probabilities, which would underflow.
+    """
+    distances, missing = np.empty(count), np.arange(count)
+    share = -math.expm1(-width * (start + width / 2))
+    while missing.size:
+        unit, trial = random.uniform((2, missing.size), dtype=float64).numpy()
+        gain = -2 * np.log1p(-unit * share)  # The square of a proposal, less that of `start`.
+        proposals = np.hypot(start, np.sqrt(gain))
+        distances[missing] = gain / (proposals + start)
+        missing = missing[trial * proposals > start]
+    return distances
 
 
 def _uniform_with_spread(tensor: Tensor, std: float) -> Tensor:

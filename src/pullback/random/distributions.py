@@ -18,7 +18,7 @@ from pullback.ir.views import Shape
 from pullback.ops.elementwise.base import fuse
 from pullback.ops.operands import ShapeLike, as_axis, as_shape, as_tensor
 from pullback.ops.promotion import inexact
-from pullback.ops.values.conversion import cast, detach
+from pullback.ops.values.conversion import asarray, cast, detach
 from pullback.random.streams import Stream, default_stream
 
 _SIGNIFICANT_BITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, float64: 53}
@@ -76,7 +76,7 @@ def uniform(
     device: DeviceLike | None = None,
     generator: Stream | None = None,
 ) -> Tensor:
-    """Numbers spread evenly over [0, 1), or scaled from there to `low` and `high`.
+    """Numbers spread evenly over [0, 1), or from `low` up to but not including `high`.
 
     >>> x = pb.random.uniform((2, 3), low=-1)
     >>> x.shape, bool((abs(x) <= 1).all())
@@ -89,7 +89,14 @@ def uniform(
     if _is(low, 0) and _is(high, 1):
         return values
     values = cast(values, dtypes.working(dtype))
-    return cast(values * high + (1 - values) * low, dtype)
+    return _within(cast(values * high + (1 - values) * low, dtype), low, high)
+
+
+def _within(values: Tensor, low: TensorLike, high: TensorLike) -> Tensor:
+    """Moves values that rounding has taken to `high`, or outside the bounds, back between them."""
+    low, high = (asarray(bound, values.dtype, device=values.device) for bound in (low, high))
+    last = pb.nextafter(high, low)
+    return pb.clip(values, pb.minimum(low, last), pb.maximum(low, last))
 
 
 def normal(
