@@ -191,3 +191,12 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="no space"):
         pb.sparse.write(tmp_path / "a.mtx", pb.sparse.eye(3))
     assert pb.sparse.read(tmp_path / "a.mtx").shape == (2, 2)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [CLEAN[1:], "  " + CLEAN.replace("\n%", "\n  %"), CLEAN.replace("real", "float")],
+    ids=["one percent sign", "indented", "float field"],
+)
+def test_headers_found_in_the_wild(read, content):
+    assert read(content).to_dense().tolist() == [[0, 0, 1500], [-2.5e-100, 0, 0]]

@@ -33,6 +33,7 @@ _REAL = rb"[-+]?+(?:(?:\d++\.?+\d*+|\.\d++)(?:[edq][-+]?+\d++|[-+]\d{3})?+|inf(?
 _FIELDS = {
     "real": [_REAL],
     "double": [_REAL],
+    "float": [_REAL],
     "integer": [_INTEGER],
     "unsigned-integer": [_INTEGER],
     "complex": [_REAL, _REAL],
