@@ -50,6 +50,7 @@ LAUNCHERS: dict[str, Mapping[str, str | Launcher]] = {
     "portable.write_slice": PORTABLE,
     "random.philox": BOTH,
     "reduce.reduce": BOTH,
+    "region.launch": CPU_ONLY,
     "softmax.backward": BOTH,
     "softmax.forward": BOTH,
     "sparse.product.matmul": BOTH,

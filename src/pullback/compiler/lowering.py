@@ -9,6 +9,7 @@ from pullback.compiler import control
 from pullback.compiler.control import stacks
 from pullback.compiler.fusion import Group, groups_of
 from pullback.compiler.placement import Placement
+from pullback.compiler.regions import with_regions
 from pullback.compiler.simplify import simplified
 from pullback.core.calls import Call
 from pullback.core.graph import Graph
@@ -51,7 +52,7 @@ def lower_graph(
 
     first = len(program.steps)
     while True:
-        simple = simplified(graph, inlines)
+        simple = with_regions(simplified(graph, inlines), is_in_loop=program.loops > 0)
         lowering, is_whole = Lowering(backend, program, simple, inputs, spare), True
         for group in groups_of(simple, apart):
             try:

@@ -1,3 +1,9 @@
 """Messages of the errors that both a twin and its kernel raise."""
 
 NOT_DEFINITE = "cholesky: the matrix is not positive definite. Add a small multiple of the identity"
+
+
+def out_of_range(extents: tuple[int, ...]) -> tuple[type[Exception], str]:
+    """The error for a bad index into axes of these sizes."""
+    axes = f"an axis of size {extents[0]}" if len(extents) == 1 else f"axes of sizes {extents}"
+    return IndexError, f"index: an index is out of range for {axes}"

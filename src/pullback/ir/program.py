@@ -51,6 +51,8 @@ class Program(ABC):
     def __init__(self) -> None:
         self.steps: list[Any] = []
         self.arguments = 0
+        self.loops = 0
+        """How many loops will hold the steps that are being added."""
         self.origins: dict[Any, Any] = {}
         """What each step computes, for people. The compiler fills it in."""
         self.undo: list[Any] = []

@@ -29,9 +29,9 @@ class Launch:
     code: Code
     chunks: Size
     words: list[Word]
-    error: tuple[type[Exception], str] | None = None
+    error: tuple[type[BaseException], str] | None = None
     flops: int = 0
-    other_errors: Sequence[tuple[type[Exception], str]] = ()
+    other_errors: Sequence[tuple[type[BaseException], str]] = ()
 
     @property
     def name(self) -> str:

@@ -85,9 +85,9 @@ class Builder(Emitter):
         return no
 
     @contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: Value, *, is_rare: bool = False) -> Iterator[None]:
         """`with k.when(c):` is `if c:`."""
-        after = self._fork(condition)
+        after = self._fork(condition, _UNLIKELY if is_rare else "")
         yield
         self._enter(after)
 

@@ -166,7 +166,9 @@ class Emitter(Arithmetic):
     def narrow_half(self, value: Value, dtype: DType) -> Value:
         """The uint16 bits of the half `dtype` that is nearest to the float32 `value`."""
         if dtype == dtypes.float16:
-            return value.to(dtype).bits_as(dtypes.uint16)
+            # LLVM could join this cast to one from float64, which calls a compiler runtime.
+            fence = f"llvm.arithmetic.fence.{overload_of(float32, value.lanes)}"
+            return self.invoke(fence, float32, value.lanes, value).to(dtype).bits_as(dtypes.uint16)
         # By integer arithmetic, since LLVM's own bfloat16 cast calls a compiler runtime.
         bits = value.bits_as(uint32)
         nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16

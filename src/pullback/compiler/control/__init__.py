@@ -18,6 +18,10 @@ def lower(call: Call, site: Site) -> list[View]:
 
     A result has a buffer of its own, or is the very view of an operand that was spare.
     """
-    if isinstance(call.primitive, Looping):
-        return lower_loop(call.params["loop"], site)
-    return lower_branch(call.params["bodies"], site)
+    if isinstance(call.primitive, Branching):
+        return lower_branch(call.params["bodies"], site)
+    from pullback.compiler.regions import launching
+
+    if region := launching.region_of(call):
+        return launching.lower_loop(call.params["loop"], region, site)
+    return lower_loop(call.params["loop"], site)

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from pullback.compiler.control.sites import Outputs, Site
-from pullback.core.control import Body, Branching, Looping
-from pullback.core.node import Node
+from pullback.compiler.updates import updated_inputs
+from pullback.core.control import Body
 from pullback.ir.sizes import equal, less
 from pullback.ir.views import View
-from pullback.ops.shapes.slicing import Update
 
 
 def lower_branch(bodies: Sequence[Body], site: Site) -> list[View]:
@@ -32,36 +31,3 @@ def lower_branch(bodies: Sequence[Body], site: Site) -> list[View]:
             for at, view in moved.items():
                 site.copy(wishes[at], view)
     return results
-
-
-def updated_inputs(bodies: Sequence[Body]) -> list[tuple[int, int]]:
-    """Each input and output where some body gives that input back, perhaps written in part."""
-    return [
-        (body.inputs.index(source), at)
-        for body in bodies
-        for at, node in enumerate(body.outputs)
-        if (source := written_from(node)) in body.inputs
-    ]
-
-
-def written_from(node: Node) -> Node:
-    """The value from which `node` comes by writes to some elements, also in loops and branches."""
-    while (op := node.op) is not None:
-        call = op.call
-        if isinstance(call.primitive, Update):
-            position = 0
-        elif isinstance(call.primitive, Looping):
-            position = node.index
-            if (position, position) not in updated_inputs([call.params["loop"].body]):
-                break
-            if position >= call.params["loop"].carried:
-                break
-        elif isinstance(call.primitive, Branching):
-            pairs = updated_inputs(call.params["bodies"])
-            position = next((at + 1 for at, result in pairs if result == node.index), 0)
-            if not position:
-                break
-        else:
-            break
-        node = op.operands[position]
-    return node

@@ -98,7 +98,7 @@ class _Lowering:
 
     def _finished(self, rows: View) -> View:
         if isinstance(rows.buffer, Stack):
-            self.program.assign(rows.buffer.rows, self.count)
+            stacks.set_rows(self.program, rows, self.count)
             return rows
         assert isinstance(self.count, int)
         return rows.narrow(0, (rows.shape[0] - self.count) * self.loop.reverse, self.count)
@@ -108,7 +108,9 @@ class _Lowering:
         loop = self.loop
         inputs = [*self.carry, *(view.row(self.index) for view in self.sequences), *self.fixed]
         wishes = {at: view for at, view in enumerate(self.carry) if at not in self.histories}
+        self.program.loops += 1
         views = self.site.lower_graph(loop.body, inputs, wishes, wishes.keys())
+        self.program.loops -= 1
         outputs = Outputs(self.site, inputs)
         in_place = {at for at, view in wishes.items() if views[at] == view or not view.size}
         for at, old in enumerate(self.carry):

@@ -45,6 +45,11 @@ def _rows_of(stack: View) -> Size:
     return stack.buffer.rows
 
 
+def set_rows(program: Program, stack: View, count: Size) -> None:
+    assert isinstance(stack.buffer, Stack)
+    program.assign(stack.buffer.rows, count)
+
+
 def reserve(program: Program, stack: View, count: Size) -> None:
     """Makes room for `count` rows."""
     row_bytes = max(prod(stack.shape[1:]) * stack.dtype.itemsize, 1)
@@ -75,10 +80,9 @@ class Edge:
     def take(self, program: Program, spec: StackSpec) -> View:
         """Makes the program's next argument a stack."""
         stack = new(spec.row)
-        assert isinstance(stack.buffer, Stack)
         self._taken[program.arguments] = stack.buffer
-        program.assign(stack.buffer.rows, program.read(program.argument((), int64)))
-        reserve(program, stack, stack.buffer.rows)
+        set_rows(program, stack, program.read(program.argument((), int64)))
+        reserve(program, stack, _rows_of(stack))
         return stack
 
     def give(self, program: Program, stack: View, spec: Spec) -> Spec:

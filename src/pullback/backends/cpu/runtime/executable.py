@@ -138,7 +138,7 @@ def _new_block(nbytes: int) -> NDArray[Any]:
     return memory.pooled_allocator((nbytes,), uint8)()
 
 
-def _error_of(launch: Launch, own: NDArray[Any]) -> Exception:
+def _error_of(launch: Launch, own: NDArray[Any]) -> BaseException:
     assert launch.error is not None
     kind, message = [launch.error, *launch.other_errors][int(own[frame.FAILURE]) - 1]
     return kind(message)

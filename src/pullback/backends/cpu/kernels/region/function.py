@@ -1,0 +1,172 @@
+"""Emits a region's steps: its loops and branches, and whatever touches memory or can fail.
+
+In a batch, masks stand in for branches. A block runs while any member needs it, and only the
+`active` members store, fail or change a carry.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pullback.backends.cpu.kernels.region import algebra, arithmetic, places
+from pullback.backends.cpu.kernels.region.places import Place
+from pullback.backends.cpu.kernels.region.registers import Registers, Slots, Tensor, tensor
+from pullback.codegen import matrices
+from pullback.codegen.language import Value
+from pullback.ir.dtypes import SIGNED, DType, int64, uint64
+from pullback.ir.region import Block, Step
+from pullback.ir.views import Shape
+
+Specs = Sequence[tuple[Shape, DType]]
+
+
+class Function:
+    """`arrays` are the region's. The values in `varying` have a lane for each of `members`.
+
+    `on_turn` emits what every turn of a loop must also do.
+    """
+
+    def __init__(
+        self,
+        registers: Registers,
+        arrays: Sequence[Place],
+        members: int,
+        varying: set[int],
+        on_turn: Any,
+    ) -> None:
+        self.k, self.registers, self._arrays = registers.k, registers, arrays
+        self._members, self._varying, self._on_turn = members, varying, on_turn
+        self._values: dict[int, Any] = {}
+        self._active: Value | None = None
+
+    def emit(self, block: Block, inputs: Sequence[Tensor] = ()) -> list[Tensor]:
+        self._values.update(zip(block.inputs, inputs, strict=True))
+        for step in block.steps:
+            operands = [self._values[number] for number in step.operands]
+            if step.kind in arithmetic.STEPS:
+                method = partial(arithmetic.STEPS[step.kind], self.registers)
+            else:
+                method = getattr(self, f"_{step.kind}")
+            found = method(*[step] * bool(step.blocks), *operands, **dict(step.params))
+            results = found if isinstance(found, list) else [found]
+            self._values.update(zip(step.results, results, strict=False))
+        return [self._values[number] for number in block.outputs]
+
+    def _scalar(self, x: Tensor) -> Value:
+        value: Value = self.registers.scalar(x.flat[0])
+        return value
+
+    def _only_active(self, condition: Value) -> Value:
+        return condition if self._active is None else condition & self._active
+
+    def _fail(self, condition: Value, *, error: int) -> None:
+        with self.k.when(self.k.any(self._only_active(condition)), is_rare=True):
+            self.k.leave(error)
+
+    def _array(self, *, number: int) -> Place:
+        return self._arrays[number]
+
+    def _view(self, place: Place, *, strides: Shape, skip: int) -> Place:
+        return Place(place.pointer + skip, strides, place.offsets)
+
+    def _row(self, place: Place, *indices: Tensor) -> Place:
+        return place.row(*map(self._scalar, indices))
+
+    def _load(self, place: Place, *, shape: Shape) -> Tensor:
+        return places.load(self.registers, place, shape)
+
+    def _store(self, place: Place, x: Tensor) -> None:
+        places.store(self.registers, place, x, self._active)
+
+    def _locate(self, indices: Tensor, size: Tensor, *, error: int) -> Tensor:
+        extent = self._scalar(size)
+
+        def located(element: Any) -> Value:
+            given = self.registers.scalar(element)
+            index = given.to(int64)
+            if given.dtype in SIGNED:
+                index += self.k.select(index < 0, extent, 0)
+            is_outside = index.bits_as(uint64) >= extent.bits_as(uint64)
+            self._fail(is_outside, error=error)
+            # Members that are not active still load, so their indices must be safe too.
+            return index if self._active is None else self.k.select(is_outside, 0, index)
+
+        once = partial(self.registers.once, ("locate", extent.text))
+        return tensor([once([x], partial(located, x)) for x in indices.flat], indices.shape)
+
+    def _rows(self, place: Place, indices: Sequence[Tensor]) -> list[Place]:
+        return [place.row(*each) for each in zip(*(x.flat for x in indices), strict=True)]
+
+    def _gather(self, place: Place, *indices: Tensor, shape: Shape) -> Tensor:
+        rest = shape[indices[0].ndim :]
+        rows = [self._load(row, shape=rest) for row in self._rows(place, indices)]
+        return np.stack(rows).reshape(shape)
+
+    def _scatter(self, place: Place, values: Tensor, *indices: Tensor, adds: bool) -> None:
+        rest, dtype = values.shape[indices[0].ndim :], place.pointer.dtype
+        for at, row in enumerate(self._rows(place, indices)):
+            new = values.reshape(-1, *rest)[at, ...]
+            if adds:
+                old = self._load(row, shape=rest)
+                new = arithmetic.elementwise(self.registers, old, new, name="add", dtype=dtype)
+            self._store(row, new)
+
+    def _matrices(
+        self, *operands: Tensor, name: str, upper: bool | None, specs: Specs, error: int
+    ) -> list[Tensor]:
+        fail = partial(self._fail, error=error)
+        return algebra.evaluate(self.registers, operands, fail, name, upper, specs)
+
+    def _unused(self, g: Tensor, is_undefined: Tensor, *, error: int) -> Tensor:
+        for pair in zip(g.flat, is_undefined.flat, strict=True):
+            self._fail(matrices.is_used(self.k, *map(self.registers.scalar, pair)), error=error)
+        return g
+
+    def _slots(self, numbers: Sequence[int], specs: Specs) -> list[Slots]:
+        return [
+            Slots(self.registers, *spec, self._members if number in self._varying else 1)
+            for number, spec in zip(numbers, specs, strict=False)
+        ]
+
+    def _enter_where(self, condition: Value) -> Value:
+        """Whether to run a block. If members differ on that, only some stay active."""
+        if condition.lanes > 1:
+            condition = self._active = self._only_active(condition)
+        return self.k.any(condition)
+
+    def _run(self, block: Block, inputs: Sequence[Tensor], slots: list[Slots], outer: Any) -> None:
+        """Emits a block into `slots`. `outer` is what was active before it."""
+        mask = None if self._active is outer else self._active
+        for slot, output in zip(slots, self.emit(block, inputs), strict=True):
+            slot.set(output, mask)
+        self._active = outer
+
+    def _loop(
+        self, step: Step, most: Tensor, *starts: Tensor, specs: Specs, is_while: bool, reverse: bool
+    ) -> list[Tensor]:
+        k, outer, count = self.k, self._active, self._scalar(most)
+        slots, turn = self._slots(step.results, specs), k.variable(0)
+        for slot, start in zip(slots, starts, strict=True):
+            slot.set(start)
+
+        def goes_on() -> Value:
+            going = turn.value < count
+            return self._enter_where(going & self._scalar(slots[0].get()) if is_while else going)
+
+        with self.registers.scope(), k.repeat_while(goes_on):
+            row = count - 1 - turn.value if reverse else turn.value
+            inputs = [tensor([row], ()), *(slot.get() for slot in slots)]
+            self._run(step.blocks[0], inputs, slots, outer)
+            turn.value += 1
+            self._on_turn()
+        return [*(slot.get() for slot in slots), tensor([turn.value], ())]
+
+    def _branch(self, step: Step, index: Tensor, *, specs: Specs) -> list[Tensor]:
+        slots, outer = self._slots(step.results, specs), self._active
+        chosen = self.k.smaller(self._scalar(index).bits_as(uint64), len(step.blocks) - 1)
+        for number, block in enumerate(step.blocks):
+            with self.registers.scope(), self.k.when(self._enter_where(chosen == number)):
+                self._run(block, [], slots, outer)
+        return [slot.get() for slot in slots]

@@ -1,0 +1,211 @@
+"""A region while it is being written: its steps, its arrays, and where each value lies."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pullback.compiler.regions import is_small
+from pullback.core.node import Node
+from pullback.core.spec import Spec, StackSpec
+from pullback.ir.dtypes import COMPLEX, INEXACT, INTEGER, DType, int64
+from pullback.ir.program import Unsupported
+from pullback.ir.region import Block, Step
+from pullback.ir.sizes import ceil_div
+from pullback.ir.views import Shape, row_major
+
+MOST_INSTRUCTIONS = 6000
+"""LLVM compiles about this many in a fifth of a second."""
+
+_LARGEST_LITERAL = 32
+"""Other numbers are passed at run time, so that a new step size or bound compiles nothing."""
+
+_PER_MOVE = 3
+
+Error = tuple[type[BaseException], str]
+
+
+def vectors_of(spec: Spec) -> int:
+    """Roughly how many registers hold a tensor, on a processor with wide ones."""
+    if spec.size <= 4 or spec.dtype in COMPLEX:
+        return spec.size
+    return ceil_div(spec.size, 6 if spec.dtype.itemsize == 8 else 12)
+
+
+@dataclass(eq=False)
+class Array:
+    """One of the function's arrays: an operand, a constant's `data`, or else its own memory."""
+
+    spec: Spec
+    operand: int | None = None
+    data: Any = None
+    is_written: bool = False
+    must_be_contiguous: bool = False
+
+
+@dataclass(eq=False)
+class Held:
+    """A value. It has a `tensor` in registers, a `place` in an `array`, or both."""
+
+    spec: Spec
+    steps: list[Step]
+    """The block that made it. It is loaded and stored there, outside any loop that it can be."""
+    tensor: int | None = None
+    place: int | None = None
+    array: Array | None = None
+    strides: Shape = ()
+    """Those of the place, provided that the array is contiguous."""
+    is_whole: bool = False
+    """Whether the place is all of the array, in its order."""
+
+
+class Region(NamedTuple):
+    """A finished region. `outputs` are positions among its `arrays`."""
+
+    block: Block
+    arrays: Sequence[Array]
+    outputs: Sequence[int]
+    errors: Sequence[Error]
+    dtype: DType
+    instructions: int
+    computing: int
+    """How many of the instructions neither load nor store."""
+    scalar_instructions: int
+    """Its length if no vector holds more than one element of a tensor."""
+    work: int
+    """Roughly how many instructions it runs."""
+
+
+class Draft:
+    def __init__(self) -> None:
+        self.arrays: list[Array] = []
+        self.steps: list[Step] = []
+        self.turns = 1
+        """How often the steps that are added now will run."""
+        self._outermost, self._values = self.steps, 0
+        self._errors: dict[Error, int] = {}
+        self._dtypes: Counter[DType] = Counter()
+        self._numbers: dict[tuple[Spec, bytes], Held] = {}
+        self._instructions = self._scalar_instructions = self._work = self._moving = 0
+
+    def numbers(self, count: int) -> tuple[int, ...]:
+        self._values += count
+        return tuple(range(self._values - count, self._values))
+
+    def add(
+        self,
+        kind: str,
+        operands: Sequence[int],
+        /,
+        results: int = 1,
+        blocks: tuple[Block, ...] = (),
+        **params: Any,
+    ) -> tuple[int, ...]:
+        step = Step(kind, tuple(operands), self.numbers(results), tuple(params.items()), blocks)
+        self.steps.append(step)
+        return step.results
+
+    def computed(self, spec: Spec, kind: str, operands: Sequence[int], /, **params: Any) -> Held:
+        return self.in_registers(spec, self.add(kind, operands, **params)[0])
+
+    def in_registers(self, spec: Spec, number: int) -> Held:
+        if not is_small(spec):
+            raise Unsupported(f"registers cannot hold {spec}")
+        self._dtypes[spec.dtype] += spec.size
+        return Held(spec, self.steps, tensor=number)
+
+    def charge(self, each: int, spec: Spec | None = None) -> None:
+        """Counts instructions, or that many for each register of `spec`."""
+        count = each * (vectors_of(spec) if spec else 1)
+        self._instructions += count
+        self._scalar_instructions += each * (spec.size if spec else 1)
+        self._work += count * self.turns
+        if self._instructions > MOST_INSTRUCTIONS:
+            raise Unsupported("the region would take too long to compile")
+
+    def _charge_move(self, spec: Spec) -> None:
+        self.charge(_PER_MOVE, spec)
+        self._moving += _PER_MOVE * vectors_of(spec)
+
+    def error(self, error: Error | None) -> int:
+        """What the function returns in order to raise `error`."""
+        return self._errors.setdefault(error, len(self._errors) + 1) if error else 0
+
+    @contextmanager
+    def inside(self, steps: list[Step]) -> Iterator[list[Step]]:
+        """Adds steps to another block meanwhile."""
+        outer, self.steps = self.steps, steps
+        yield steps
+        self.steps = outer
+
+    def whole(self, array: Array) -> Held:
+        """A new array, as a value."""
+        with self.inside(self._outermost):
+            (place,) = self.add("array", [], number=len(self.arrays))
+        self.arrays.append(array)
+        strides = row_major(array.spec.shape)
+        return Held(array.spec, self.steps, None, place, array, strides, is_whole=True)
+
+    def constant(self, node: Node) -> Held:
+        spec, data = node.spec, node.data
+        if isinstance(spec, StackSpec):
+            raise Unsupported("a region cannot hold a constant stack")
+        with self.inside(self._outermost):
+            if spec.ndim:
+                return self.whole(Array(spec, data=np.ascontiguousarray(data)))
+            if (key := (spec, data.tobytes())) not in self._numbers:
+                self._numbers[key] = self._number(spec, data)
+            return self._numbers[key]
+
+    def _number(self, spec: Spec, data: Any) -> Held:
+        number, is_zero = data.item(), not any(data.tobytes())
+        is_plain = spec.dtype in INTEGER and abs(number) <= _LARGEST_LITERAL
+        if is_zero or is_plain or number in (1, -1, 2):
+            return self.computed(spec, "literal", [], number=number.real, dtype=spec.dtype)
+        return self.whole(Array(spec, data=data))
+
+    def size(self, number: int, like: Spec) -> int:
+        """An int64 that is not built into the code unless it is small."""
+        return self.tensor(self.constant(Node(like.like((), int64), np.array(number, int64))))
+
+    def tensor(self, value: Held) -> int:
+        if value.tensor is None:
+            assert value.place is not None
+            with self.inside(value.steps):
+                loaded = self.computed(value.spec, "load", [value.place], shape=value.spec.shape)
+            self._charge_move(value.spec)
+            value.tensor = loaded.tensor
+        assert value.tensor is not None
+        return value.tensor
+
+    def place(self, value: Held) -> int:
+        """A place from which the value can be read."""
+        if value.place is None:
+            with self.inside(value.steps):
+                value.place = self.copy(value).place
+        assert value.place is not None
+        return value.place
+
+    def store(self, place: int | None, value: Held) -> None:
+        assert place is not None
+        self.add("store", [place, self.tensor(value)], results=0)
+        self._charge_move(value.spec)
+
+    def copy(self, value: Held) -> Held:
+        """A small value in an array of its own."""
+        held = self.whole(Array(value.spec, is_written=True))
+        self.store(held.place, value)
+        return held
+
+    def finish(self, outputs: Sequence[Held]) -> Region:
+        positions = [self.arrays.index(value.array) for value in outputs if value.array]
+        dtype = max(self._dtypes, key=lambda x: (x in INEXACT, self._dtypes[x]), default=int64)
+        return Region(
+            Block((), tuple(self.steps), ()), self.arrays, positions, list(self._errors),
+            dtype if dtype in INEXACT else int64,
+            self._instructions, self._instructions - self._moving, self._scalar_instructions,
+            self._work,
+        )  # fmt: skip

@@ -1,0 +1,73 @@
+"""The steps that read and write parts of arrays, which may be large."""
+
+from collections.abc import Sequence
+
+from pullback.compiler.regions import is_small
+from pullback.compiler.regions.draft import Draft, Held
+from pullback.core.calls import Call
+from pullback.core.spec import Spec
+from pullback.ir.dtypes import HALF
+from pullback.ir.failures import out_of_range
+from pullback.ir.program import Unsupported
+from pullback.ir.views import Buffer, View
+from pullback.ops.shapes.slicing import WRITE_SLICE
+
+
+def part(draft: Draft, source: Held, spec: Spec, place: int, strides: Sequence[int]) -> Held:
+    """A value inside `source`. A small one is loaded at once, so that later writes miss it."""
+    held = Held(spec, draft.steps, None, place, source.array, tuple(strides))
+    return draft.in_registers(spec, draft.tensor(held)) if is_small(spec) else held
+
+
+def _layout(source: Held) -> View:
+    assert source.array is not None
+    source.array.must_be_contiguous = True
+    return View(Buffer(0), source.spec.dtype, source.spec.shape, source.strides)
+
+
+def _place_of(draft: Draft, source: Held, view: View) -> int:
+    skip = view.offset // view.dtype.itemsize
+    return draft.add("view", [draft.place(source)], strides=view.strides, skip=skip)[0]
+
+
+def viewed(draft: Draft, call: Call, source: Held) -> list[Held]:
+    """The results of a view primitive on a value in memory."""
+    views = call.primitive.view(_layout(source), **call.params)
+    if views is None:
+        raise Unsupported("a region does not copy a large tensor")
+    return [
+        part(draft, source, spec, _place_of(draft, source, view), view.strides)
+        for spec, view in zip(
+            call.results, [views] if isinstance(views, View) else views, strict=True
+        )
+    ]
+
+
+def _located(draft: Draft, x: Spec, indices: Sequence[Held]) -> list[int]:
+    error = draft.error(out_of_range(x.shape[: len(indices)]))
+    draft.charge(10 * len(indices) * indices[0].spec.size)
+    return [
+        draft.add("locate", [draft.tensor(index), draft.size(size, x)], error=error)[0]
+        for index, size in zip(indices, x.shape, strict=False)
+    ]
+
+
+def gathered(draft: Draft, spec: Spec, source: Held, indices: Sequence[Held]) -> Held:
+    operands = [draft.place(source), *_located(draft, source.spec, indices)]
+    if indices[0].spec.ndim or is_small(spec):
+        draft.charge(3, spec)
+        return draft.computed(spec, "gather", operands, shape=spec.shape)
+    return part(draft, source, spec, draft.add("row", operands)[0], source.strides[len(indices) :])
+
+
+def write(draft: Draft, call: Call, target: Held, values: Held, indices: Sequence[Held]) -> None:
+    """Does a `write_slice` or a `scatter` in place."""
+    if call.primitive is WRITE_SLICE:
+        draft.store(_place_of(draft, target, _layout(target).slice(call.params["bounds"])), values)
+        return
+    adds = call.params["mode"] == "add"
+    if adds and target.spec.dtype in HALF and indices[0].spec.size > 1:
+        raise Unsupported("sums in half precision are rounded only at their end")
+    operands = [draft.place(target), draft.tensor(values), *_located(draft, target.spec, indices)]
+    draft.add("scatter", operands, results=0, adds=adds)
+    draft.charge(3 + 4 * adds, values.spec)

@@ -1,0 +1,132 @@
+"""Adding a region's launch to a program: for a loop, for a batch of loops, and for plain work."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from pullback.backends import launchers
+from pullback.compiler.control import stacks
+from pullback.compiler.control.sites import Site
+from pullback.compiler.regions import translation
+from pullback.compiler.regions.draft import MOST_INSTRUCTIONS, Array, Region
+from pullback.core.calls import Call
+from pullback.core.control import Body, Loop
+from pullback.core.spec import Spec, StackSpec
+from pullback.ir.control import Write
+from pullback.ir.dtypes import int64
+from pullback.ir.program import Program, Unsupported
+from pullback.ir.region import Batch
+from pullback.ir.sizes import larger
+from pullback.ir.views import View
+
+_FEWEST_ROWS = 256
+"""A while loop pauses for its stacks to grow after this many steps, and then after ever more."""
+
+_MOST_DOUBLED = 800
+"""A function with no more instructions than this can afford two vectors of a batch at a time."""
+
+
+def region_of(call: Call) -> Region | None:
+    """The region for a loop, or for one member of a batch, if there can be one."""
+    if call.backend.kind != "cpu":
+        return None
+    return _region_of(call.params.get("loop") or call.params["body"], tuple(call.operands))
+
+
+@lru_cache(256)
+def _region_of(held: Loop | Body, specs: tuple[Spec, ...]) -> Region | None:
+    try:
+        if isinstance(held, Body):
+            return translation.of_graph(translation.plain(held))
+        if held.length == 0 or (held.length == "while" and held.sliced):
+            return None
+        return translation.of_loop(held, specs)
+    except Unsupported:
+        return None
+
+
+def launch(
+    program: Program, region: Region, arrays: Sequence[View], batch: Batch | None = None
+) -> None:
+    launcher = launchers.find("region.launch", "cpu")
+    launcher(program, arrays, region.block, region.dtype, region.errors, batch)
+
+
+def view_of(
+    program: Program, array: Array, operands: Sequence[View], batch: tuple[int, ...] = ()
+) -> View:
+    """Memory for an array that is not an operand, or else the operand, to be read."""
+    if array.data is not None:
+        return program.constant(array.data)
+    if array.operand is not None:
+        view = operands[array.operand]
+        return program.contiguous(view) if array.must_be_contiguous else view
+    if isinstance(array.spec, StackSpec):
+        return stacks.new(array.spec.row)
+    return program.scratch((*batch, *array.spec.shape), array.spec.dtype)
+
+
+def _views(region: Region, site: Site, batch: tuple[int, ...] = ()) -> list[View]:
+    """Every array of a region. An operand that it writes is copied first, unless it is spare."""
+
+    def of(array: Array) -> View:
+        if array.operand is None or not array.is_written:
+            return view_of(site.program, array, site.operands, batch)
+        view, shape = site.operands[array.operand], (*batch, *array.spec.shape)
+        is_spare = view.shape == shape and site.is_spare(array.operand)
+        return view if is_spare else site.copied(view.broadcast(shape))
+
+    return list(map(of, region.arrays))
+
+
+def lower_loop(loop: Loop, region: Region, site: Site) -> list[View]:
+    program, makes_rows = site.program, len(loop.body.outputs) > loop.carried
+    if loop.length == "while" and makes_rows:
+        return _lower_pausing(loop, region, site)
+    arrays = _views(region, site)
+    results = [arrays[at] for at in region.outputs]
+    if loop.length == "counted" and (makes_rows or loop.sliced):
+        count = larger(program.read(site.operands[-1]), 0)
+        for sequence in loop.parts(site.operands)[1]:
+            stacks.pad(program, sequence, count)
+        for stack in results[loop.carried :]:
+            stacks.reserve(program, stack, count)
+            stacks.set_rows(program, stack, count)
+    launch(program, region, arrays)
+    return results
+
+
+def _lower_pausing(loop: Loop, region: Region, site: Site) -> list[View]:
+    """A while loop that makes stacks. Each launch fills them, and leaves the carry for the next."""
+    program, room = site.program, site.program.scratch((), int64)
+    arrays = _views(region, site._replace(operands=[*site.operands, room]))
+    *results, taken = (arrays[at] for at in region.outputs)
+    for at, carried in enumerate(results[: loop.carried]):
+        if region.outputs[at] != at:
+            site.copy(carried, arrays[at])
+            arrays[at] = carried
+    rows = program.variable("rows", 0)
+    for at in region.outputs[loop.carried : -1]:
+        arrays[at] = arrays[at].narrow(0, rows, 0)
+    with program.block("loop", repeats=True) as block:
+        program.leave(block, unless=program.read(results[0]))
+        more = rows // 2 + _FEWEST_ROWS
+        program.steps.append(Write(room, more))
+        for stack in results[loop.carried :]:
+            stacks.reserve(program, stack, rows + more)
+        launch(program, region, arrays)
+        program.assign(rows, rows + program.read(taken))
+    for stack in results[loop.carried :]:
+        stacks.set_rows(program, stack, rows)
+    return results
+
+
+def lower_batch(region: Region, site: Site, size: int, batched: Sequence[bool]) -> list[View]:
+    arrays = _views(region, site, (size,))
+    has_axis = tuple(
+        array.is_written or (array.operand is not None and batched[array.operand])
+        for array in region.arrays
+    )
+    length = region.scalar_instructions
+    vectors = (length <= MOST_INSTRUCTIONS) + (length <= _MOST_DOUBLED)
+    launch(site.program, region, arrays, Batch(size, has_axis, region.work, vectors))
+    return [arrays[at] for at in region.outputs]

@@ -1,0 +1,126 @@
+"""The steps for each primitive that computes small results from small operands."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from pullback.codegen import formulas, matrices
+from pullback.codegen.language import Builder, Complex, Value
+from pullback.codegen.targets import AVX2
+from pullback.compiler.regions.draft import Draft, Held
+from pullback.core.calls import Call
+from pullback.core.node import Op
+from pullback.ir.dtypes import COMPLEX, DType, real_part, working
+from pullback.ir.formula import single
+from pullback.ir.program import Unsupported
+from pullback.ops.elementwise.arithmetic import CHAIN
+from pullback.ops.elementwise.base import Elementwise
+from pullback.ops.products.matmul import MATMUL
+from pullback.ops.reductions.basic import Reduction
+from pullback.ops.reductions.cumulative import CUMPROD, CUMSUM
+from pullback.ops.shapes.movement import BROADCAST, COPY, RESHAPE, TRANSPOSE
+from pullback.ops.shapes.slicing import CONCAT, SLICE, SPLIT, WRITE_SLICE
+from pullback.ops.values.creation import IOTA
+from pullback.random.philox import PHILOX
+
+_MOVEMENTS = (RESHAPE, TRANSPOSE, BROADCAST, COPY, SLICE, SPLIT, CONCAT, WRITE_SLICE)
+_RUNNING = {CUMSUM: "sum", CUMPROD: "prod"}
+_PHILOX_INSTRUCTIONS = 160
+
+
+def translate(draft: Draft, op: Op, values: Sequence[Held]) -> list[Held]:
+    """The results of `op`. Raises `Unsupported` if a region has no steps for it."""
+    call, primitive, params = op.call, op.call.primitive, op.call.params
+    operands, spec = [draft.tensor(value) for value in values], call.results[0]
+    if primitive in _MOVEMENTS:
+        draft.charge(primitive is not RESHAPE, spec)
+        return [
+            draft.computed(result, "pick", operands, picks=picks, shape=result.shape)
+            for result, picks in zip(call.results, _picks(draft, call), strict=True)
+        ]
+    if primitive.name in matrices.NAMES or primitive.name == "unused":
+        return _algebra(draft, call, operands)
+    details: dict[str, Any] = {"dtype": spec.dtype}
+    if isinstance(primitive, Elementwise):
+        dtypes = tuple(operand.dtype for operand in call.operands)
+        name = "multiply" if _chains_a_number(op) else primitive.name
+        draft.charge(_length(name, dtypes, spec.dtype), spec)
+        kind, details = "map", details | {"name": name, "is_gradient": op.in_reverse}
+    elif isinstance(primitive, Reduction):
+        draft.charge(3, call.operands[0])
+        draft.charge(5 * call.operands[0].size * primitive.name.startswith("arg"))
+        details |= {"name": primitive.name, "axes": params["axes"], "shape": spec.shape}
+        kind = "reduce"
+    elif primitive in _RUNNING:
+        draft.charge(2 * spec.size)
+        kind, details = "running", details | {"name": _RUNNING[primitive], "axis": params["axis"]}
+    elif primitive is MATMUL:
+        draft.charge(call.operands[0].shape[-1] * (8 if spec.dtype in COMPLEX else 2), spec)
+        kind, details = "matmul", details | {"shape": spec.shape}
+    elif primitive is PHILOX and call.operands[0].ndim == 1:
+        draft.charge(_PHILOX_INSTRUCTIONS, spec.like(params["blocks"], call.operands[0].dtype))
+        kind, details = "philox", {"shape": params["blocks"]}
+    elif primitive is IOTA:
+        kind, details = "iota", {"size": spec.size}
+    else:
+        raise Unsupported(f"a region cannot compute {primitive.name}")
+    return [draft.computed(spec, kind, operands, **details)]
+
+
+def _chains_a_number(op: Op) -> bool:
+    """Whether `op` passes a gradient through a finite factor, which cannot make NaN of a 0."""
+    factor = op.operands[-1].data
+    return op.call.primitive is CHAIN and factor is not None and bool(np.isfinite(factor).all())
+
+
+def _picks(draft: Draft, call: Call) -> list[tuple[int, ...]]:
+    """Where each element of each result comes from: the twin, run on the elements' numbers."""
+    for spec in call.results:
+        draft.in_registers(spec, 0)  # It refuses a large result before that is made.
+    stops = accumulate(spec.size for spec in call.operands)
+    numbers = [
+        np.arange(stop - spec.size, stop).reshape(spec.shape)
+        for spec, stop in zip(call.operands, stops, strict=True)
+    ]
+    moved = call.primitive.twin(np, *numbers, **call.params)
+    return [tuple(np.ravel(each).tolist()) for each in ([moved] if call.is_single else moved)]
+
+
+@lru_cache(1024)
+def _length(name: str, operands: tuple[DType, ...], dtype: DType) -> int:
+    """How many instructions an elementwise primitive takes."""
+    k = Builder(AVX2)
+    parts = [Value(k, "%x", real_part(working(each))) for each in operands]
+    values = [
+        Complex(x, x) if each in COMPLEX else x for x, each in zip(parts, operands, strict=True)
+    ]
+    formulas.evaluate(k, single(name, operands, dtype), values)
+    return len(k.lines)
+
+
+def _algebra(draft: Draft, call: Call, operands: Sequence[int]) -> list[Held]:
+    name, first = call.primitive.name, call.operands[0]
+    error = draft.error(matrices.error(name, call.params))
+    if name == "unused":
+        draft.charge(6 * first.size)
+        return [draft.computed(first, "unused", operands, error=error)]
+    side, result = first.shape[-1], call.results[0]
+    if not matrices.suits(name, side, first.dtype, len(operands)):
+        raise Unsupported(f"{name} has no formula for {first}")
+    weight = 4 if first.dtype in COMPLEX else 1
+    if name in ("det", "slogdet"):
+        draft.charge(weight * result.size * (2 * side**3 + 16 * side + 40))
+    else:
+        powers = side**3 * (side ** len(operands) if name == "cofactors" else 2)
+        draft.charge(weight * prod(result.shape[:-2]) * powers)
+        draft.charge(weight * 4 * side, result)
+    specs = tuple((spec.shape, spec.dtype) for spec in call.results)
+    upper = call.params.get("upper")
+    numbers = draft.add(
+        "matrices", operands, len(specs), name=name, upper=upper, specs=specs, error=error
+    )
+    return list(map(draft.in_registers, call.results, numbers))

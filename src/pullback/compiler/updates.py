@@ -1,0 +1,35 @@
+"""Following a value through the writes that change it in part, which can all be made in place."""
+
+from collections.abc import Sequence
+
+from pullback.core.control import Branching, Looping
+from pullback.core.graph import Graph
+from pullback.core.node import Node, Op
+from pullback.ops.shapes.slicing import Update
+
+
+def updated_inputs(bodies: Sequence[Graph]) -> list[tuple[int, int]]:
+    """Each input and output where some body gives that input back, perhaps written in part."""
+    return [
+        (body.inputs.index(source), at)
+        for body in bodies
+        for at, node in enumerate(body.outputs)
+        if (source := _written_from(node)) in body.inputs
+    ]
+
+
+def _written_from(node: Node) -> Node:
+    while node.op is not None and (position := _updated_operand(node.op, node.index)) is not None:
+        node = node.op.operands[position]
+    return node
+
+
+def _updated_operand(op: Op, result: int) -> int | None:
+    primitive, params = op.call.primitive, op.call.params
+    if isinstance(primitive, Looping):
+        loop = params["loop"]
+        is_updated = result < loop.carried and (result, result) in updated_inputs([loop.body])
+        return result if is_updated else None
+    if isinstance(primitive, Branching):
+        return next((at + 1 for at, to in updated_inputs(params["bodies"]) if to == result), None)
+    return 0 if isinstance(primitive, Update) else None

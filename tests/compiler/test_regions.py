@@ -1,0 +1,157 @@
+"""Small regions give what the twins give, and are made where they should be.
+
+The table's rows take turns. With PULLBACK_TABLE=full, each runs with every sample in two dtypes.
+"""
+
+import os
+
+import numpy as np
+import pytest
+from numpy.linalg import LinAlgError
+from numpy.testing import assert_allclose
+
+import pullback as pb
+from pullback.core.calls import use_kernels
+from tests.ops import checks
+from tests.ops.table import all_rows
+
+IS_FULL = os.environ.get("PULLBACK_TABLE") == "full"
+ROWS = [row for row in all_rows() if row.traces and row.batches and row.samples[0]]
+
+pytestmark = pytest.mark.usefixtures("guard_pages")
+
+
+@pytest.fixture(autouse=True)
+def native():
+    with use_kernels("auto"):
+        yield
+
+
+def kernels_of(function, *arguments):
+    """The names of a function's kernels, once its results have been checked against the twins'."""
+    compiled = pb.compile(function)
+    found = checks.leaves(compiled(*arguments))
+    with use_kernels("twin"):
+        expected = checks.leaves(function(*arguments))
+    checks.assert_close(found, expected, found[0].dtype, slack=30)
+    return [step.name for step in compiled.latest.plan.steps if hasattr(step, "code")]
+
+
+@pytest.mark.parametrize("row", ROWS if IS_FULL else ROWS[::11], ids=lambda row: row.name)
+def test_a_row_of_the_table_in_a_loop(row):
+    def scanned(*sequences):
+        def step(_, operands):
+            return (), checks.leaves(checks.values_and_gradients(row, *operands))
+
+        return pb.scan(step, (), sequences)[1]
+
+    dtypes = checks.dtypes_of(row)
+    others = [dtypes[ROWS.index(row) % len(dtypes)]]
+    for dtype in dict.fromkeys(dtypes[:IS_FULL] + others):
+        for sample in row.samples if IS_FULL else row.samples[:1]:
+            draws = [row.arrays(sample, dtype, seed) for seed in range(2)]
+            sequences = checks.tensors(map(np.stack, zip(*draws, strict=True)))
+            with use_kernels("twin"):
+                expected = scanned(*sequences)
+            checks.assert_close(scanned(*sequences), expected, dtype, 4 * row.slack)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((6, 6), (6, 6)), ((3, 11), (11, 1)), ((1, 9), (9, 10)), ((2, 5, 3), (3, 2))],
+)
+def test_products_in_every_orientation(rng, left, right):
+    def step(_, pair):
+        a, b = pair
+        return (), (a @ b, b.mT @ a.mT, (a @ b).mT * 2 + (b.mT @ a.mT), a.sum(-1), a.max(-2))
+
+    a, b = rng.standard_normal((3, *left)), rng.standard_normal((3, *right))
+    assert kernels_of(lambda a, b: pb.scan(step, (), (a, b))[1], pb.tensor(a), pb.tensor(b)) == [
+        "region"
+    ]
+
+
+def test_a_filter_and_its_gradient_are_a_function_each(rng):
+    def likelihood(dynamics, observations):
+        def step(spread, seen):
+            spread = dynamics @ spread @ dynamics.T + pb.eye(5, dtype=pb.float64)
+            doubt = spread[:3, :3]
+            gain = pb.linalg.solve(doubt, spread[:3]).T
+            cost = seen @ pb.linalg.inv(doubt) @ seen + pb.linalg.slogdet(doubt)[1]
+            return spread - gain @ doubt @ gain.T, cost
+
+        return pb.scan(step, pb.eye(5, dtype=pb.float64), observations)[1].sum()
+
+    arguments = pb.tensor(rng.standard_normal((5, 5)) / 3), pb.tensor(rng.standard_normal((9, 3)))
+    assert kernels_of(pb.value_and_grad(likelihood), *arguments).count("region") == 2
+
+
+def test_draws_are_those_of_a_python_loop():
+    def step(x, _):
+        return x + pb.random.normal((9,)) * pb.random.uniform(()), None
+
+    pb.seed(3)
+    found, after = pb.scan(step, pb.zeros(9), length=5)[0], pb.random.uniform(())
+    pb.seed(3)
+    expected = pb.zeros(9)
+    for _ in range(5):
+        expected = step(expected, None)[0]
+    assert_allclose(found.numpy(), expected.numpy(), atol=1e-5)
+    assert after == pb.random.uniform(())
+
+
+@pytest.mark.parametrize("size", [3, 40, 5000])
+def test_each_failure_raises_its_own_error_and_changes_nothing(size):
+    table = pb.ones(size, pb.float64)
+
+    @pb.compile
+    def run(indices):
+        def step(_, index):
+            table[index] = table[index] - 1
+            return (), pb.linalg.inv(table[index].reshape(1, 1) + 1)
+
+        return pb.scan(step, (), indices)[1]
+
+    for indices, kind in [
+        ([0, size], IndexError),
+        ([1, -size - 1], IndexError),
+        ([1, 1], LinAlgError),
+    ]:
+        with pytest.raises(kind):
+            run(pb.tensor(indices))
+        assert table.tolist() == [1] * size
+    run(pb.tensor([0, -1]))
+    assert table.tolist() == [0, *[1] * (size - 2), 0]
+
+
+def test_a_new_length_or_step_size_compiles_nothing():
+    def decayed(rate, length):
+        return pb.scan(lambda y, _: (y - rate * y, y), pb.ones(2), length=length)[1]
+
+    decayed(0.25, 40)
+    before = pb.kernel_stats()
+    assert_allclose(decayed(0.125, 50)[:, 0].numpy(), 0.875 ** np.arange(50), rtol=1e-5)
+    assert pb.kernel_stats() | {"launched": 0} == before | {"launched": 0}
+
+
+def test_a_long_run_of_small_operations_is_one_function(rng):
+    def unrolled(a, x):
+        for _ in range(15):
+            x = pb.tanh(a @ pb.concat([x[1:], x[:1]]))
+        return x
+
+    a, x = pb.tensor(rng.standard_normal((3, 3))), pb.tensor(rng.standard_normal(3))
+    assert kernels_of(unrolled, a, x) == ["region"]
+    assert "region" not in kernels_of(lambda a, x: pb.tanh(a @ x), a, x)
+
+
+def test_small_work_between_large_kernels_is_gathered(rng):
+    def run(field, y):
+        def step(carry, _):
+            field, y = carry
+            y = pb.stack([y[1] * y.sum(), field.mean() - y[0]]) / y.max()
+            return (field * y[0], y), None
+
+        return pb.scan(step, (field, y), length=3)[0]
+
+    assert "region" in kernels_of(run, pb.tensor(rng.random(3000)), pb.tensor(rng.random(2)))
