@@ -15,22 +15,31 @@ _last_warned: dict[Site, ref[Tensor]] = {}
 """For each line, the tensor that it last failed to reach. A loop over rows warns once."""
 
 
-class Written(Node):
-    """What a view holds after `view += y`. It warns if it dies before its contents are read."""
+class _Written(Node):
+    """What a view holds after `view += y`, which ran at `site`."""
 
-    __slots__ = ("base", "is_read", "site")
+    __slots__ = ("base", "site")
+    base: ref[Tensor]
+    site: Site
 
-    def __init__(self, value: Node, base: ref[Tensor]) -> None:
-        self.base, self.site, self.is_read = base, user_site(), False
-        super().__init__(value.spec, value.data, value.op, value.index)
 
-    def __getattribute__(self, name: str) -> Any:
-        if name in ("data", "op"):
-            self.is_read = True
-        return object.__getattribute__(self, name)
+class _Unread(_Written):
+    """Such a value until its contents are first read. It warns if it dies before that."""
+
+    __slots__ = ()
+
+    @property
+    def data(self) -> Any:
+        self.__class__ = _Written  # type: ignore[assignment]
+        return self.data
+
+    @property
+    def op(self) -> Any:  # type: ignore[override]
+        self.__class__ = _Written  # type: ignore[assignment]
+        return self.op
 
     def __del__(self) -> None:
-        if not self.is_read and _last_warned.get(self.site) is not self.base:
+        if _last_warned.get(self.site) is not self.base:
             _last_warned[self.site] = self.base
             self.site.warn(
                 "this write into a view did not reach the tensor that it came from, and nothing "
@@ -38,7 +47,16 @@ class Written(Node):
             )
 
 
+def expect_a_read(x: Tensor, base: ref[Tensor]) -> None:
+    """Warns unless something reads the value that `x`, a view of `base`, was just given."""
+    value = x._node
+    node = x._node = object.__new__(_Written)
+    node.spec, node.data, node.op, node.index = value.spec, value.data, value.op, value.index
+    node.base, node.site = base, user_site()
+    node.__class__ = _Unread
+
+
 def base_of(x: Tensor) -> ref[Tensor] | None:
     """The tensor that `x` is a view of, or was until it was written to, if that still exists."""
-    base = x._node.base if type(x._node) is Written else x._base
+    base = x._node.base if isinstance(x._node, _Written) else x._base
     return None if base is None or base() is None else base

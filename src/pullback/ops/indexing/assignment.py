@@ -21,7 +21,7 @@ from pullback.core.modes import modes
 from pullback.core.node import Variable
 from pullback.core.tape import Leaf
 from pullback.core.tensor import Tensor, TensorLike, resolve
-from pullback.core.unread import Written, base_of
+from pullback.core.unread import base_of, expect_a_read
 from pullback.ir.dtypes import INEXACT, bool_
 from pullback.ops.elementwise.logic import where
 from pullback.ops.indexing.gather import SCATTER
@@ -138,11 +138,13 @@ def _rebind(x: Tensor, result: Tensor) -> None:
 
 def update(x: AnyTensor, result: Tensor) -> AnyTensor:
     """Finishes `x += y` and its like, given `x + y`."""
-    target, value = _writable(x), _like("in-place operation", x, result)
+    target = _writable(x)
+    if spec_of(result) is not spec_of(x):
+        result = _like("in-place operation", x, result)
     base = base_of(target)
-    _rebind(target, value)
+    _rebind(target, result)
     if base is not None and not isinstance(history_of(target), Leaf):
-        set_node(target, Written(node_of(target), base))
+        expect_a_read(target, base)
     return x
 
 

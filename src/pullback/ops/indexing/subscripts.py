@@ -85,6 +85,9 @@ def true_positions(mask: Tensor) -> list[Tensor]:
 
 
 def select(x: Tensor, key: Any) -> Selection:
+    if type(key) is int and x.ndim and 0 <= key < x.shape[0]:  # As in a loop that writes rows.
+        rest = x.shape[1:]
+        return Selection(((key, 1, 1), *whole(rest)), rest, [], list(range(len(rest))), 0)
     entries = [_entry(x, entry) for entry in (key if isinstance(key, tuple) else (key,))]
     unused, ellipses = (
         x.ndim - sum(map(_axes_used, entries)),
