@@ -4,21 +4,22 @@ Run `python -m tests.compiler.programs 10000` for a long sweep.
 """
 
 import sys
+from unittest import mock
 
 import numpy as np
 
 import pullback as pb
+from pullback.backends.cpu import program
 from pullback.core.calls import use_kernels
+from tests.compiler.indexed_steps import choose, indexed_step
 
 # Each of these gives the same bits on twins and in kernels, so any difference is a fault.
 UNARY = [pb.negative, pb.abs, pb.square, pb.floor, pb.sign, pb.nn.relu, lambda x: x.detach() + x]
 BINARY = [pb.add, pb.subtract, pb.multiply, pb.maximum, pb.minimum]
 SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0]
 SIZES = [1, 2, 3, 5, 17]
-
-
-def choose(rng, options):
-    return options[rng.integers(len(options))]
+LONG_SHAPES = [(300,), (70, 3), (3, 130), (66, 2, 3), (140, 9), (18, 34), (4, 5, 40), (2, 1100)]
+"""Those that reach unrolled axes, chosen borders, blocked sums and several tiles."""
 
 
 def fitting(rng, values, x):
@@ -55,7 +56,7 @@ def assigned(rng, x):
 
 def one_step(rng, values):
     x = values[-1] if rng.random() < 0.5 else choose(rng, values)
-    y, kind = fitting(rng, values, x), rng.integers(13)
+    y, kind = fitting(rng, values, x), rng.integers(23)
     if kind < 2:
         return choose(rng, UNARY)(x)
     if kind < 5:
@@ -73,6 +74,8 @@ def one_step(rng, values):
         ).astype(choose(rng, [pb.float32, pb.float64]))
     if x.ndim == 0:
         return pb.extend(x, [int(choose(rng, SIZES))])
+    if kind > 12:
+        return indexed_step(rng, x)
     if kind < 10:
         return view(rng, x)
     if kind == 10:
@@ -89,6 +92,8 @@ def make(seed):
     """A function of tensors that returns values and gradients, and arrays to call it on."""
     rng = np.random.default_rng(seed)
     shape = tuple(int(choose(rng, SIZES)) for _ in range(rng.integers(1, 4)))
+    is_long = seed % 2
+    shape = choose(rng, LONG_SHAPES) if is_long else shape
     shapes = [
         shape,
         shape[rng.integers(len(shape) + 1) :],
@@ -115,12 +120,28 @@ def make(seed):
     return function, arrays
 
 
-def check(seed, tensor=lambda array: pb.tensor(array, requires_grad=True)):
+def on_threads(count, compiled, tensors):
+    before = pb.get_num_threads()
+    pb.set_num_threads(count)
+    try:
+        return [result.numpy().tobytes() for result in compiled(*tensors)]
+    finally:
+        pb.set_num_threads(before)
+
+
+def check(seed, tensor=lambda array: pb.tensor(array, requires_grad=True), checks_threads=False):
     function, arrays = make(seed)
     with use_kernels("twin"):
         expected = function(*(pb.tensor(array, requires_grad=True) for array in arrays))
     with use_kernels("native"):
-        found = pb.compile(function)(*map(tensor, arrays))
+        compiled = pb.compile(function)
+        # Small chunks give these small programs the tiles and partial results of large ones.
+        with mock.patch.object(program, "WORK_PER_CHUNK", 256):
+            found = compiled(*map(tensor, arrays))
+            if checks_threads:
+                rounding = [np.asarray(array * 0.37, array.dtype) for array in arrays]
+                alone, together = (on_threads(n, compiled, map(tensor, rounding)) for n in (1, 8))
+                assert alone == together, f"seed {seed}: the bits depend on the threads"
     assert len(found) == len(expected)
     for got, wanted in zip(found, expected, strict=True):
         got, wanted = got.numpy(), wanted.numpy()
@@ -135,7 +156,7 @@ if __name__ == "__main__":
     failed = []
     for seed in range(int(sys.argv[2]) if len(sys.argv) > 2 else 0, int(sys.argv[1])):
         try:
-            check(seed)
+            check(seed, checks_threads=True)
         except Exception as error:
             failed.append(seed)
             print(seed, repr(error)[:300], flush=True)

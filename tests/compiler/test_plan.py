@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pullback as pb
-from pullback.compiler.fusion import MOST_INSTRUCTIONS
+from pullback.compiler.nesting import MOST_OPERATIONS
 from pullback.core.calls import use_kernels
 from tests.compiler import programs
 
@@ -29,7 +29,7 @@ def planned(function, *arrays):
 @pytest.mark.parametrize("seed", range(120))
 @pytest.mark.usefixtures("guard_pages")
 def test_random_program(seed):
-    programs.check(seed)
+    programs.check(seed, checks_threads=seed % 4 == 1)
 
 
 def test_a_chain_fuses_into_the_reduction_that_reads_it(rng):
@@ -57,7 +57,7 @@ def test_a_long_chain_is_cut_and_needs_no_deep_stack(rng):
             x = 1.5 - x
         return x
 
-    assert max(map(len, planned(function, rng.random(9)))) <= MOST_INSTRUCTIONS
+    assert max(map(len, planned(function, rng.random(9)))) <= MOST_OPERATIONS
 
 
 def test_a_step_without_a_kernel_runs_between_kernels(rng):

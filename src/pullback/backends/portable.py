@@ -2,13 +2,23 @@
 
 from collections.abc import Sequence
 
+from pullback.codegen import formulas
+from pullback.ir.formula import Formula
+from pullback.ir.formula import single as one_instruction
 from pullback.ir.program import Program
 from pullback.ir.views import Bounds, View
 
 
 def single(program: Program, results: Sequence[View], *operands: View, name: str) -> None:
     """Launches the elementwise primitive with this name."""
-    program.single(results, *operands, name=name)
+    inputs = tuple(operand.dtype for operand in operands)
+    fused(program, results, *operands, formula=one_instruction(name, inputs, results[0].dtype))
+
+
+def fused(program: Program, results: Sequence[View], *operands: View, formula: Formula) -> None:
+    """Launches a formula, unless it has an instruction that cannot be emitted."""
+    formulas.check(formula)
+    program.fused(results, *operands, formula=formula)
 
 
 def write_slice(

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 
-from pullback.compiler.fusion import Group
+from pullback.compiler.groups import Group
 from pullback.compiler.plan import Plan
 from pullback.ir.control import Begin, Control, End
 from pullback.ir.program import HostCall
@@ -12,7 +12,7 @@ from pullback.ir.program import HostCall
 
 def describe_group(group: Group | None) -> str:
     """The operations that a kernel computes."""
-    if group is None:
+    if group is None or not group.ops:
         return "copy"
     counts = Counter(op.call.primitive.name for op in group.ops)
     return ", ".join(name if count == 1 else f"{name} ×{count}" for name, count in counts.items())
@@ -52,7 +52,7 @@ def _describe_steps(plan: Plan) -> Iterator[str]:
     depth = 1
     for _, pairs in groupby(shown, lambda x: x[1] if isinstance(x[1], Control) else x[0]):
         (group, first), *others = pairs
-        last = group.ops[-1] if group else None
+        last = group.ops[-1] if group and group.ops else None
         site = last.site if last else None
         place = f"  (line {site.line}{', backward' * last.in_reverse})" if last and site else ""
         if isinstance(first, Begin):

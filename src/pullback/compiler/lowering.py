@@ -1,35 +1,26 @@
-"""Turning groups of ops into a program's launches, and placing its outputs."""
+"""Turning a graph into a program's launches, and placing its outputs."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from pullback.backends import Backend
 from pullback.compiler import control
 from pullback.compiler.control import stacks
-from pullback.compiler.fusion import Group, groups_of
-from pullback.compiler.placement import Placement
+from pullback.compiler.fusion import fused
+from pullback.compiler.groups import Group
+from pullback.compiler.nesting import Nesting
 from pullback.compiler.regions import with_regions
+from pullback.compiler.reuse import Reuse
 from pullback.compiler.simplify import simplified
 from pullback.core.calls import Call
 from pullback.core.graph import Graph
 from pullback.core.node import Node, Op
 from pullback.core.spec import Spec, StackSpec
 from pullback.ir.epilogue import Epilogue
+from pullback.ir.nest import Load, Nest, Store
 from pullback.ir.program import HostCall, Program, Unsupported
 from pullback.ir.views import Buffer, View
 from pullback.ops.elementwise.base import Composite
-from pullback.ops.shapes.movement import COPY
-
-Order: TypeAlias = tuple[int, ...]
-"""An array's axes, from the one with the longest stride to the one with the shortest."""
-
-
-class Refused(Exception):
-    """A group has no kernel as it stands. Its `calls` must be run apart, or be inlined."""
-
-    def __init__(self, calls: Sequence[Call]) -> None:
-        self.calls = calls
 
 
 def lower_graph(
@@ -37,11 +28,10 @@ def lower_graph(
     program: Program,
     graph: Graph,
     inputs: Sequence[View],
-    wishes: Mapping[int, View] | None = None,
     spare: Collection[int] = (),
+    state: Collection[int] = (),
 ) -> "Lowering":
-    """Adds the steps of `graph` to `program`. `control.sites.LowerGraph` explains the rest."""
-    apart: set[Call] = set()
+    """Adds the steps of `graph` to `program`. `Lowering` explains the rest."""
     without_kernel: set[Call] = set()
 
     def inlines(call: Call) -> bool:
@@ -50,23 +40,23 @@ def lower_graph(
             return False
         return isinstance(primitive, Composite) or not primitive.kernel or call in without_kernel
 
-    first = len(program.steps)
+    first, undo = len(program.steps), list(program.undo)
     while True:
         simple = with_regions(simplified(graph, inlines), is_in_loop=program.loops > 0)
-        lowering, is_whole = Lowering(backend, program, simple, inputs, spare), True
-        for group in groups_of(simple, apart):
-            try:
-                lowering.add(group)
-            except Refused as refusal:
-                (apart if group.members else without_kernel).update(refusal.calls)
-                is_whole = False
-        if is_whole:
+        lowering = Lowering(backend, program, simple, inputs, spare, state)
+        if not lowering.refused:
             return lowering
+        without_kernel |= lowering.refused
         del program.steps[first:]
+        program.undo = list(undo)
 
 
 class Lowering:
-    """Adds the steps of a graph to a program, given where its inputs lie."""
+    """Adds the steps of a simplified graph to a program, given where its inputs lie.
+
+    The inputs at the positions in `spare` may be overwritten. So may those in `state`, but only if
+    the whole program succeeds.
+    """
 
     def __init__(
         self,
@@ -75,190 +65,164 @@ class Lowering:
         graph: Graph,
         inputs: Sequence[View],
         spare: Collection[int],
+        state: Collection[int],
     ) -> None:
         self.backend, self.graph, self.program, self.inputs = backend, graph, program, inputs
         self.edge = stacks.Edge()
         self.fresh: list[Spec] = []
         self.slots: dict[int, int] = {}
         """For each output that overwrites no input, its position among the fresh ones."""
-        self._views: dict[Node | Op, Sequence[View]] = {
-            node: [view] for node, view in zip(graph.inputs, self.inputs, strict=True)
-        }
-        self._pointwise_operands: dict[int, Sequence[View]] = {}  # By the number of the step.
-        self._placement = Placement(graph, self.program)
-        self._contiguous: dict[View, View] = {}
-        self._spare = {graph.inputs[at] for at in spare}
-        self._unread = Counter([*graph.outputs, *(x for op in graph.ops for x in op.operands)])
+        self.refused: set[Call] = set()
+        """The calls whose kernels turned them down, which must be inlined instead."""
+        spares, states = ({inputs[at].buffer for at in each} for each in (spare, state))
+        nesting = Nesting(graph, program, inputs, spares, states)
+        self._outputs = nesting.outputs
+        self.groups = fused(nesting.groups, nesting.uses, [view.buffer for view in self._outputs])
+        self._reuse = Reuse(self.groups, inputs, self._outputs, spares)
+        self._moved: dict[Buffer, View] = {}
+        """Where the results of loops and branches turned out to lie."""
+        self._last_risk = -1
+        """The last group that can fail."""
+        for number, group in enumerate(self.groups):
+            first = len(program.steps)
+            self._add(group, number)
+            for step in program.steps[first:]:
+                program.origins.setdefault(step, group)
+                if isinstance(step, HostCall) or step.error:
+                    self._last_risk = number
 
-    def view(self, node: Node) -> View:
-        if node.op is not None:
-            return self._views[node.op][node.index]
-        if node not in self._views:
-            data = node.data if node.data.flags.c_contiguous else node.data.copy(order="C")
-            self._views[node] = [self.program.constant(data)]
-        return self._views[node][0]
+    def _view(self, view: View) -> View:
+        """Where a view of the groups really lies."""
+        base = self._moved.get(view.buffer)
+        if base is None:
+            return view
+        return View(base.buffer, view.dtype, view.shape, view.strides, base.offset + view.offset)
 
-    def _results(self, op: Op) -> Sequence[View]:
-        self._views[op] = [
-            self._placement.views.get((op, at)) or self.program.scratch(spec.shape, spec.dtype)
-            for at, spec in enumerate(op.call.results)
-        ]
-        return self._views[op]
+    def _nest(self, nest: Nest) -> Nest:
+        def moved(item: Any) -> Any:
+            has_view = type(item) is Load or type(item) is Store
+            return item._replace(view=self._view(item.view)) if has_view else item
 
-    def _copy(self, source: View, result: View | None = None) -> View:
-        result = result or self.program.scratch(source.shape, source.dtype)
-        if source.size:
-            COPY.launch(self.backend, self.program, [result], source)
-        return result
+        return nest.mapped(nest.shape, moved) if self._moved else nest
 
-    def add(self, group: Group) -> None:
-        first = len(self.program.steps)
-        if group.members:
-            try:
-                self._add_fused(group)
-            except Unsupported:
-                raise Refused([op.call for op in group.ops]) from None
-        else:
-            assert group.head is not None
-            self._add_alone(group.head)
-        for step in self.program.steps[first:]:
-            self.program.origins.setdefault(step, group)
-        reading = [op for op in group.ops if not op.call.primitive.is_view]
-        self._unread.subtract(operand for op in reading for operand in op.operands)
+    def _add(self, group: Group, number: int) -> None:
+        op, nest = group.head, group.nest and self._nest(group.nest)
+        operands = list(map(self._view, group.operands))
+        if op is not None and control.takes(op.call):
+            self._add_control(op, group, operands, number)
+        elif (
+            op is not None
+            and nest is not None
+            and self._add_with_epilogue(op, nest, group, operands)
+        ):
+            return
+        elif op is not None:
+            self._add_alone(op, group.results, operands)
+        if nest is not None and group.is_undo:
+            with self.program.undoing():
+                self.program.generate(nest)
+        elif nest is not None:
+            self.program.generate(nest)
 
-    def outputs(self) -> list[View]:
-        return list(map(self.view, self.graph.outputs))
+    def _add_control(self, op: Op, group: Group, operands: Sequence[View], number: int) -> None:
+        def lower_body(
+            graph: Graph, inputs: Sequence[View], wishes: Mapping[int, View], spare: Collection[int]
+        ) -> list[View]:
+            return lower_graph(self.backend, self.program, graph, inputs, spare).outputs(wishes)
 
-    def _add_control(self, op: Op) -> None:
-        def is_dead(node: Node) -> bool:
-            is_own = node in self._spare if node.op is None else not node.op.call.primitive.is_view
-            return is_own and self._unread[node] == 1
-
-        site = control.Site(
-            self.program,
-            lambda *arguments: lower_graph(self.backend, self.program, *arguments).outputs(),
-            operands=list(map(self.view, op.operands)),
-            dead={at for at, node in enumerate(op.operands) if is_dead(node)},
-            exported={node.index for node in self.graph.outputs if node.op is op},
-        )
-        self._views[op] = control.lower(op.call, site)
+        dead = {at for at, view in enumerate(group.operands) if self._reuse.is_spare(view, number)}
+        exported = {node.index for node in self.graph.outputs if node.op is op}
+        site = control.Site(self.program, lower_body, operands, dead, exported)
+        for planned, real in zip(group.results, control.lower(op.call, site), strict=True):
+            self._moved[planned.buffer] = real
 
     def _launch(
-        self, op: Op, results: Sequence[View], operands: Sequence[Node], **options: Any
-    ) -> None:
-        if any(result.size for result in results):
-            views = map(self.view, operands)
-            op.call.primitive.launch(
-                self.backend, self.program, results, *views, **op.call.params, **options
-            )
+        self, op: Op, results: Sequence[View], operands: Sequence[View], **more: Any
+    ) -> bool:
+        """Whether the op's own kernel took it."""
+        first, call = len(self.program.steps), op.call
+        try:
+            if any(result.size for result in results):
+                call.primitive.launch(
+                    self.backend, self.program, results, *operands, **call.params, **more
+                )
+        except Unsupported:
+            del self.program.steps[first:]
+            return False
+        return True
 
-    def _add_fused(self, group: Group) -> None:
-        formula, operands = group.formula()
-        if group.tail:
-            self._launch(group.tail, self._results(group.tail), operands, formula=formula)
-            return
-        results, views = (
-            [self._results(op)[0] for op in group.kept],
-            tuple(map(self.view, operands)),
+    def _add_with_epilogue(
+        self, op: Op, nest: Nest, group: Group, operands: Sequence[View]
+    ) -> bool:
+        (product,) = group.results
+        block = Load(self.program.reshaped(product, nest.shape))
+        block = next((load for load in nest.loads if load.view.buffer is product.buffer), block)
+        formula, results, others = nest.as_formula(block)
+        if group.keeps_product:
+            formula, results = formula._replace(outputs=(0, *formula.outputs)), [product, *results]
+        results, others = (
+            [self.program.reshaped(view, product.shape) for view in views]
+            for views in (results, others[1:])
         )
-        if group.head:
-            self._launch(
-                group.head, results, group.head.operands, epilogue=Epilogue(formula, views)
-            )
-        elif results[0].size:
-            first = len(self.program.steps)
-            self.program.fused(results, *views, formula=formula)
-            if len(self.program.steps) == first + 1:
-                self._pointwise_operands[first] = views
+        return self._launch(op, results, operands, epilogue=Epilogue(formula, tuple(others)))
 
-    def _add_alone(self, op: Op) -> None:
+    def _add_alone(self, op: Op, results: Sequence[View], operands: Sequence[View]) -> None:
         call, primitive = op.call, op.call.primitive
-        if control.takes(call):
-            self._add_control(op)
+        is_empty = primitive.is_view and not any(result.size for result in results)
+        if is_empty or (primitive.kernel is not None and self._launch(op, results, operands)):
             return
-        if primitive.is_view:
-            source = self.view(op.operands[0])
-            views = primitive.view(source, **call.params)
-            if views is None:
-                if source not in self._contiguous:
-                    self._contiguous[source] = self._copy(source)
-                views = primitive.view(self._contiguous[source], **call.params)
-            assert views is not None
-            self._views[op] = [views] if isinstance(views, View) else views
-            return
-        results, first = self._results(op), len(self.program.steps)
-        if op in self._placement.copies:
-            for piece, slot in self._placement.copies[op]:
-                self._copy(self.view(piece), slot)
-            return
-        if primitive.kernel is not None:
-            try:
-                self._launch(op, results, op.operands)
-                return
-            except Unsupported:
-                del self.program.steps[first:]
-        if not primitive.has_twin:
-            raise Refused([call])
-        twin = call.twin
-        function = (lambda arrays: [twin(arrays)]) if call.is_single else twin
-        operands = [self.view(operand) for operand in op.operands]
-        self.program.steps.append(HostCall(primitive.name, function, results, operands))
+        if primitive.has_twin:
+            twin = call.twin
+            function = (lambda arrays: [twin(arrays)]) if call.is_single else twin
+            self.program.steps.append(HostCall(primitive.name, function, results, operands))
+        else:
+            self.refused.add(call)
+
+    def outputs(self, wishes: Mapping[int, View]) -> list[View]:
+        """Where each output lies: over the spare input that `wishes` gives it, if that is free."""
+        views = list(map(self._view, self._outputs))
+        for at, old in wishes.items():
+            if self._reuse.first_writer(self._outputs[at], old) is not None:
+                views[at].buffer.home, views[at] = old, old
+        return views
 
     def place_outputs(self, updates: Mapping[int, int]) -> None:
         """Has each output overwrite the input that `updates` maps it to, or makes it fresh."""
-        outputs = self.graph.outputs
+        views = list(map(self._view, self._outputs))
         slot_of: dict[Node, int] = {}
-        for at, node in enumerate(outputs):
+        for at, node in enumerate(self.graph.outputs):
             if at in updates:
                 continue
             if node not in slot_of:
                 slot_of[node] = len(self.fresh)
                 if isinstance(node.spec, StackSpec):
-                    self.fresh.append(self.edge.give(self.program, self.view(node), node.spec))
+                    self.fresh.append(self.edge.give(self.program, views[at], node.spec))
                 else:
-                    self.program.export(self._own_buffer(self.view(node)).buffer)
+                    self.program.export(self._own_buffer(views[at]).buffer)
                     self.fresh.append(node.spec)
             self.slots[at] = slot_of[node]
-        self._overwrite({position: outputs[at] for at, position in updates.items()})
+        self._overwrite(
+            {at: position for at, position in updates.items() if views[at] != self.inputs[position]}
+        )
 
     def _own_buffer(self, view: View) -> View:
         """`view` if it fills a buffer that is nothing else yet, or else a copy that does."""
-        fills = view.is_contiguous and view.size * view.dtype.itemsize == view.buffer.nbytes
-        return view if fills and view.buffer.is_scratch else self._copy(view)
+        if view.fills_buffer and view.buffer.is_scratch:
+            return view
+        copy = self.program.scratch(view.shape, view.dtype)
+        self.program.copy(copy, view)
+        return copy
 
-    def _overwrite(self, updates: Mapping[int, Node]) -> None:
-        """Writes each node into the input at its position, after the last step that can fail.
+    def _overwrite(self, updates: Mapping[int, int]) -> None:
+        """Writes outputs into the inputs at these positions, after the last step that can fail.
 
         A value is computed straight into its place if the old one is no longer needed by then.
         """
-        views = {position: self._own_buffer(self.view(node)) for position, node in updates.items()}
-        steps = self.program.steps
-        uses: dict[Buffer, list[tuple[int, View]]] = {}
-        for number, step in enumerate(steps):
-            for view in step.views:
-                uses.setdefault(view.settled().buffer, []).append((number, view))
-        risky = (at for at, step in enumerate(steps) if isinstance(step, HostCall) or step.error)
-        last_risk = max(risky, default=-1)
-        for position, view in views.items():
-            old = self.inputs[position]
-            written = uses.get(view.buffer, [(-1, view)])[0][0]
-            is_free = all(
-                number < written or (number == written and self._reads_in_step(number, read, old))
-                for number, read in uses.get(old.buffer, ())
-            )
-            if is_free and written > last_risk and view.buffer.is_scratch:
+        views = {at: self._own_buffer(self._view(self._outputs[at])) for at in updates}
+        for at, position in updates.items():
+            view, old = views[at], self.inputs[position]
+            writer = self._reuse.first_writer(view, old)
+            if writer is not None and writer > self._last_risk:
                 view.buffer.position = position
             else:
-                self._copy(view, old)
-
-    def _reads_in_step(self, number: int, read: View, whole: View) -> bool:
-        """Whether a step reads each element of `whole` only to compute that same element."""
-        is_pointwise = number in self._pointwise_operands
-        group = self.program.origins[self.program.steps[number]] if is_pointwise else None
-        if group is None or group.kept[0].call.results[0].size != whole.size:
-            return False
-        return all(
-            view.is_contiguous and view.size == whole.size
-            for view in self._pointwise_operands[number]
-            if view.buffer is read.buffer
-        )
+                self.program.copy(old, view)

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from pullback.backends import Backend, Executable, settings
 from pullback.compiler.control import stacks
-from pullback.compiler.lowering import Lowering, Order, lower_graph
+from pullback.compiler.lowering import Lowering, lower_graph
 from pullback.core.calls import Call, bind
 from pullback.core.control import calls_within
 from pullback.core.graph import Graph
@@ -25,6 +25,9 @@ MOST_LAYOUTS = 8
 
 _FEWEST_READ_IN_PLACE = 1 << 12
 """An input with fewer elements is copied in about a microsecond, which is not worth a plan."""
+
+Order: TypeAlias = tuple[int, ...]
+"""An array's axes, from the one with the longest stride to the one with the shortest."""
 
 _Layout: TypeAlias = tuple[tuple[int, Order], ...]
 """The position of each input whose axes are permuted in memory, and their order there."""
@@ -58,7 +61,7 @@ class Plan:
             return view if order is None else view.transpose(inverse(order))
 
         inputs = [argument(node.spec, orders.get(at)) for at, node in enumerate(graph.inputs)]
-        lowering = lower_graph(self.backend, program, graph, inputs)
+        lowering = lower_graph(self.backend, program, graph, inputs, (), self._updates.values())
         lowering.edge = edge
         lowering.place_outputs(self._updates)
         return lowering

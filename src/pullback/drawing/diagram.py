@@ -11,7 +11,7 @@ from pullback.backends.cpu.program import Launch
 from pullback.capture.entry import Entry
 from pullback.capture.trace import Value
 from pullback.compiler.explain import describe_group
-from pullback.compiler.fusion import Group
+from pullback.compiler.groups import Group
 from pullback.compiler.plan import Plan
 from pullback.core.errors import Site
 from pullback.core.graph import Graph
@@ -125,7 +125,7 @@ def of_plan(plan: Plan, entry: Entry, profile: Profile | None) -> list[Box]:
         steps[group].append(step)
     kernels: dict[Op, Box] = {}
     for group, own in steps.items():
-        if group is not None:
+        if group is not None and group.ops:
             last = group.ops[-1]
             box = Box(
                 _phase(last), describe_group(group), _shapes(last.call.results), site=last.site

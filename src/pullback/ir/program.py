@@ -16,6 +16,7 @@ from typing import Any
 from pullback.ir.control import Assign, Begin, End, Exit, Read
 from pullback.ir.dtypes import DType
 from pullback.ir.formula import Formula, single
+from pullback.ir.nest import Nest
 from pullback.ir.sizes import Register, Size, less
 from pullback.ir.views import Buffer, Shape, View, row_major
 
@@ -42,7 +43,7 @@ class HostCall:
 class Program(ABC):
     """The steps so far, and the buffers that the caller will pass.
 
-    A device's subclass has a way to add its own kernels, and supplies `fused` and `copy`.
+    A device's subclass has a way to add its own kernels, and generates those of nests.
     """
 
     alignment = 1
@@ -63,7 +64,9 @@ class Program(ABC):
         """The next of the arrays that the program is called with."""
         view = self.scratch(shape, dtype)
         self.export(view.buffer)
-        return view if strides is None else view.restride(shape, strides)
+        if strides is not None:
+            view = view.buffer.layout = view.restride(shape, strides)
+        return view
 
     def export(self, buffer: Buffer) -> None:
         """Turns a scratch buffer into the next argument."""
@@ -80,15 +83,24 @@ class Program(ABC):
         return View(buffer, array.dtype, array.shape, row_major(array.shape))
 
     @abstractmethod
+    def generate(self, nest: Nest) -> None:
+        """Launches the kernel that the device generates for a nest."""
+
     def fused(self, results: Sequence[View], *operands: View, formula: Formula) -> None:
         """Launches `formula`. Its results have one shape, and may be strided.
 
         A result may be the very same view as an operand: each element is read before it is written.
         """
+        if results[0].size:
+            self.generate(Nest.of_formula(formula, results, operands).compacted())
 
-    @abstractmethod
     def copy(self, result: View, source: View) -> None:
         """Copies `source` into the view `result`, broadcasting and casting it as needed."""
+        if result.dtype != source.dtype:
+            self.single([result], source, name="cast")
+        elif result != source:
+            bits = source.as_bits()
+            self.fused([result.as_bits()], bits, formula=Formula((bits.dtype,), (), (0,)))
 
     def single(self, results: Sequence[View], *operands: View, name: str) -> None:
         """Launches one elementwise primitive."""

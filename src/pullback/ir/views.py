@@ -21,12 +21,14 @@ class Buffer:
     address, which may move from one turn of a loop to the next.
     """
 
-    __slots__ = ("data", "home", "nbytes", "position")
+    __slots__ = ("data", "home", "layout", "nbytes", "position")
     grows = False
 
     def __init__(self, nbytes: int, position: int | None = None, data: Any = None) -> None:
         self.nbytes, self.position, self.data = nbytes, position, data
         self.home: View | None = None
+        self.layout: View | None = None
+        """For an argument with strides of its own: all of it."""
 
     @property
     def is_scratch(self) -> bool:
@@ -95,6 +97,17 @@ class View:
             return True
         steps = zip(self.shape, self.strides, compact, strict=True)
         return all(size == 1 or got == wanted for size, got, wanted in steps)
+
+    @property
+    def fills_buffer(self) -> bool:
+        """Whether it is all of its buffer, in order."""
+        is_whole = self.size * self.dtype.itemsize == self.buffer.nbytes
+        return is_whole and self.is_contiguous and not self.buffer.grows
+
+    @property
+    def distinct_size(self) -> int:
+        """The number of elements, without those that broadcasting repeats."""
+        return prod([size for size, step in zip(self.shape, self.strides, strict=True) if step])
 
     def settled(self) -> View:
         """The same elements, in the buffer that really holds them: one that has no home."""

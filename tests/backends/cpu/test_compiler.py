@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from pullback.backends.cpu.kernels import elementwise
+from pullback.backends import portable
 from pullback.backends.cpu.runtime import compiler, jit
 from pullback.codegen.targets import TARGETS
 from pullback.ir import dtypes
@@ -44,9 +44,7 @@ def test_no_kernel_calls_a_compiler_runtime(name, triple):
     target, formula = TARGETS[name], tempting_formula()
     arrays = [np.empty(99, dtype) for dtype in formula.dtypes]
     count = len(formula.inputs)
-    program = build(
-        elementwise.fused, arrays[count:], *arrays[:count], formula=formula, target=target
-    )
+    program = build(portable.fused, arrays[count:], *arrays[:count], formula=formula, target=target)
     source = program.steps[0].code.generate(target)
     assert called_by(source, compiler.baseline(target, triple)) == set()
 

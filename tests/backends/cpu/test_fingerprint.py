@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from pullback.backends import settings
-from pullback.backends.cpu.kernels import elementwise
+from pullback.backends.cpu.kernels import transpose
 from pullback.backends.cpu.kernels.strided import Access
 from pullback.backends.cpu.runtime import fingerprint
 from pullback.codegen.targets import AVX2
@@ -24,7 +24,7 @@ def sources_are_read_anew(monkeypatch):
 def test_values_that_look_alike_differ():
     values = [0, 0.0, -0.0, False, None, "0", (0,), ((0,),), (0, 0), "0,0", int, "int", (), ""]
     values += [*dtypes.ALL, "float32", *Access, AVX2, replace(AVX2, registers=32)]
-    values += [elementwise.copy, elementwise.fused]
+    values += [transpose.copy, transpose.suits]
     values += [single("exp", (dtype,), dtype) for dtype in dtypes.FLOAT]
     assert len({fingerprint.of(value) for value in values} - {None}) == len(values)
 

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from pullback.backends import settings
+from pullback.backends import indexing, settings
 from pullback.backends.cuda import backend as module
-from pullback.backends.cuda.kernels import gemm, indexing
+from pullback.backends.cuda.kernels import gemm
 from pullback.ir.dtypes import float32, int64
 from pullback.ir.program import HostCall
 from tests.backends.cuda.harness import upload
@@ -129,7 +129,7 @@ def test_observers_see_every_step(backend, monkeypatch):
     seen = []
     monkeypatch.setattr(settings, "observers", [lambda step, *_: seen.append(step.name)])
     Trainer(backend, training_step(backend, through_host=True))()
-    assert seen == ["locate", "gather", *["elementwise"] * 2, "flip", "cublas_gemm", "elementwise"]
+    assert seen == ["nest", "nest", *["elementwise"] * 2, "flip", "cublas_gemm", "elementwise"]
 
 
 def test_running_out_of_memory(backend):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from pullback.backends.cpu.kernels.elementwise import fused
+from pullback.backends.portable import fused
 from pullback.ir import dtypes
 from pullback.ir.dtypes import bfloat16, float16, float32, float64
 from pullback.ir.formula import Formula, Instruction

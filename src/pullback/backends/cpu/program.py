@@ -9,7 +9,7 @@ from pullback.codegen.routine import Code, Word, routine
 from pullback.codegen.targets import Target
 from pullback.ir.control import Control
 from pullback.ir.dtypes import int64
-from pullback.ir.formula import Formula
+from pullback.ir.nest import Nest
 from pullback.ir.program import HostCall, Program
 from pullback.ir.sizes import Size, ceil_div
 from pullback.ir.views import Buffer, View
@@ -73,11 +73,8 @@ class CpuProgram(Program):
         self.steps.append(step)
         return step
 
-    def fused(self, results: Sequence[View], *operands: View, formula: Formula) -> None:
-        launchers.find("elementwise.fused", "cpu")(self, results, *operands, formula=formula)
-
-    def copy(self, result: View, source: View) -> None:
-        launchers.find("elementwise.copy", "cpu")(self, result, source)
+    def generate(self, nest: Nest) -> None:
+        launchers.find("nests.launch", "cpu")(self, nest)
 
 
 WORK_PER_CHUNK = 1 << 14

@@ -1,13 +1,13 @@
 """The steps of a program for a GPU. Launchers keep the contract of `pullback.ir.program`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pullback.backends import launchers
 from pullback.backends.cuda.source import Array, Failure, Kernel, Word, declare
 from pullback.ir.dtypes import int32
-from pullback.ir.formula import Formula
+from pullback.ir.nest import Nest
 from pullback.ir.program import Program
 from pullback.ir.views import View
 
@@ -29,6 +29,8 @@ class KernelLaunch:
     uses_vectors: bool
     error: tuple[type[Exception], str] | None = None
     flops: int = 0
+    leaves_views: bool = False
+    """Whether it moves its views about in their buffers, as a gather does."""
 
     @property
     def name(self) -> str:
@@ -108,11 +110,8 @@ class CudaProgram(Program):
             self.steps.append(step)
         return step
 
-    def fused(self, results: Sequence[View], *operands: View, formula: Formula) -> None:
-        launchers.find("elementwise.fused", "cuda")(self, results, *operands, formula=formula)
-
-    def copy(self, result: View, source: View) -> None:
-        launchers.find("elementwise.copy", "cuda")(self, result, source)
+    def generate(self, nest: Nest) -> None:
+        launchers.find("nests.launch", "cuda")(self, nest)
 
 
 def power_of_two(count: int, most: int) -> int:

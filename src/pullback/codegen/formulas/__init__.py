@@ -1,6 +1,6 @@
 """What each elementwise primitive computes for one element, for any `Arithmetic` to emit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pullback.codegen.formulas import casts, complex_numbers, real_numbers
@@ -38,6 +38,11 @@ def cost(formula: Formula) -> int:
     return 1 + sum(_COSTS.get(instruction.name, 0) for instruction in formula.instructions)
 
 
+def instruction_cost(name: str) -> int:
+    """Roughly the work of one instruction, in additions."""
+    return 1 + 2 * _COSTS.get(name, 0)
+
+
 def is_cheap(formula: Formula) -> bool:
     """Whether the formula is so short that a loop around it gains from being unrolled."""
     return len(formula.instructions) <= 4 and cost(formula) <= 3
@@ -51,16 +56,22 @@ def _emit(k: Arithmetic, instruction: Instruction, operands: list[Any]) -> Any:
 
 
 def evaluate(k: Arithmetic, formula: Formula, inputs: Sequence[Any]) -> list[Any]:
-    """Emits a formula, rounding after each instruction just as separate kernels would."""
-    registers = list(inputs)
-    wanted = {(name, operands) for name, _, operands in formula.instructions}
+    """Emits a formula, and returns its outputs."""
+    registers = dict(enumerate(inputs))
+    run(k, dict(enumerate(formula.instructions, len(inputs))), registers)
+    return [registers[at] for at in formula.outputs]
+
+
+def run(k: Arithmetic, instructions: Mapping[int, Instruction], registers: dict[int, Any]) -> None:
+    """Emits instructions into their registers, rounding after each as separate kernels would."""
+    wanted = {(name, operands) for name, _, operands in instructions.values()}
     # A sine and the cosine in its derivative share most of their work.
     waves: dict[tuple[int, ...], list[Value]] = {}
-    for instruction in formula.instructions:
+    for register, instruction in instructions.items():
         name, dtype, places = instruction
         operands = [registers[at] for at in places]
         if name == "cast":
-            registers.append(casts.cast(k, operands[0], dtype))
+            registers[register] = casts.cast(k, operands[0], dtype)
             continue
         is_wave = name in _CIRCULAR and dtype not in COMPLEX
         if is_wave and all((each, places) in wanted for each in _CIRCULAR):
@@ -70,5 +81,4 @@ def evaluate(k: Arithmetic, formula: Formula, inputs: Sequence[Any]) -> list[Any
         else:
             result = _emit(k, instruction, operands)
         is_rounded = dtype in HALF and name not in _EXACT
-        registers.append(k.round_to_half(result, dtype) if is_rounded else result)
-    return [registers[at] for at in formula.outputs]
+        registers[register] = k.round_to_half(result, dtype) if is_rounded else result

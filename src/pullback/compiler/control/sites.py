@@ -24,11 +24,6 @@ class LowerGraph(Protocol):
         """
 
 
-def _fills_buffer(view: View) -> bool:
-    is_whole = view.size * view.dtype.itemsize == view.buffer.nbytes
-    return is_whole and view.is_contiguous and not view.buffer.grows
-
-
 class Site(NamedTuple):
     """Where a call stands in a program."""
 
@@ -44,7 +39,7 @@ class Site(NamedTuple):
         """Whether an operand can hold a result."""
         view = self.operands[position]
         sharing = sum(other.buffer is view.buffer for other in self.operands)
-        is_alone = sharing == 1 and _fills_buffer(view)
+        is_alone = sharing == 1 and view.fills_buffer
         return position in self.dead and is_alone and self.can_hold_results(view)
 
     def can_hold_results(self, view: View) -> bool:
@@ -70,7 +65,7 @@ class Outputs:
         self._site, self._taken = site, {view.buffer for view in inputs}
 
     def _is_own(self, view: View) -> bool:
-        return _fills_buffer(view) and view.buffer.is_scratch and view.buffer not in self._taken
+        return view.fills_buffer and view.buffer.is_scratch and view.buffer not in self._taken
 
     def claim(self, view: View) -> View:
         """The same values, in a buffer whose home is for the caller to choose."""

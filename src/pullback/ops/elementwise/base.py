@@ -150,7 +150,7 @@ class Composite(Pointwise):
     Without `rules`, the function's own operations are differentiated.
     """
 
-    kernel = "elementwise.fused"
+    kernel = "portable.fused"
     moves_data = True  # The twin of each instruction does its own widening.
 
     def __init__(

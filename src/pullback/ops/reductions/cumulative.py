@@ -24,7 +24,19 @@ from pullback.ops.values.conversion import astype, cast
 class Running(Primitive):
     """Its name is the NumPy function."""
 
+    kernel = "indexing.running"
     is_precise = True
+
+    @property
+    def kind(self) -> str:
+        """The reduction whose partial results it gives."""
+        return self.name.removeprefix("cum")
+
+    def work(self, operands: Sequence[Spec], results: Sequence[Spec], params: Any) -> int:
+        return 4 * operands[0].size
+
+    def launch(self, *arguments: Any, **params: Any) -> None:
+        super().launch(*arguments, kind=self.kind, **params)
 
     def infer(self, x: Spec, *, axis: int) -> Spec:
         return x

@@ -12,7 +12,7 @@ from pullback.ops.indexing.taking import along_axis, as_indices, take
 from pullback.ops.operands import ShapeLike, as_axis, as_ints, as_shape, as_tensor
 from pullback.ops.shapes.movement import expanded, reshaped
 from pullback.ops.shapes.reshaping import broadcast_arrays
-from pullback.ops.shapes.slicing import WRITE_SLICE, concat, narrow
+from pullback.ops.shapes.slicing import WRITE_SLICE, concat, split
 from pullback.ops.values.conversion import asarray, copy
 from pullback.ops.values.creation import positions
 
@@ -73,7 +73,7 @@ def roll(x: TensorLike, /, shift: ShapeLike, axis: Axes = None) -> Tensor:
     for at, distance in zip(axes, shifts, strict=True):
         length = x.shape[at]
         moved = distance % max(length, 1)
-        x = concat([narrow(x, at, length - moved, moved), narrow(x, at, 0, length - moved)], at)
+        x = concat(split(x, [length - moved], at)[::-1], at)  # Its gradient is a roll too.
     return x if axes else copy(x)
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from pullback.backends.cpu import CpuBackend
-from pullback.backends.cpu.kernels.elementwise import fused
 from pullback.backends.cpu.program import CpuProgram
 from pullback.backends.cpu.runtime import compiler, jit
+from pullback.backends.portable import fused
 from pullback.ir.formula import Formula, Instruction
 
 

@@ -6,7 +6,6 @@ from numpy.testing import assert_array_equal
 
 from pullback.backends import portable
 from pullback.backends.cpu import CpuBackend
-from pullback.backends.cpu.kernels import elementwise
 from pullback.backends.cpu.runtime import memory
 from pullback.ir.dtypes import float16, float32
 from pullback.ir.formula import Formula, Instruction
@@ -54,7 +53,7 @@ def test_fused_steps_round_as_separate_ones_do(dtype):
     steps = Instruction("multiply", dtype, (0, 1)), Instruction("add", dtype, (3, 2))
     formula = Formula((dtype,) * 3, steps, (4,))
     assert_array_equal(
-        run(elementwise.fused, [(x.shape, dtype)], x, y, z, formula=formula)[0], x * y + z
+        run(portable.fused, [(x.shape, dtype)], x, y, z, formula=formula)[0], x * y + z
     )
 
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from pullback.backends import portable
-from pullback.backends.cpu.kernels import indexing
+from pullback.backends import indexing, portable
 from pullback.ir.dtypes import bfloat16, float32, int64
 from tests.backends.cpu.kernels.harness import random_layout, run
 
@@ -48,11 +47,12 @@ def test_gather_and_scatter_in_any_layout(seed):
     assert_array_equal(scattered(x, values, *indices, mode="set"), expected)
 
 
-def test_an_embedding_gradient_adds_rows_in_their_order_on_many_chunks():
+def test_an_embedding_gradient_rounds_once_on_many_chunks():
     rng = np.random.default_rng(0)
     index, values = rng.integers(301, size=(40, 50)), rng.standard_normal((40, 50, 131), float32)
-    expected = np.zeros((301, 131), float32)
+    expected = np.zeros((301, 131))
     np.add.at(expected, index, values)
+    expected = expected.astype(float32)
     zeros = np.broadcast_to(np.float32(0), expected.shape)
     assert_array_equal(scattered(zeros, values, index, mode="add"), expected)
     assert_array_equal(gathered(expected, index), expected[index])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pullback.backends.cpu.kernels.elementwise import fused
+from pullback.backends.portable import fused
 from pullback.codegen.formulas import complex_numbers, real_numbers
 from pullback.ir import dtypes
 from pullback.ir.formula import Formula, Instruction
@@ -50,7 +50,7 @@ def samples(dtype):
 def assert_same_as_on_cpu(backend, formula, *operands):
     shape = np.broadcast(*operands).shape
     specs = [(shape, formula.dtype_of(register)) for register in formula.outputs]
-    got = run(backend, "elementwise.fused", specs, *operands, formula=formula)
+    got = run(backend, "portable.fused", specs, *operands, formula=formula)
     wanted = cpu.run(fused, specs, *operands, formula=formula)
     for step, *pair in zip(formula.instructions, got, wanted, strict=True):
         if step.dtype not in dtypes.INEXACT:
@@ -136,5 +136,5 @@ def test_random_layouts(backend):
 def test_contiguous_operands_move_as_vectors_whatever_the_scalars(backend):
     x = np.zeros(1 << 12, np.float16)
     formula = Formula((x.dtype, dtypes.float64), (Instruction("add", x.dtype, (0, 0)),), (2,))
-    (step,) = build(backend, "elementwise.fused", [x], x, np.zeros(()), formula=formula).steps
+    (step,) = build(backend, "portable.fused", [x], x, np.zeros(()), formula=formula).steps
     assert step.uses_vectors and step.blocks * step.kernel.threads == x.size // 8

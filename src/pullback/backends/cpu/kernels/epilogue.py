@@ -7,11 +7,22 @@ A product kernel computes a block of its result into memory of its own, and hand
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from pullback.backends.cpu.kernels import elementwise
-from pullback.backends.cpu.kernels.strided import Access, access_of, advance, lanes_for, unravel
+from pullback.backends.cpu.kernels.strided import (
+    Access,
+    Row,
+    access_of,
+    advance,
+    lanes_for,
+    prefetch_ahead,
+    read,
+    read_up_to,
+    unravel,
+    whole_or_masked,
+    write,
+)
 from pullback.backends.cpu.program import CpuProgram
 from pullback.codegen import formulas
-from pullback.codegen.language import Builder, Pointer, Value
+from pullback.codegen.language import Builder, Pointer, Span, Value
 from pullback.codegen.routine import Routine, routine
 from pullback.ir.dtypes import DType, working
 from pullback.ir.epilogue import Epilogue
@@ -125,4 +136,25 @@ def _finish(
             (advance(array, positions, steps), steps[-1], access)
             for array, steps, access in zip(arrays, strides, accesses, strict=True)
         ]
-        elementwise.along_row(k, formula, lines, 0, columns, lanes)
+        _along_row(k, formula, lines, columns, lanes)
+
+
+def _along_row(k: Builder, formula: Formula, rows: Sequence[Row], last: Value, lanes: int) -> None:
+    """Emits `formula` up to column `last` of its operands' rows and its results' rows."""
+    operands, results = rows[: len(formula.inputs)], rows[len(formula.inputs) :]
+    repeated = {
+        at: read(k, *row, Span(0, lanes))
+        for at, row in enumerate(operands)
+        if row[2] in (Access.UNIFORM, Access.REPEATED)
+    }
+    varying = {at: row for at, row in enumerate(operands) if at not in repeated}
+    for column in k.plain_range(0, last, lanes):
+        for pointer, _, access in rows:
+            if access is Access.CONTIGUOUS and not formulas.is_cheap(formula):
+                prefetch_ahead(pointer + column)
+        loaded = read_up_to(k, list(varying.values()), column, last, lanes)
+        inputs = repeated | dict(zip(varying, loaded, strict=True))
+        outputs = formulas.evaluate(k, formula, [inputs[at] for at in range(len(operands))])
+        for span in whole_or_masked(k, column, last, lanes):
+            for row, output in zip(results, outputs, strict=True):
+                write(k, *row, span, output)

@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import inf
 from typing import Any, TypeAlias
-
-import numpy as np
 
 from pullback.backends.cpu.kernels.strided import Carried, from_parts, halves_of_runs, parts_of
 from pullback.codegen import formulas
 from pullback.codegen.formulas import casts
 from pullback.codegen.language import Arithmetic, Builder, Complex, Value
-from pullback.ir.dtypes import COMPLEX, FLOAT, DType, bool_, int32, int64, real_part, working
+from pullback.ir.dtypes import COMPLEX, DType, int32, int64, real_part, working
 from pullback.ir.formula import Formula
+from pullback.ir.nest import identity_of
 from pullback.ir.program import Unsupported
 from pullback.ir.views import Shape
 
@@ -40,15 +38,7 @@ class Reducer:
 
     @property
     def identity(self) -> float:
-        if self.kind in ("sum", "prod"):
-            return int(self.kind == "prod")
-        if self.dtype in FLOAT:
-            lowest, highest = -inf, inf
-        elif self.dtype == bool_:
-            lowest, highest = False, True
-        else:
-            lowest, highest = np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
-        return lowest if self.kind.endswith("max") else highest
+        return identity_of(self.kind, self.dtype)
 
     def empty(self, k: Builder, lanes: int) -> State:
         """The state before any element."""
@@ -57,6 +47,11 @@ class Reducer:
         if self.dtype in COMPLEX:
             value = Complex(value, k.constant(0, part, lanes))
         return [value, k.constant(0, int32, lanes)] if self.finds_position else [value]
+
+    def neutral(self, k: Builder) -> Any:
+        """The scalar that changes nothing that it is combined with, not even the sign of a zero."""
+        (value,) = self.empty(k, 1)
+        return -value if self.kind == "sum" else value
 
     def of(self, k: Builder, element: Any, position: Value, mask: Value | None = None) -> State:
         """The state of one element in each lane, or of none where `mask` is not set."""

@@ -8,6 +8,8 @@ from pullback.codegen.language import Builder, Complex, Pointer, Span, Value
 from pullback.codegen.targets import Target
 from pullback.ir.dtypes import COMPLEX, DType, int64, real_part, working
 
+_PREFETCH_BYTES = 1024
+
 
 class Access(Enum):
     """How an array is read or written along the innermost axis."""
@@ -91,6 +93,11 @@ def whole_or_masked(k: Builder, column: Value, last: Value, lanes: int) -> Itera
         yield Span(column, lanes, None if is_whole else k.first_lanes(last - column, lanes))
 
 
+def prefetch_ahead(address: Pointer) -> None:
+    """A long formula fills the processor's window by itself, so it asks for its arrays early."""
+    (address + _PREFETCH_BYTES // address.dtype.itemsize).prefetch()
+
+
 def _offsets(k: Builder, at: Span, stride: Value) -> Value:
     return (k.vector(range(at.lanes), int64) + at.start) * stride
 
@@ -110,7 +117,7 @@ def read_up_to(
     k: Builder, rows: Sequence[Row], column: Value, last: Value, lanes: int
 ) -> list[Any]:
     """The vector at `column` of each row, masked off from `last` on if it reaches that far."""
-    loaded = [Carried(k, _zero(k, row[0].dtype, lanes)) for row in rows]
+    loaded = [Carried(k, zero(k, row[0].dtype, lanes)) for row in rows]
     for span in whole_or_masked(k, column, last, lanes):
         for variable, row in zip(loaded, rows, strict=True):
             variable.value = read(k, *row, span)
@@ -148,7 +155,7 @@ def from_parts(parts: Sequence[Value]) -> Any:
     return Complex(*parts) if len(parts) == 2 else parts[0]
 
 
-def _zero(k: Builder, dtype: DType, lanes: int) -> Any:
+def zero(k: Builder, dtype: DType, lanes: int) -> Any:
     part = k.constant(0, real_part(working(dtype)), lanes)
     return Complex(part, part) if dtype in COMPLEX else part
 

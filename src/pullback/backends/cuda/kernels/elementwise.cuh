@@ -7,11 +7,6 @@ template <class Job> inline void elementwise(const Job& job) {
     if (flat < Index(job.size)) job.compute(unravel(flat, job.sizes));
 }
 
-template <class Job> inline void iota(const Job& job) {
-    int64 at = thread_number();
-    if (at < job.size) store(job.result + at, at);
-}
-
 template <class Job> inline void philox(const Job& job) {
     int64 at = thread_number();
     if (at >= job.count) return;

@@ -55,14 +55,6 @@ def _launch(program: CudaProgram, views: Sequence[View], formula: Formula, lanes
     launch.flops = size * len(formula.instructions)
 
 
-def copy(program: CudaProgram, result: View, source: View) -> None:
-    """See `Program.copy`."""
-    if result.dtype != source.dtype:
-        program.single([result], source, name="cast")
-    elif result != source:
-        program.single([result.as_bits()], source.as_bits(), name="copy")
-
-
 def fill(program: CudaProgram, result: View, number: float) -> None:
     """Sets every element of `result` to `number`."""
     program.copy(result, program.constant(np.array(number, result.dtype)))

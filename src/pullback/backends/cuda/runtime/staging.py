@@ -39,9 +39,10 @@ def reach(view: View) -> tuple[int, int]:
     return below * view.dtype.itemsize, above * view.dtype.itemsize
 
 
-def _extent(view: View) -> tuple[int, int]:
-    if isinstance(view.offset, Expression):
-        return 0, view.buffer.nbytes
+def _extent(view: View, is_exact: bool) -> tuple[int, int]:
+    """The bytes of its buffer that a step may touch through `view`."""
+    if not is_exact or isinstance(view.offset, Expression):
+        return reach(view.buffer.layout) if view.buffer.layout else (0, view.buffer.nbytes)
     start, stop = reach(view)
     return view.offset + start, view.offset + stop
 
@@ -52,11 +53,12 @@ def usages(steps: Iterable[Any]) -> dict[int, Usage]:
     for step in steps:
         results = {view.settled().buffer for view in step.results}
         widest = VECTOR_BYTES if isinstance(step, KernelLaunch) and step.uses_vectors else 1
+        is_exact = not (isinstance(step, KernelLaunch) and step.leaves_views)
         for view in map(View.settled, step.views):
             if (position := view.buffer.position) is None or view.size == 0:
                 continue
             alignment = max(widest if view.size > 1 else 1, view.dtype.itemsize)
-            new = Usage(*_extent(view), alignment, view.buffer in results)
+            new = Usage(*_extent(view, is_exact), alignment, view.buffer in results)
             old = found.get(position, new)
             found[position] = Usage(
                 min(old.start, new.start),

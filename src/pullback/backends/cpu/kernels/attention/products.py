@@ -14,7 +14,6 @@ from pullback.backends.cpu.kernels.attention.operands import (
     biased,
     row_of,
 )
-from pullback.backends.cpu.kernels.elementwise import copy
 from pullback.backends.cpu.kernels.gemm.multiply import Right, multiplier
 from pullback.backends.cpu.kernels.gemm.packing import packer
 from pullback.backends.cpu.kernels.gemm.tile import Panels, Tile
@@ -51,7 +50,7 @@ class Products:
         if view.dtype == self._dtype and is_by_rows and width >= self._tile_width:
             return view
         padded = self._program.scratch((*outer, max(width, self._tile_width)), self._dtype)
-        copy(self._program, padded.narrow(3, 0, width), view)
+        self._program.copy(padded.narrow(3, 0, width), view)
         return padded.narrow(3, 0, width)
 
     def bias(
@@ -64,7 +63,7 @@ class Products:
         columns = ceil_div(rows, self.block) * self.block
         transposed = self._program.scratch((batch, heads, sizes.keys, columns), self._dtype)
         filled = transposed if rows == 1 else transposed.narrow(3, 0, sizes.queries)
-        copy(self._program, filled, bias.transpose((0, 1, 3, 2)))
+        self._program.copy(filled, bias.transpose((0, 1, 3, 2)))
         return *as_heads(transposed.broadcast((*leading, sizes.keys, columns))), int(rows > 1)
 
     def transposer(self, rows: View) -> Routine:
