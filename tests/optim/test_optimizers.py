@@ -226,8 +226,9 @@ def stepped_twice(kind, device):
 
 
 @pytest.mark.parametrize("kind", [pb.optim.SGD, pb.optim.Adam])
-def test_a_step_writes_over_memory_that_nothing_else_sees(kind, monkeypatch):
-    monkeypatch.setattr(threading, "active_count", lambda: 1)  # The test runner may have threads.
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_step_writes_over_memory_that_nothing_else_sees(kind, threads, monkeypatch):
+    monkeypatch.setattr(threading, "active_count", lambda: threads)
     with use_kernels("native"):
         x, optimizer = stepped_twice(kind, "cpu")
         address = x.numpy().ctypes.data
@@ -272,7 +273,7 @@ def test_a_step_changes_nothing_that_another_thread_takes_meanwhile():
     def switch_threads(frame, event, argument):
         if frame.f_code.co_qualname == "Update.__call__":
             is_due.set()
-            reader.join()
+            reader.join(0.1)  # It may have to wait for the step.
 
     reader, tracer = threading.Thread(target=take, daemon=True), sys.gettrace()
     reader.start()
@@ -281,7 +282,9 @@ def test_a_step_changes_nothing_that_another_thread_takes_meanwhile():
         optimizer.step()
     finally:
         sys.settrace(tracer)
-    assert taken[0].tolist() == taken[1] != x.tolist()
+    reader.join()
+    assert taken[0].tolist() == taken[1]
+    assert taken[1] in [(np.arange(9000) - steps / 2).tolist() for steps in (2, 3)]
 
 
 def test_an_interrupt_at_any_call_of_a_step_leaves_gradients_on():

@@ -1,11 +1,12 @@
 """The reverse sweep: one loop over the tape, from the newest link to the oldest."""
 
 from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from heapq import heappop, heappush
 from typing import Any
 
 from pullback.core.dispatch import NO_PARAMS, dispatch
-from pullback.core.handles import spec_of
+from pullback.core.handles import array_of, history_of, node_of, spec_of
 from pullback.core.modes import modes
 from pullback.core.spec import Spec
 from pullback.core.tape import History, Leaf, Link, Part, Step
@@ -46,11 +47,22 @@ def sweep(
             parts = pending[whole]
             parts[index] = g if parts[index] is None else add(parts[index], g)
         elif history in pending:
-            pending[history] = dispatch(ADD, (pending[history], g), NO_PARAMS)[0]
+            total = pending[history]
+            pending[history] = g if total is None else dispatch(ADD, (total, g), NO_PARAMS)[0]
         else:
             pending[history] = g
             if type(history) is Link:
                 heappush(queue, (-history.order, history))
+
+    def take_total(parents: Sequence[Any], at: int) -> Tensor | None:
+        history = parents[at]
+        if whole_of(history) not in pending:
+            return None
+        is_part = isinstance(history, Part)
+        holder, key = (pending[history.whole], history.index) if is_part else (pending, history)
+        total: Tensor | None = holder[key]
+        holder[key] = None
+        return None if total is None else _own_handle(total)
 
     is_observed, site_before = modes.observer is not None, modes.site
     was_in_reverse, modes.in_reverse = modes.in_reverse, True
@@ -74,18 +86,30 @@ def sweep(
             call = link.call
             if is_observed:
                 modes.site = getattr(link, "site", site_before)
-            gradients = call.primitive.reverse(_step(link, needs, taped, scope), g)
+            step = _step(link, needs, taped, scope)
+            if call.primitive.accumulates:
+                step.take_total = partial(take_total, parents)
+                g = _own_handle(g) if call.is_single else g
+            gradients = call.primitive.reverse(step, g)
+            del step
             assert len(gradients) == len(parents), call.primitive
             for at, gradient in enumerate(gradients):
                 if gradient is not None and needs[at] and (parent := parents[at]):
                     spec = call.operands[at]
                     fits = spec_of(gradient) is spec
                     send(parent, gradient if fits else _fitted(gradient, spec))
+            gradients, gradient = (), None  # They would keep the next rule from writing in place.
             if free:
                 link.saved, link.parents = None, ()
     finally:
         modes.in_reverse, modes.site = was_in_reverse, site_before
     return arrived | pending if arrived else pending
+
+
+def _own_handle(g: Tensor) -> Tensor:
+    """A handle that nothing else holds, so that reference counts show any other user of `g`."""
+    is_eager = modes.recording is None and array_of(g) is not None
+    return wrap(node_of(g), history_of(g)) if is_eager else g
 
 
 def whole_of(history: History) -> Link | Leaf:

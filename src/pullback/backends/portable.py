@@ -22,13 +22,22 @@ def fused(program: Program, results: Sequence[View], *operands: View, formula: F
 
 
 def write_slice(
-    program: Program, results: Sequence[View], x: View, values: View, *, bounds: Bounds
+    program: Program,
+    results: Sequence[View],
+    x: View,
+    values: View,
+    *,
+    bounds: Bounds,
+    mode: str = "set",
 ) -> None:
-    """Launches a copy of `x` with `values` in the slice that `bounds` describes."""
+    """Launches a copy of `x` with `values` set or added in the slice that `bounds` describes."""
     window = results[0].slice(bounds)
     if window.size < x.size:
         program.copy(results[0], x)
-    program.copy(window, values)
+    if mode == "add":
+        program.single([window], x.slice(bounds), values, name="add")
+    else:
+        program.copy(window, values)
 
 
 def concat(program: Program, results: Sequence[View], *operands: View, axis: int) -> None:

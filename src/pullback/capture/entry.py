@@ -1,6 +1,5 @@
 """A recording as one generated function, which checks guards, computes, and applies effects."""
 
-import sys
 from functools import lru_cache, partial
 from typing import Any
 
@@ -16,6 +15,7 @@ from pullback.core.graph import Graph
 from pullback.core.handles import array_of, history_of, node_of, spec_of
 from pullback.core.modes import switched
 from pullback.core.node import Node
+from pullback.core.ownership import sharing_test
 from pullback.core.spec import Spec
 from pullback.core.tape import Leaf
 from pullback.core.tensor import UNREAD, Tensor, wrap
@@ -44,9 +44,7 @@ class Entry:
     def __init__(self, trace: TracedCall) -> None:
         self.trace = trace
         self.plan: Plan | None = None
-        source = self._source = Source(
-            **HELPERS, refs=sys.getrefcount, new=object.__new__, approved=False
-        )
+        source = self._source = Source(**HELPERS, new=object.__new__, approved=False)
         guards = self.guards = Guards(source, trace)
         checks, source.lines = source.lines, ["try:"]
         source.lines += [f" {line}" for line in checks]
@@ -139,14 +137,10 @@ class Entry:
             *self.guards.nodes,
             *(f"{name}._node" for name in self._tensors[len(self.guards.nodes) :]),
         ]
-        is_ours = source.name(plan.backend.is_ours)
         for at, (node, known) in enumerate(zip(nodes, plan.graph.inputs, strict=True)):
             array, spec = source.let(f"{node}.data"), known.spec
             if at in overwritten:
-                # Its handle or its node holds each, as does a variable here, and the call to count.
-                # Attributes are counted, since Python 3.14 passes a variable without a reference.
-                counts = f"refs({self._tensors[at]}._node) != 3 or refs({node}.data) != 3"
-                is_shared = f"{counts} or not {is_ours}({array})"
+                is_shared = sharing_test(self._tensors[at], node, source.name, plan.backend.is_ours)
                 source.add(f"if {is_shared}: {array} = {source.name(_owned)}({self._tensors[at]})")
             elif spec.size > 1:
                 strides = source.name(

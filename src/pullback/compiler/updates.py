@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pullback.core.control import Branching, Looping
 from pullback.core.graph import Graph
 from pullback.core.node import Node, Op
-from pullback.ops.shapes.slicing import Update
+from pullback.ops.shapes.writes import IndexedWrite
 
 
 def updated_inputs(bodies: Sequence[Graph]) -> list[tuple[int, int]]:
@@ -32,4 +32,4 @@ def _updated_operand(op: Op, result: int) -> int | None:
         return result if is_updated else None
     if isinstance(primitive, Branching):
         return next((at + 1 for at, to in updated_inputs(params["bodies"]) if to == result), None)
-    return 0 if isinstance(primitive, Update) else None
+    return 0 if isinstance(primitive, IndexedWrite) else None

@@ -58,6 +58,9 @@ class Primitive:
     has_effects = False
     """Whether each call must happen, in order: it is never merged with another or done ahead."""
 
+    accumulates = False
+    """Whether `reverse` may add into an operand's cotangent so far. See `Step.take_total`."""
+
     def __init__(self, name: str, *, register: bool = True) -> None:
         self.name = name
         if self.kernel is not None:

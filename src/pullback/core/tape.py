@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import ref
@@ -65,7 +65,11 @@ class Step:
     results, with None for those that the primitive's `reads` did not ask for.
     """
 
-    __slots__ = ("call", "needs", "values")
+    __slots__ = ("call", "needs", "take_total", "values")
+
+    take_total: Callable[[int], Tensor | None]
+    """If the primitive `accumulates`: takes away an operand's cotangent so far, if it has one.
+    The rule must include it in the gradient that it returns for that operand."""
 
     def __init__(self, call: Call, needs: Sequence[bool], values: list[Any]) -> None:
         self.call, self.needs, self.values = call, needs, values

@@ -3,16 +3,15 @@
 All that changes from step to step is in tensors, the learning rate included, so a step compiles.
 """
 
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pullback as pb
 from pullback.core.handles import array_of, spec_of
 from pullback.core.modes import no_grad, switched
+from pullback.core.ownership import overwriting
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import HALF, DType, real_part, working
-from pullback.ops.indexing.assignment import is_sole_owner
 from pullback.ops.values.conversion import moved
 from pullback.ops.values.state import clear_grads, relocate, restore, snapshot
 from pullback.optim.groups import Group, groups_of
@@ -48,9 +47,11 @@ def _step_together(
     changed = []
     for parameter, state in zip(group.params[run], group.state[run], strict=True):
         changed += [parameter, *state.values()]
-    # Another thread could take a snapshot while a kernel writes, and see it change afterwards.
-    in_place = threading.active_count() == 1 and all(map(is_sole_owner, changed))
-    results = update(changed, grads[run], scalars, in_place=in_place)
+
+    def step(in_place: bool) -> tuple[list[Tensor], bool]:
+        return update(changed, grads[run], scalars, in_place=in_place), in_place
+
+    results, in_place = overwriting(changed, step)
     if in_place and array_of(results[0]) is array_of(changed[0]):
         return  # A kernel wrote in place. A twin would have returned new arrays.
     for tensor, value in zip(changed, results, strict=True):

@@ -18,6 +18,8 @@ from pullback.ir.windows import axes_of
 from pullback.ops.elementwise.base import Pointwise
 from pullback.ops.networks.windows import taps_inside
 from pullback.ops.reductions.basic import Reduction, kept_shape
+from pullback.ops.shapes.slicing import SLICE, WRITE_SLICE
+from pullback.ops.shapes.writes import IndexedWrite
 from pullback.sparse import checks
 from pullback.sparse.primitives.layout import rows_of_entries
 from pullback.sparse.structure import Indices
@@ -83,10 +85,13 @@ def through(
         return [dependence]
     if isinstance(primitive, Pointwise):
         return [mixed(dependence, shape, [], spec.shape) for spec in call.results]
-    if name == "scatter" and params["mode"] == "add":
+    if isinstance(primitive, IndexedWrite) and params.get("mode") == "add":
         if at == 0:
             return [dependence]
-        targets = numbered(onto)[tuple(map(integers, range(2, len(call.operands))))]
+        if primitive is WRITE_SLICE:
+            targets = SLICE.twin(np, numbered(onto), bounds=params["bounds"])
+        else:
+            targets = numbered(onto)[tuple(map(integers, range(2, len(call.operands))))]
         return [linked(targets, numbered(shape), prod(onto), dependence)]
     if name in _MOVERS:
         return _moved(call, at, dependence, integers)

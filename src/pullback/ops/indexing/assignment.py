@@ -1,6 +1,5 @@
 """Writes. Each points one handle at a new value, and changes nothing that another can see."""
 
-import sys
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,7 +8,6 @@ from pullback.core.arrays import literal
 from pullback.core.dispatch import apply
 from pullback.core.dtypes import kind_of, kind_of_scalar
 from pullback.core.handles import (
-    array_of,
     history_of,
     is_view,
     node_of,
@@ -19,6 +17,7 @@ from pullback.core.handles import (
 )
 from pullback.core.modes import modes
 from pullback.core.node import Variable
+from pullback.core.ownership import note_write
 from pullback.core.tape import Leaf
 from pullback.core.tensor import Tensor, TensorLike, resolve
 from pullback.core.unread import base_of, expect_a_read
@@ -148,18 +147,6 @@ def update(x: AnyTensor, result: Tensor) -> AnyTensor:
     return x
 
 
-def is_sole_owner(x: Tensor) -> bool:
-    """Whether no other handle, view, saved value or exported array can see the memory of `x`."""
-    # Each count includes one reference from its owner and one from the call.
-    return (
-        array_of(x) is not None
-        and modes.recording is None
-        and sys.getrefcount(node_of(x)) == 2
-        and sys.getrefcount(array_of(x)) == 2
-        and x.device.backend.is_ours(array_of(x))
-    )
-
-
 def set_item(x: Tensor, key: Any, value: TensorLike) -> None:
     if is_view(x):
         raise ValueError(
@@ -171,23 +158,27 @@ def set_item(x: Tensor, key: Any, value: TensorLike) -> None:
         _rebind(x, where(key, value, x))
         return
     selection = select(x, key)
-    value = _spread(value, selection)
-    is_known = all(array_of(each) is not None for each in (value, *selection.indices))
-    owned = {"in_place": True} if is_known and value is not x and is_sole_owner(x) else {}
+    result = _written(x, selection, _spread(value, selection))
+    note_write(x, result)
+    _rebind(x, result)
+
+
+def _written(x: Tensor, selection: Selection, value: Tensor) -> Tensor:
+    """`x` with `value` in the selected places, in the memory of `x` if nothing else can see it."""
     if selection.indices:
         count = selection.indices[0].ndim
         value = moveaxis(value, range(selection.place, selection.place + count), range(count))
-        is_whole = selection.bounds == whole(x.shape)
-        if (region := selection.region(x)) is x:
-            _rebind(x, apply(SCATTER, x, value, *selection.indices, mode="set", **owned))
-            return
-        value = apply(SCATTER, region, value, *selection.indices, mode="set")
+        if selection.is_leading(x):
+            return SCATTER.write(x, value, *selection.indices, mode="set")
+        if indices := selection.leading_indices(x):
+            value = reshaped(value, indices[0].shape + x.shape[len(indices) :])
+            return SCATTER.write(x, value, *indices, mode="set")
+        value = apply(SCATTER, selection.region(x), value, *selection.indices, mode="set")
         value = transposed(value, inverse(selection.order))
-        if is_whole:
-            _rebind(x, reshaped(value, x.shape))
-            return
+        if selection.bounds == whole(x.shape):
+            return reshaped(value, x.shape)
     value = reshaped(value, tuple(count for _, count, _ in selection.bounds))
-    _rebind(x, apply(WRITE_SLICE, x, value, bounds=selection.bounds, **owned))
+    return WRITE_SLICE.write(x, value, bounds=selection.bounds)
 
 
 def _spread(value: Tensor, selection: Selection) -> Tensor:

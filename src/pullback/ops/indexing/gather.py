@@ -22,8 +22,11 @@ from pullback.ops.shapes.movement import (
     reshaped,
     with_rank,
 )
-from pullback.ops.shapes.slicing import Update
+from pullback.ops.shapes.writes import IndexedWrite
 from pullback.ops.values.creation import positions
+
+TWIN_COST = 32
+"""For each element that the scatter's twin writes, a kernel could copy about this many."""
 
 
 def _gathered(name: str, x: Spec, indices: Sequence[Spec]) -> Spec:
@@ -56,6 +59,7 @@ def _with_batch_index(
 
 class Gather(Movement):
     kernel = "indexing.gather"
+    accumulates = True
 
     def infer(self, x: Spec, *indices: Spec) -> Spec:
         return _gathered("gather", x, indices)
@@ -71,10 +75,13 @@ class Gather(Movement):
 
     def reverse(self, step: Step, g: Tensor) -> list[Tensor | None]:
         indices = step.operands[1:]
-        return [
-            apply(SCATTER, filled(step.specs[0], 0), g, *indices, mode="add"),
-            *[None] * len(indices),
-        ]
+        total = step.take_total(0)
+        total = filled(step.specs[0], 0) if total is None else total
+        if g.size * TWIN_COST <= total.size:
+            total = SCATTER.write(total, g, *indices, mode="add")
+        else:
+            total = apply(SCATTER, total, g, *indices, mode="add")
+        return [total, *[None] * len(indices)]
 
     def batch(self, size: int, batched: Sequence[bool], x: Tensor, *indices: Tensor) -> Tensor:
         if batched[0]:
@@ -82,7 +89,7 @@ class Gather(Movement):
         return apply(self, x, *all_batched(size, batched[1:], indices))
 
 
-class Scatter(Update):
+class Scatter(IndexedWrite):
     """`x` with `values` added at the indices, or `"set"` there, in which case the last one wins."""
 
     kernel = "indexing.scatter"
@@ -115,14 +122,14 @@ class Scatter(Update):
     def reverse(self, step: Step, g: Tensor) -> list[Tensor | None]:
         indices, is_set = step.operands[2:], step.params["mode"] == "set"
         to_x = to_values = None
-        if step.needs[0]:
-            to_x = apply(self, g, filled(step.specs[1], 0), *indices, mode="set") if is_set else g
         if step.needs[1]:
             to_values = apply(GATHER, g, *indices)
-            if is_set:
+            if is_set and indices[0].size > 1:
                 wins = _winners(g.shape[: len(indices)], indices)
                 wins = reshaped(wins, wins.shape + (1,) * (g.ndim - len(indices)))
                 to_values = where(wins, to_values, 0)
+        if step.needs[0]:
+            to_x = self.write(g, filled(step.specs[1], 0), *indices, mode="set") if is_set else g
         return [to_x, to_values, *[None] * len(indices)]
 
     def batch(self, size: int, batched: Sequence[bool], *operands: Tensor, mode: str) -> Tensor:
@@ -135,11 +142,24 @@ class Scatter(Update):
 def _winners(shape: Shape, indices: Sequence[Tensor]) -> Tensor:
     """Which of the writes at `indices` are not overwritten by a later one."""
     first = indices[0]
+    if first.size**2 <= prod(shape):
+        return _winners_by_pairs(shape, indices)
     numbers = reshaped(positions(prod(first.shape), first.device), first.shape)
     last = apply(
         SCATTER, filled(Spec(shape, int64, first.device), 0), numbers, *indices, mode="set"
     )
     return apply(GATHER, last, *indices) == numbers
+
+
+def _winners_by_pairs(shape: Shape, indices: Sequence[Tensor]) -> Tensor:
+    """`_winners`, in a time that does not depend on `shape`."""
+    first = indices[0]
+    numbers = positions(first.size, first.device)
+    overwrites = numbers[:, None] < numbers
+    for index, size in zip(indices, shape, strict=True):
+        places = reshaped(index, numbers.shape).astype(int64) % size
+        overwrites = overwrites & (places[:, None] == places)
+    return reshaped(~overwrites.any(1), first.shape)
 
 
 GATHER = Gather("gather")

@@ -1,6 +1,8 @@
 """NumPy's indexing rules, as a slice, then a reshape, then a gather."""
 
 import operator
+from collections.abc import Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,21 +10,26 @@ import numpy as np
 from pullback.core.arrays import from_array, to_numpy
 from pullback.core.dispatch import apply, as_view_of
 from pullback.core.handles import spec_of
+from pullback.core.modes import modes
+from pullback.core.ownership import is_contested
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INTEGER, bool_, int64
 from pullback.ir.views import Bounds, Shape
-from pullback.ops.indexing.gather import GATHER
+from pullback.ops.indexing.gather import GATHER, TWIN_COST
 from pullback.ops.operands import as_tensor, common_shape
 from pullback.ops.shapes.movement import expanded, reshaped, transposed
 from pullback.ops.shapes.reshaping import moveaxis
 from pullback.ops.shapes.slicing import SLICE, whole
+from pullback.ops.shapes.writes import apart_from
+from pullback.ops.values.creation import arange
 
 
 class Selection(NamedTuple):
     """A key taken apart.
 
     `bounds` cut a region out, which is then given `shape`. If there are `indices`, `order` brings
-    their axes to the front, and the axes that they make end up at `place` in the result.
+    their axes to the front, and the axes that they make end up at `place` in the result. They
+    pick along these `axes` of the tensor.
     """
 
     bounds: Bounds
@@ -30,6 +37,13 @@ class Selection(NamedTuple):
     indices: list[Tensor]
     order: list[int]
     place: int
+    axes: Sequence[int] = ()
+
+    @property
+    def gathered_shape(self) -> Shape:
+        """`result_shape`, with the axes that the indices make first."""
+        rest = (self.shape[axis] for axis in self.order[len(self.indices) :])
+        return (*self.indices[0].shape, *rest)
 
     @property
     def result_shape(self) -> Shape:
@@ -37,10 +51,38 @@ class Selection(NamedTuple):
         picked = self.indices[0].shape if self.indices else ()
         return rest[: self.place] + picked + rest[self.place :]
 
+    def is_leading(self, x: Tensor) -> bool:
+        """Whether the indices pick along the first axes of `x`, and nothing else is cut."""
+        is_whole = self.bounds == whole(x.shape) and self.shape == x.shape
+        return is_whole and self.order == sorted(self.order)
+
     def region(self, x: Tensor) -> Tensor:
         """The part of `x` that the indices pick from, with their axes first."""
         cut = x if self.bounds == whole(x.shape) else apply(SLICE, x, bounds=self.bounds)
         return transposed(reshaped(cut, self.shape), self.order)
+
+    def leading_indices(self, x: Tensor) -> list[Tensor] | None:
+        """Indices for the first axes of `x` itself, if few enough, that pick the same elements.
+
+        Writes and gradients then touch those elements alone, instead of the whole region.
+        """
+        cut = [axis for axis, full in enumerate(whole(x.shape)) if self.bounds[axis] != full]
+        count = max([*cut, *self.axes], default=-1) + 1
+        sliced = [axis for axis in range(count) if axis not in self.axes]
+        picked = self.indices[0].shape
+        shape = (*picked, *(self.bounds[axis][1] for axis in sliced))
+        is_few = 0 < prod(shape) * TWIN_COST <= prod(self.shape)
+        if not is_few or len(self.axes) != len(self.indices):
+            return None
+        found = {
+            axis: reshaped(index, picked + (1,) * len(sliced))
+            for axis, index in zip(self.axes, self.indices, strict=True)
+        }
+        for at, axis in enumerate(sliced):
+            first, size, step = self.bounds[axis]
+            places = arange(first, first + size * step, step, device=x.device)
+            found[axis] = reshaped(places, (size,) + (1,) * (len(sliced) - 1 - at))
+        return [expanded(found[axis], shape) for axis in range(count)]
 
 
 def _entry(x: Tensor, entry: Any) -> Any:
@@ -100,6 +142,7 @@ def select(x: Tensor, key: Any) -> Selection:
     bounds: list[tuple[int, int, int]] = []
     shape: list[int] = []
     indices: dict[int, Tensor] = {}
+    axes: list[int] = []
     picking: list[tuple[int, int]] = []  # Each index's place in the key, and in the result.
 
     def keep(sizes: Shape) -> None:
@@ -135,6 +178,7 @@ def select(x: Tensor, key: Any) -> Selection:
             indices.update(
                 enumerate(true_positions(entry) if entry.dtype is bool_ else [entry], len(shape))
             )
+            axes.extend(range(axis, axis + len(sizes)))
             keep(sizes)
             shape.extend([] if sizes else [1])
     order = [*indices, *(axis for axis in range(len(shape)) if axis not in indices)]
@@ -146,20 +190,27 @@ def select(x: Tensor, key: Any) -> Selection:
         raise IndexError(*error.args) from None
     are_adjacent = picking[-1][0] - picking[0][0] == len(picking) - 1
     broadcast = [expanded(index, picked) for index in indices.values()]
-    return Selection(
-        tuple(bounds), tuple(shape), broadcast, order, picking[0][1] if are_adjacent else 0
-    )
+    place = picking[0][1] if are_adjacent else 0
+    return Selection(tuple(bounds), tuple(shape), broadcast, order, place, axes)
+
+
+def _sliced(x: Tensor, bounds: Bounds, shape: Shape) -> Tensor:
+    part = apply(SLICE, x, bounds=bounds)
+    return as_view_of(x, reshaped(apart_from(x, part) if is_contested(x) else part, shape))
 
 
 def get_item(x: Tensor, key: Any) -> Tensor:
     shape = spec_of(x).shape
     if type(key) is int and shape and 0 <= key < shape[0]:  # As in a loop over rows.
-        row = apply(SLICE, x, bounds=((key, 1, 1), *whole(shape[1:])))
-        return as_view_of(x, reshaped(row, shape[1:]))
+        return _sliced(x, ((key, 1, 1), *whole(shape[1:])), shape[1:])
     selection = select(x, key)
     if not selection.indices:
-        return as_view_of(x, reshaped(apply(SLICE, x, bounds=selection.bounds), selection.shape))
-    result = apply(GATHER, selection.region(x), *selection.indices)
+        return _sliced(x, selection.bounds, selection.shape)
+    is_scattered_back = modes.grad_enabled and x.requires_grad and not selection.is_leading(x)
+    if is_scattered_back and (indices := selection.leading_indices(x)):
+        result = reshaped(apply(GATHER, x, *indices), selection.gathered_shape)
+    else:
+        result = apply(GATHER, selection.region(x), *selection.indices)
     count = selection.indices[0].ndim
     if not count:  # A 0-d index stands for an int, so `x[i][j] = v` must raise as well.
         return as_view_of(x, result)

@@ -9,10 +9,12 @@ from pullback.core.dispatch import apply, apply_many, as_view_of
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Axes, Tensor, TensorLike
+from pullback.ir.dtypes import working
 from pullback.ir.views import Bounds, Shape, View
 from pullback.ops.operands import ShapeLike, as_axes, as_axis, as_ints, as_tensor
 from pullback.ops.promotion import promote
 from pullback.ops.shapes.movement import Movement, all_batched, filled, reshaped
+from pullback.ops.shapes.writes import IndexedWrite, apart_from
 
 
 def whole(shape: Shape) -> Bounds:
@@ -49,6 +51,8 @@ def _shape_of(name: str, x: Spec, bounds: Bounds) -> Shape:
 
 
 class Slice(Movement):
+    accumulates = True
+
     def infer(self, x: Spec, *, bounds: Bounds) -> Spec:
         return x.like(_shape_of("slice", x, bounds))
 
@@ -62,60 +66,51 @@ class Slice(Movement):
         bounds = step.params["bounds"]
         if g.shape == step.specs[0].shape:  # It only flips, and flipping again undoes that.
             return [apply(self, g, bounds=bounds)]
-        return [apply(WRITE_SLICE, filled(step.specs[0], 0), g, bounds=bounds)]
+        total = step.take_total(0)
+        if total is None:
+            return [apply(WRITE_SLICE, filled(step.specs[0], 0), g, bounds=bounds)]
+        return [WRITE_SLICE.write(total, g, bounds=bounds, mode="add")]
 
     def batch(self, size: int, batched: Sequence[bool], x: Tensor, *, bounds: Bounds) -> Tensor:
         return apply(self, x, bounds=((0, size, 1), *bounds))
 
 
-class Update(Movement):
-    """A primitive whose result is its first operand with some elements changed.
+class WriteSlice(IndexedWrite):
+    """`x` with `values` `"set"` in a slice, or with `"add"` added to it."""
 
-    With `in_place`, which is for an operand that nothing else can see, the twin does not copy it.
-    """
-
-    def update(self, *arguments: Any, **params: Any) -> None:
-        """`update(xp, x, *others, **params)`: changes the array `x`, or raises before it does."""
-        raise NotImplementedError
-
-    def twin(self, xp: Any, x: Any, *others: Any, in_place: bool = False, **params: Any) -> Any:
-        result = x if in_place else x.copy(order="C")
-        self.update(xp, result, *others, **params)
-        return result
-
-    def work(self, operands: Sequence[Spec], results: Sequence[Spec], params: Any) -> int:
-        return 0 if params.get("in_place") else super().work(operands, results, params)
-
-    def launch(self, *arguments: Any, in_place: bool = False, **params: Any) -> None:
-        if in_place:
-            from pullback.ir.program import Unsupported
-
-            raise Unsupported("only the twin writes into its operand")
-        super().launch(*arguments, **params)
-
-
-class WriteSlice(Update):
     kernel = "portable.write_slice"
 
-    def infer(self, x: Spec, values: Spec, *, bounds: Bounds, in_place: bool = False) -> Spec:
-        if values is not x.like(_shape_of("write_slice", x, bounds)):
-            raise ValueError(f"write_slice: {values} does not fill the bounds {bounds} of {x}")
+    def infer(
+        self, x: Spec, values: Spec, *, bounds: Bounds, mode: str = "set", in_place: bool = False
+    ) -> Spec:
+        if values is not x.like(_shape_of("write_slice", x, bounds)) or mode not in ("set", "add"):
+            raise ValueError(f"write_slice: cannot {mode} {values} in the bounds {bounds} of {x}")
         return x
 
-    def update(self, xp: Any, x: Any, values: Any, *, bounds: Bounds) -> None:
-        x[_key(bounds)] = values
+    def update(self, xp: Any, x: Any, values: Any, *, bounds: Bounds, mode: str = "set") -> None:
+        key, wide = _key(bounds), working(x.dtype)
+        if mode == "set":
+            x[key] = values
+        elif wide == x.dtype:
+            x[key] += values
+        else:
+            x[key] = (x[key].astype(wide) + values.astype(wide)).astype(x.dtype)
 
     def reverse(self, step: Step, g: Tensor) -> list[Tensor | None]:
-        bounds = step.params["bounds"]
-        return [
-            apply(self, g, filled(step.specs[1], 0), bounds=bounds) if step.needs[0] else None,
-            apply(SLICE, g, bounds=bounds) if step.needs[1] else None,
-        ]
+        bounds, is_set = step.params["bounds"], step.params.get("mode") != "add"
+        to_values = apply(SLICE, g, bounds=bounds) if step.needs[1] else None
+        if not step.needs[0]:
+            return [None, to_values]
+        if to_values is not None:
+            to_values = apart_from(g, to_values)
+        to_x = self.write(g, filled(step.specs[1], 0), bounds=bounds) if is_set else g
+        return [to_x, to_values]
 
     def batch(
-        self, size: int, batched: Sequence[bool], *operands: Tensor, bounds: Bounds
+        self, size: int, batched: Sequence[bool], *operands: Tensor, bounds: Bounds, **options: str
     ) -> Tensor:
-        return apply(self, *all_batched(size, batched, operands), bounds=((0, size, 1), *bounds))
+        operands = tuple(all_batched(size, batched, operands))
+        return apply(self, *operands, bounds=((0, size, 1), *bounds), **options)
 
 
 class Split(Movement):

@@ -1,0 +1,59 @@
+"""What writing by slices and by index arrays have in common."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pullback.core.dispatch import apply
+from pullback.core.handles import array_of, spec_of
+from pullback.core.modes import modes
+from pullback.core.ownership import overwriting
+from pullback.core.spec import Spec
+from pullback.core.tensor import Tensor
+from pullback.ir.program import Unsupported
+from pullback.ops.shapes.movement import COPY, Movement
+
+_SMALL_PART = 4
+"""A part is small if the whole has this many times its elements."""
+
+
+class IndexedWrite(Movement):
+    """A primitive whose result is its first operand with some elements set or added to.
+
+    With `in_place`, which is for an operand that nothing else can see, the twin does not copy it.
+    """
+
+    accumulates = True
+
+    def write(self, x: Tensor, *others: Tensor, **params: Any) -> Tensor:
+        """`apply`, in the memory of `x` if it can be. The handle `x` must not be read again."""
+        is_watched = modes.recording is not None or modes.observer is not None
+        if is_watched or any(each is x or array_of(each) is None for each in others):
+            return apply(self, x, *others, **params)
+
+        def run(in_place: bool) -> Tensor:
+            return apply(self, x, *others, **(params | {"in_place": True} if in_place else params))
+
+        return overwriting([x], run)
+
+    def update(self, *arguments: Any, **params: Any) -> None:
+        """`update(xp, x, *others, **params)`: changes the array `x`, or raises before it does."""
+        raise NotImplementedError
+
+    def twin(self, xp: Any, x: Any, *others: Any, in_place: bool = False, **params: Any) -> Any:
+        result = x if in_place else x.copy(order="C")
+        self.update(xp, result, *others, **params)
+        return result
+
+    def work(self, operands: Sequence[Spec], results: Sequence[Spec], params: Any) -> int:
+        return 0 if params.get("in_place") else super().work(operands, results, params)
+
+    def launch(self, *arguments: Any, in_place: bool = False, **params: Any) -> None:
+        if in_place:
+            raise Unsupported("only the twin writes into its operand")
+        super().launch(*arguments, **params)
+
+
+def apart_from(x: Tensor, part: Tensor) -> Tensor:
+    """A view `part` of `x`, or if it is small a copy, which lets `x` be written in place later."""
+    is_small = spec_of(part).size * _SMALL_PART <= spec_of(x).size
+    return apply(COPY, part) if is_small and array_of(part) is not None else part
