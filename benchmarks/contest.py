@@ -71,6 +71,15 @@ class Worker:
         self._signal("SIGSTOP")
         return json.loads(line) if line else {"error": f"exit status {self._process.wait()}"}
 
+    def unchecked(self, case, seconds):
+        """The timing, with no look at the result."""
+        path = str(self._folder / f"{self.contestant}.npz")
+        job = {"seconds": seconds, "results_path": path, "is_reference": False}
+        answer = self._ask(case._asdict() | job)
+        if "error" in answer:
+            raise RuntimeError(f"{case.recipe}: {self.contestant}: {answer['error']}")
+        return Timing(**answer)
+
     def time(self, case, seconds):
         """The timing, or None if there is no right result. The reference must have run first."""
         path, right = (self._folder / f"{name}.npz" for name in (self.contestant, REFERENCE))

@@ -172,7 +172,7 @@ class _Method:
         return registers
 
     def _run_along(self, at: int, fold: Fold, element: Any) -> Any:
-        """Every thread goes through the team's elements in order, and keeps the total at its own."""
+        """Each thread adds up the team's elements in order, and keeps the total at its own."""
         wide = widest(fold.dtype)
         self.line(f"{TYPES[wide]} given{at} = {text_of(cast(self.k, element, wide))}, own{at};")
         self.line("for (int source = 0; source < team; ++source) {")
