@@ -164,7 +164,8 @@ _LAZY = {
     "can_cast": "ops.values.inspection",
     "checkpoint": "transforms.recompute",
     "compile": "capture.compiled",
-    "cond": "transforms.branch",
+    "cond": "transforms.control.branches",
+    "custom_jvp": "autodiff.custom_tangents",
     "distributed": "distributed",
     "convolution": "ops.networks.convolution",
     "convolution_transpose": "ops.networks.convolution",
@@ -183,6 +184,7 @@ _LAZY = {
     "fast_matmul": "ops.products.strassen",
     "fft": "fft",
     "finfo": "ops.values.inspection",
+    "fori_loop": "transforms.control.loops",
     "from_dlpack": "interop.dlpack",
     "hessian": "transforms.jacobians",
     "iinfo": "ops.values.inspection",
@@ -190,7 +192,9 @@ _LAZY = {
     "isclose": "ops.elementwise.numerics",
     "isdtype": "ops.values.inspection",
     "isin": "ops.indexing.sets",
+    "jacfwd": "transforms.jacobians",
     "jacobian": "transforms.jacobians",
+    "jacrev": "transforms.jacobians",
     "jvp": "autodiff.forward",
     "linalg": "linalg",
     "load": "io.checkpoints",
@@ -202,19 +206,22 @@ _LAZY = {
     "optim": "optim",
     "pad": "ops.shapes.tiling",
     "profile": "profiling",
+    "pure_callback": "transforms.control.callback",
     "random": "random",
+    "ravel_tree": "transforms.raveling",
     "repeat": "ops.shapes.tiling",
     "result_type": "ops.values.inspection",
     "roll": "ops.shapes.tiling",
     "save": "io.checkpoints",
     "save_graph": "symbolic.storage",
-    "scan": "transforms.scanning",
+    "scan": "transforms.control.loops",
     "searchsorted": "ops.indexing.sorting",
     "seed": "random.streams",
     "segment_sum": "ops.indexing.taking",
     "sort": "ops.indexing.sorting",
     "sparse": "sparse",
     "special": "special",
+    "switch": "transforms.control.branches",
     "take": "ops.indexing.taking",
     "take_along_axis": "ops.indexing.taking",
     "tensordot": "ops.products.contractions",
@@ -230,12 +237,14 @@ _LAZY = {
     "variable": "symbolic.expressions",
     "vecdot": "ops.products.contractions",
     "vmap": "transforms.vectorize",
+    "while_loop": "transforms.control.loops",
 }
 """The module that each lazy name comes from. A name that equals it is the module itself."""
 
 if _typing.TYPE_CHECKING:
     from pullback import distributed, fft, interop, linalg, nn, optim, random, sparse, special
     from pullback.autodiff.custom import custom_vjp
+    from pullback.autodiff.custom_tangents import custom_jvp
     from pullback.autodiff.debugging import debug_nans
     from pullback.autodiff.forward import jvp
     from pullback.capture.compiled import compile
@@ -274,10 +283,12 @@ if _typing.TYPE_CHECKING:
     from pullback.random.streams import seed
     from pullback.symbolic.expressions import derive, evaluate, variable
     from pullback.symbolic.storage import load_graph, save_graph
-    from pullback.transforms.branch import cond
-    from pullback.transforms.jacobians import hessian, jacobian
+    from pullback.transforms.control.branches import cond, switch
+    from pullback.transforms.control.callback import pure_callback
+    from pullback.transforms.control.loops import fori_loop, scan, while_loop
+    from pullback.transforms.jacobians import hessian, jacfwd, jacobian, jacrev
+    from pullback.transforms.raveling import ravel_tree
     from pullback.transforms.recompute import checkpoint
-    from pullback.transforms.scanning import scan
     from pullback.transforms.vectorize import vmap
 else:
 

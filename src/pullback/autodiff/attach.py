@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from pullback.autodiff import linearity
 from pullback.autodiff.batching import Mapped, Role, Staged, map_first_axis
 from pullback.autodiff.reverse import scattered
+from pullback.autodiff.tangents import deferred, is_transposing
 from pullback.autodiff.trace import Trace
 from pullback.core.dispatch import apply_many
 from pullback.core.handles import spec_of
@@ -28,6 +29,16 @@ class Rule(Protocol):
     def __call__(
         self, residuals: Sequence[Tensor], gs: Sequence[Tensor]
     ) -> Sequence[Tensor | None]: ...
+
+
+@runtime_checkable
+class TangentRule(Rule, Protocol):
+    """A rule that also serves forward mode itself, instead of being transposed."""
+
+    def tangents(
+        self, residuals: Sequence[Tensor], tangents: Sequence[Tensor | None]
+    ) -> Sequence[Tensor | None]:
+        """From the residuals and a tangent for each input, to the outputs' tangents."""
 
 
 class Counts(NamedTuple):
@@ -64,15 +75,27 @@ class Attach(Staged):
                 f"{rule.name}: its result depends on a tensor that it closes over, for which its "
                 "rule gives no gradient. Make that tensor an argument, or detach() it"
             )
+        if is_transposing() and isinstance(rule, TangentRule):
+            return deferred(step, gs)
         residuals, pairs = step.values[counts.of_residuals], zip(gs, step.call.results, strict=True)
         seeds = [filled(spec, 0) if g is None else g for g, spec in pairs]
         gradients: list[Tensor | None] = [None] * len(step.needs)
-        if linearity.is_required.get():
+        if is_transposing():
             needs = step.needs[counts.of_inputs]
             gradients[counts.of_inputs] = _checked(rule, residuals, seeds, needs)
         else:
             gradients[counts.of_inputs] = rule(residuals, seeds)
         return gradients
+
+    def tangents(
+        self,
+        operands: Sequence[Tensor],
+        tangents: Sequence[Tensor | None],
+        *,
+        rule: TangentRule,
+        counts: Counts,
+    ) -> Sequence[Tensor | None]:
+        return rule.tangents(operands[counts.of_residuals], tangents[counts.of_inputs])
 
     def map(
         self, size: int, operands: Sequence[Mapped], *, rule: Rule, counts: Counts
@@ -84,7 +107,11 @@ class Attach(Staged):
         outputs = [y.in_role(Role.BATCHED, size) for y in operands[: counts.outputs]]
         others = [operand.tensor for operand in operands[counts.outputs :]]
         roles = tuple(residual.role for residual in operands[counts.of_residuals])
-        results = apply_many(self, *outputs, *others, rule=_Batched(rule, roles), counts=counts)
+        batched: Rule = _Batched(rule, roles)
+        if isinstance(rule, TangentRule):
+            of_inputs = tuple(x.role for x in operands[counts.of_inputs])
+            batched = _BatchedWithTangents(rule, roles, of_inputs, size)
+        results = apply_many(self, *outputs, *others, rule=batched, counts=counts)
         return [Mapped(result, Role.BATCHED) for result in results]
 
 
@@ -112,6 +139,29 @@ class _Batched:
 
         arguments = [*map(Mapped, residuals, self.roles), *(Mapped(g, Role.BATCHED) for g in gs)]
         return scattered(is_given, map_first_axis(self.name, on_one, len(gs[0]), arguments))
+
+
+@dataclass(frozen=True, eq=False)
+class _BatchedWithTangents(_Batched):
+    rule: TangentRule
+    input_roles: tuple[Role, ...]
+    size: int
+
+    def tangents(
+        self, residuals: Sequence[Tensor], tangents: Sequence[Tensor | None]
+    ) -> list[Tensor | None]:
+        is_moving, is_given = [x is not None for x in tangents], list[bool]()
+
+        def on_one(*tensors: Tensor) -> list[Tensor]:
+            given = scattered(is_moving, tensors[len(residuals) :])
+            pushed = self.rule.tangents(tensors[: len(residuals)], given)
+            is_given.extend(x is not None for x in pushed)
+            return [x for x in pushed if x is not None]
+
+        pairs = zip(tangents, self.input_roles, strict=True)
+        moving = [Mapped(x, role) for x, role in pairs if x is not None]
+        arguments = [*map(Mapped, residuals, self.roles), *moving]
+        return scattered(is_given, map_first_axis(self.name, on_one, self.size, arguments))
 
 
 def _checked(

@@ -13,7 +13,7 @@ from pullback.core.node import Op
 from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, constant
-from pullback.ops.shapes.movement import expanded
+from pullback.ops.shapes.stacks import batch_spec, spread
 
 
 class Role(IntEnum):
@@ -35,7 +35,7 @@ class Mapped(NamedTuple):
     def in_role(self, role: Role, size: int) -> Tensor:
         """The tensor as it would be in a role that is at least its own."""
         if role is Role.BATCHED and self.role is not role:
-            return expanded(self.tensor, (size, *self.tensor.shape))
+            return spread(self.tensor, size)
         return self.tensor
 
 
@@ -59,7 +59,7 @@ def map_graph(graph: Graph, size: int, arguments: Sequence[Mapped]) -> list[Mapp
 
     def on_op(op: Op, operands: list[Mapped]) -> list[Mapped]:
         with as_recorded(op):
-            return _map_call(op.call, size, operands)
+            return map_call(op.call, size, operands)
 
     return graph.walk(arguments, on_op, lambda node: Mapped(constant(node), Role.SHARED))
 
@@ -101,7 +101,7 @@ def roles_after(graph: Graph, size: int, roles: Sequence[Role]) -> list[Role]:
         return []
 
     specs = [
-        node.spec.like((size, *node.spec.shape)) if role is Role.BATCHED else node.spec
+        batch_spec(node.spec, size) if role is Role.BATCHED else node.spec
         for node, role in zip(graph.inputs, roles, strict=True)
     ]
     Trace("vmap", mapped, specs)
@@ -113,7 +113,8 @@ def element_spec(x: Tensor) -> Spec:
     return spec_of(x).like(x.shape[1:])
 
 
-def _map_call(call: Call, size: int, operands: Sequence[Mapped]) -> list[Mapped]:
+def map_call(call: Call, size: int, operands: Sequence[Mapped]) -> list[Mapped]:
+    """The results of one call for a batch."""
     primitive, tensors = call.primitive, [operand.tensor for operand in operands]
     role = max((operand.role for operand in operands), default=Role.SHARED)
     if role is not Role.SHARED and isinstance(primitive, Staged):
@@ -125,7 +126,7 @@ def _map_call(call: Call, size: int, operands: Sequence[Mapped]) -> list[Mapped]
         results = primitive.batch(size, batched, *tensors, **call.params)
         results = [results] if isinstance(results, Tensor) else results
         for result, spec in zip(results, call.results, strict=True):
-            assert result.shape == (size, *spec.shape), primitive
+            assert result.shape == batch_spec(spec, size).shape, primitive
         return [Mapped(result, Role.BATCHED) for result in results]
     if not primitive.has_composition:
         raise TypeError(f"vmap: {primitive} cannot be batched. Use pb.scan, or a loop")

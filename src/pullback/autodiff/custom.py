@@ -26,7 +26,47 @@ _in_forward: ContextVar[frozenset[custom_vjp]] = ContextVar("in_forward", defaul
 """The functions whose forward rule is running."""
 
 
-class custom_vjp:
+class WithRule:
+    """A function whose derivative a user gives. Those arguments at `nondiff_argnums` have none."""
+
+    def __init__(self, function: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
+        update_wrapper(self, function, updated=())
+        self.function, self.nondiff_argnums = function, sorted(nondiff_argnums)
+        own_name = getattr(function, "__name__", type(function).__name__)
+        self.name = f"{type(self).__name__} {own_name}"
+
+    def __call__(self, *args: Any) -> Any:
+        raise NotImplementedError
+
+    def separated(self, args: Sequence[Any]) -> tuple[tuple[Any, ...], list[Tensor], Skeleton]:
+        """The fixed arguments, and the tensors in the others with their skeleton."""
+        if not all(0 <= at < len(args) for at in self.nondiff_argnums):
+            raise TypeError(
+                f"{self.name}: nondiff_argnums is {self.nondiff_argnums}, "
+                f"but the call has {len(args)} arguments"
+            )
+        fixed = tuple(tree.tree_map(_detached, args[at]) for at in self.nondiff_argnums)
+        varying = tuple(arg for at, arg in enumerate(args) if at not in self.nondiff_argnums)
+        tensors, skeleton = split(self.name, varying)
+        return fixed, [own_handle(x) for x in tensors], skeleton
+
+    def joined(self, fixed: Sequence[Any], varying: Sequence[Any]) -> list[Any]:
+        """The arguments, back in their places."""
+        arguments = list(varying)
+        for at, value in zip(self.nondiff_argnums, fixed, strict=True):
+            arguments.insert(at, value)
+        return arguments
+
+    def evaluated(self, run: Run, inputs: Sequence[Tensor]) -> tuple[Any, Any, list[Tensor]]:
+        """The result, what was saved, and the other tensors that the result has a gradient by."""
+        return (_traced if _are_symbolic(inputs) else _taped)(self.name, run, inputs)
+
+
+def _are_symbolic(inputs: Sequence[Tensor]) -> bool:
+    return any(array_of(x) is None for x in inputs) or modes.recording is not None
+
+
+class custom_vjp(WithRule):
     """`function`, with the gradient that `defvjp` gives it. Arguments are passed by position.
 
     Those at `nondiff_argnums` may be any objects, and get no gradient.
@@ -40,9 +80,7 @@ class custom_vjp:
     """
 
     def __init__(self, function: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
-        update_wrapper(self, function, updated=())
-        self.function, self.nondiff_argnums = function, sorted(nondiff_argnums)
-        self.name = f"custom_vjp {getattr(function, '__name__', type(function).__name__)}"
+        super().__init__(function, nondiff_argnums)
         self.forward: Callable[..., Any] | None = None
         self.backward: Callable[..., Any] | None = None
 
@@ -57,16 +95,8 @@ class custom_vjp:
     def __call__(self, *args: Any) -> Any:
         if self.forward is None:
             raise TypeError(f"{self.name}: has no rule yet. Call its defvjp(forward, backward)")
-        if not all(0 <= at < len(args) for at in self.nondiff_argnums):
-            raise TypeError(
-                f"{self.name}: nondiff_argnums is {self.nondiff_argnums}, "
-                f"but the call has {len(args)} arguments"
-            )
-        fixed = tuple(tree.tree_map(_detached, args[at]) for at in self.nondiff_argnums)
-        varying = tuple(arg for at, arg in enumerate(args) if at not in self.nondiff_argnums)
-        tensors, around_arguments = split(self.name, varying)
-        inputs = [own_handle(x) for x in tensors]
-        is_symbolic = any(array_of(x) is None for x in inputs) or modes.recording is not None
+        fixed, inputs, around_arguments = self.separated(args)
+        is_symbolic = _are_symbolic(inputs)
         # A rule that calls its own function cannot be run before it is needed, or it never ends.
         is_deferred = self in _in_forward.get() or not (
             is_symbolic or any(history_of(x) is not None for x in inputs)
@@ -78,7 +108,7 @@ class custom_vjp:
                 return self.function(*self.joined(fixed, arguments)), given
             return self.run_forward(fixed, arguments)
 
-        result, saved, closed_over = (_traced if is_symbolic else _taped)(self.name, run, inputs)
+        result, saved, closed_over = self.evaluated(run, inputs)
         outputs, around_result = split(self.name, result)
         residuals, around_saved = split(self.name, (fixed, saved), convert=False)
         specs = tuple(spec_of(x) for x in inputs)
@@ -86,13 +116,6 @@ class custom_vjp:
             self, around_arguments, specs, around_saved, around_result, is_deferred, is_symbolic
         )
         return around_result.fill(attach(rule, outputs, inputs, residuals, closed_over))
-
-    def joined(self, fixed: Sequence[Any], varying: Sequence[Any]) -> list[Any]:
-        """The arguments, back in their places."""
-        arguments = list(varying)
-        for at, value in zip(self.nondiff_argnums, fixed, strict=True):
-            arguments.insert(at, value)
-        return arguments
 
     def run_forward(self, fixed: Sequence[Any], varying: Sequence[Any]) -> tuple[Any, Any]:
         assert self.forward is not None
@@ -152,7 +175,7 @@ Run = Callable[..., tuple[Any, Any]]
 
 
 def _traced(name: str, run: Run, inputs: Sequence[Tensor]) -> tuple[Any, Any, list[Tensor]]:
-    """The result, what was saved, and the other tensors that the result has a gradient by."""
+    """`WithRule.evaluated`, for symbolic values."""
     skeletons: list[Skeleton] = []
     counts: list[int] = []
 
@@ -179,10 +202,10 @@ def _traced(name: str, run: Run, inputs: Sequence[Tensor]) -> tuple[Any, Any, li
 
 
 def _taped(name: str, run: Run, inputs: Sequence[Tensor]) -> tuple[Any, Any, list[Tensor]]:
-    """`_traced`, for known values. The function runs as it is, so it may use NumPy."""
+    """`WithRule.evaluated`, for known values. The function runs as it is, so it may use NumPy."""
     start = next(clock)
     read: Reads = {}
-    with switched(read=read):
+    with switched(read=read, expects_reverse=False):
         result, saved = run(*inputs)
     if modes.read is not None:  # The rule supplies the gradient, so `float(x)` has cut none.
         modes.read.update(dict.fromkeys(read.keys() - modes.read.keys()))

@@ -17,6 +17,7 @@ from pullback.core.tape import History, Leaf, Link
 from pullback.core.tensor import Tensor, resolve, wrap
 from pullback.ir.dtypes import COMPLEX, INEXACT
 from pullback.ops.shapes.movement import filled
+from pullback.ops.shapes.stacks import zeros
 from pullback.ops.values.conversion import IDENTITY, detach
 
 
@@ -80,7 +81,7 @@ class Pullback:
             scope=self._scope,
         )
         return [
-            apply(IDENTITY, arrived[target]) if target in arrived else filled(spec, 0)
+            apply(IDENTITY, arrived[target]) if target in arrived else zeros(spec)
             for target, spec in zip(self.targets, self._specs, strict=True)
         ]
 
@@ -90,12 +91,17 @@ def pulled_back(
     operands: Sequence[Tensor],
     needs: Sequence[bool],
     cotangents: Sequence[Tensor | None],
+    totals: Sequence[Tensor | None] = (),
 ) -> list[Tensor]:
-    """The gradients of the operands that `needs` flags, through `function(operands)`."""
+    """The gradients of the operands that `needs` flags, through `function(operands)`.
+
+    `totals` may give each operand a value to which its gradient is added.
+    """
     inputs = [watched(x) if need else x for x, need in zip(operands, needs, strict=True)]
-    with switched(grad_enabled=True):
+    with switched(grad_enabled=True, expects_reverse=True):
         outputs = function(inputs)
-    return Pullback(list(compress(inputs, needs)), outputs)(cotangents)
+    pullback = Pullback(list(compress(inputs, needs)), [*outputs, *inputs[: len(totals)]])
+    return pullback([*cotangents, *totals])
 
 
 def scattered(flags: Sequence[bool], tensors: Iterable[Tensor]) -> list[Tensor | None]:
@@ -111,7 +117,12 @@ class Evaluation:
     """
 
     def __init__(
-        self, name: str, function: Callable[..., Any], primals: Sequence[Any], has_aux: bool
+        self,
+        name: str,
+        function: Callable[..., Any],
+        primals: Sequence[Any],
+        has_aux: bool,
+        expects_reverse: bool = True,
     ) -> None:
         tensors, self.primals = split(name, tuple(primals))
         for tensor in tensors:
@@ -124,7 +135,7 @@ class Evaluation:
         # The function gets handles of its own, because it may point them at other values.
         given = self.primals.fill(wrap(node_of(x), history_of(x)) for x in self.inputs)
         read: Reads = {}
-        with switched(grad_enabled=True, read=read):
+        with switched(grad_enabled=True, read=read, expects_reverse=expects_reverse):
             returned = function(*given)
         if has_aux and not (isinstance(returned, tuple | list) and len(returned) == 2):
             raise TypeError(f"{name}: with has_aux the function must return a pair, (result, aux)")

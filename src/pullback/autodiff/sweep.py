@@ -8,12 +8,13 @@ from typing import Any
 from pullback.core.dispatch import NO_PARAMS, dispatch
 from pullback.core.handles import array_of, history_of, node_of, spec_of
 from pullback.core.modes import modes
-from pullback.core.spec import Spec
+from pullback.core.spec import Spec, StackSpec
 from pullback.core.tape import History, Leaf, Link, Part, Step
 from pullback.core.tensor import Tensor, wrap
 from pullback.ir.dtypes import INEXACT
-from pullback.ops.elementwise.arithmetic import ADD, add
+from pullback.ops.elementwise.arithmetic import ADD
 from pullback.ops.reductions.basic import sum_to
+from pullback.ops.shapes.stacks import ADD_STACKS
 from pullback.ops.values.conversion import cast
 
 HERE = object()
@@ -45,10 +46,10 @@ def sweep(
                 pending[whole] = [None] * len(whole.call.results)
                 heappush(queue, (-whole.order, whole))
             parts = pending[whole]
-            parts[index] = g if parts[index] is None else add(parts[index], g)
+            parts[index] = g if parts[index] is None else _sum(parts[index], g)
         elif history in pending:
             total = pending[history]
-            pending[history] = g if total is None else dispatch(ADD, (total, g), NO_PARAMS)[0]
+            pending[history] = g if total is None else _sum(total, g)
         else:
             pending[history] = g
             if type(history) is Link:
@@ -110,6 +111,11 @@ def _own_handle(g: Tensor) -> Tensor:
     """A handle that nothing else holds, so that reference counts show any other user of `g`."""
     is_eager = modes.recording is None and array_of(g) is not None
     return wrap(node_of(g), history_of(g)) if is_eager else g
+
+
+def _sum(total: Tensor, g: Tensor) -> Tensor:
+    primitive = ADD_STACKS if type(spec_of(g)) is StackSpec else ADD
+    return dispatch(primitive, (total, g), NO_PARAMS)[0]
 
 
 def whole_of(history: History) -> Link | Leaf:

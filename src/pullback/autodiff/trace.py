@@ -1,11 +1,13 @@
 """Recording a function for a transform: its graph, and what it reads and writes outside."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 from pullback.core.dispatch import apply
 from pullback.core.graph import Graph
 from pullback.core.handles import history_of, node_of, set_history, set_node
+from pullback.core.modes import switched
 from pullback.core.node import Node, Op, Variable, leaves_behind, ops_behind
 from pullback.core.recording import Recording
 from pullback.core.spec import Spec
@@ -33,7 +35,8 @@ class Trace:
         self, name: str, function: Callable[..., Sequence[Tensor]], specs: Sequence[Spec] = ()
     ) -> None:
         self.inputs = [Node(spec) for spec in specs]
-        with Recording(name) as recording:
+        # Its links are thrown away. Those that count are made when its graph is replayed.
+        with Recording(name) as recording, switched(expects_reverse=False):
             results = function(*map(wrap, self.inputs))
             self.outputs = [node_of(recording.resolve(result)) for result in results]
         captures = recording.captures.values()
@@ -111,3 +114,19 @@ def reached(graph: Graph, flags: Sequence[bool]) -> list[bool]:
         return [passes and spec.dtype in INEXACT for spec in op.call.results]
 
     return graph.walk(flags, on_op, lambda node: False)
+
+
+def reaching(graph: Graph, flags: Sequence[bool]) -> list[bool]:
+    """Which inputs the flagged outputs have a gradient with respect to."""
+    found: set[Node] = set()
+    seen: set[Op] = set()
+    waiting = list(compress(graph.outputs, flags))
+    while waiting:
+        node = waiting.pop()
+        if node.spec.dtype not in INEXACT:
+            continue
+        found.add(node)
+        if node.op is not None and node.op.passes_gradients and node.op not in seen:
+            seen.add(node.op)
+            waiting += node.op.operands
+    return [node in found for node in graph.inputs]

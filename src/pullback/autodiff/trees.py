@@ -25,6 +25,11 @@ class Skeleton(NamedTuple):
     structure: tree.Structure
     leaves: tuple[Any, ...]
 
+    @property
+    def is_empty(self) -> list[bool]:
+        """For each leaf, whether it is one of the empty places."""
+        return [leaf is _SLOT for leaf in self.leaves]
+
     def fill(self, tensors: Iterable[Any]) -> Any:
         """The tree, with these in the empty places."""
         given = iter(tensors)

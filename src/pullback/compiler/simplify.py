@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from math import inf
 from typing import Any
 
+from pullback.compiler.pruning import pruned
 from pullback.core.arrays import literal
 from pullback.core.calls import Call, bind
 from pullback.core.control import has_effects
@@ -17,6 +18,7 @@ from pullback.core.handles import node_of
 from pullback.core.modes import switched
 from pullback.core.node import Node, Op
 from pullback.core.primitive import Primitive
+from pullback.core.spec import StackSpec
 from pullback.core.tensor import wrap
 from pullback.ir.dtypes import COMPLEX
 from pullback.ops.elementwise.arithmetic import (
@@ -40,10 +42,10 @@ _MOST_FOLDED = 64
 
 def simplified(graph: Graph, inlines: Callable[[Call], bool]) -> Graph:
     """A graph for a plan. Calls that `inlines` picks are replaced by their compositions."""
-    return Graph(graph.inputs, _Simplifier(inlines, None).rebuild(graph, graph.inputs))
+    return pruned(Graph(graph.inputs, _Simplifier(inlines, None).rebuild(graph, graph.inputs)))
 
 
-def tidied(nodes: Sequence[Node], since: int) -> list[Node]:
+def tidied(nodes: Sequence[Node], since: float) -> list[Node]:
     """Derivatives for people to read and derive again. Ops older than `since` stay as they are."""
     return _Simplifier(lambda call: False, since).rebuild(Graph([], nodes), [])
 
@@ -51,7 +53,7 @@ def tidied(nodes: Sequence[Node], since: int) -> list[Node]:
 class _Simplifier:
     """Makes one node for each distinct value, so that nodes can be compared by identity."""
 
-    def __init__(self, inlines: Callable[[Call], bool], since: int | None) -> None:
+    def __init__(self, inlines: Callable[[Call], bool], since: float | None) -> None:
         self._inlines, self._since, self._is_final = inlines, since or 0, since is None
         self._made: dict[tuple[Any, ...], list[Node]] = {}
         self._scalars: dict[tuple[Any, ...], Node] = {}
@@ -205,5 +207,7 @@ def _is_foldable(call: Call, operands: Sequence[Node]) -> bool:
         and not primitive.has_effects
         and not primitive.holds_function
         and all(operand.data is not None for operand in operands)
-        and all(spec.size <= _MOST_FOLDED for spec in call.results)
+        and all(
+            spec.size <= _MOST_FOLDED and not isinstance(spec, StackSpec) for spec in call.results
+        )
     )

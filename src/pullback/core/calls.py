@@ -44,8 +44,16 @@ class Call:
 
     # Every operation reads these, and slots are the quickest attributes.
     __slots__ = (
-        "__dict__", "chosen", "is_differentiable", "is_single", "operands", "params", "primitive",
-        "results", "saves", "tapes_its_parts",
+        "__dict__",
+        "changes_when_linked",
+        "chosen",
+        "is_differentiable",
+        "is_single",
+        "operands",
+        "params",
+        "primitive",
+        "results",
+        "saves",
     )  # fmt: skip
 
     def __init__(
@@ -63,8 +71,9 @@ class Call:
         self.results = (inferred,) if isinstance(inferred, Spec) else tuple(inferred)
         self.backend = (*self.results, *operands)[0].device.backend
         self.is_differentiable = any(spec.dtype in INEXACT for spec in self.results)
-        self.tapes_its_parts = primitive.has_composition and not primitive.has_reverse
-        """Whether its gradient comes from running its composition, and linking each part."""
+        is_composed = primitive.has_composition and not primitive.has_reverse
+        self.changes_when_linked = is_composed or primitive.saves_residuals
+        """Whether a gradient needs its composition run in its place, or more results from it."""
         self.saves: dict[tuple[bool, ...], tuple[int, ...]] = {}
         """What `reads` has answered. `dispatch` looks here first, which saves it a call."""
         self.chosen: ArrayFunction | None = None
@@ -101,7 +110,7 @@ class Call:
             return lambda arrays: None
         if self.primitive.is_view:
             return self.backend.on_device(lambda arrays: function(arrays[0]))
-        narrow, is_single = [spec.dtype for spec in self.results], self.is_single
+        narrow, is_single = [spec.array_dtype for spec in self.results], self.is_single
 
         kind, dtype = self.backend.xp.ndarray, narrow[0] if is_single else None
         count = len(self.operands)

@@ -19,26 +19,35 @@ class Body(Graph):
     """A copy of a graph that equals any other that does the same.
 
     So a function that is recorded on every call is planned once. Its constants must be scalars.
+    It has one node for each distinct value, so its nodes can be compared by identity.
     """
 
     def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
         own_inputs = [Node(node.spec) for node in inputs]  # These may be large constants.
         numbers = {node: at for at, node in enumerate(own_inputs)}
         steps: list[Any] = [tuple(node.spec for node in inputs)]
+        made: dict[Any, list[Node]] = {}
 
-        def numbered(nodes: list[Node]) -> list[Node]:
+        def added(key: Any, nodes: list[Node], *details: Any) -> list[Node]:
             numbers.update({node: at for at, node in enumerate(nodes, len(numbers))})
+            steps.append((key, details))
+            made[key] = nodes
             return nodes
 
         def on_constant(node: Node) -> Node:
-            steps.append((node.spec, node.spec.device.backend.to_host(node.data).tobytes()))
-            return numbered([node])[0]
+            key = (node.spec, node.spec.device.backend.to_host(node.data).tobytes())
+            return (made.get(key) or added(key, [node]))[0]
 
         def on_op(op: Op, operands: list[Node]) -> list[Node]:
-            call, details = op.call, (op.passes_gradients, op.in_reverse, op.site)
-            sources = tuple(numbers[operand] for operand in operands)
-            steps.append((call.primitive, *call.params.items(), sources, details))
-            return numbered(Op(call, tuple(operands), *details).results())
+            call, sources = op.call, tuple(numbers[operand] for operand in operands)
+            stops_gradient = call.is_differentiable and not op.passes_gradients
+            if call.primitive.is_identity and not stops_gradient:
+                return operands
+            key = (call.primitive, *call.params.items(), sources, stops_gradient)
+            if key in made and not has_effects(call):
+                return made[key]
+            copy = Op(call, tuple(operands), op.passes_gradients, op.in_reverse, op.site)
+            return added(key, copy.results(), op.in_reverse, op.site)
 
         own_outputs = Graph(inputs, outputs).walk(own_inputs, on_op, on_constant)
         super().__init__(own_inputs, own_outputs)
@@ -53,6 +62,10 @@ class Body(Graph):
 
     def __repr__(self) -> str:
         return f"<{len(self.ops)} operations>"
+
+    def extended(self, outputs: Sequence[Node]) -> "Body":
+        """The same, with these as further outputs."""
+        return Body(self.inputs, [*self.outputs, *outputs]) if outputs else self
 
     def check(self, name: str, specs: Sequence[Spec]) -> list[Spec]:
         """The outputs' specs, given that the inputs have these."""
@@ -153,4 +166,6 @@ def calls_within(calls: Sequence[Call]) -> Iterator[Call]:
 
 def has_effects(call: Call) -> bool:
     """Whether a call must happen just where it stands, by its own nature or by what it holds."""
+    if not call.primitive.holds_function:
+        return call.primitive.has_effects
     return any(each.primitive.has_effects for each in calls_within([call]))

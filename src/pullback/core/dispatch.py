@@ -60,8 +60,8 @@ def dispatch(primitive: Primitive, operands: Sequence[Tensor], params: Any) -> l
     if call is None:
         call = bind(primitive, key[1:], params)
     is_linked = is_linked and call.is_differentiable and modes.grad_enabled
-    if is_linked and call.tapes_its_parts:
-        return compose(call, operands)
+    if is_linked and call.changes_when_linked:
+        return (_with_residuals if primitive.saves_residuals else compose)(call, operands)
 
     if is_symbolic or recording is not None:
         results = _recorded(call, operands)
@@ -83,6 +83,15 @@ def _recorded(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
     nodes = tuple([operand._node for operand in operands])
     op = Op(call, nodes, modes.grad_enabled, modes.in_reverse, modes.site or user_site())
     return list(map(wrap, op.results()))
+
+
+def _with_residuals(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
+    """The results of `call`, linked to a call that also returns what its gradient will read."""
+    primitive = call.primitive
+    params = primitive.for_gradient(call, [operand._link is not None for operand in operands])
+    results = dispatch(primitive, _detached(operands), params)
+    link(bind(primitive, call.operands, params), operands, results)
+    return results[: len(call.results)]
 
 
 def _detached(tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -28,6 +28,8 @@ class _Modes(threading.local):
     autocast: DType | None = None
     in_reverse: bool = False
     """Whether a reverse sweep is running, so that drawings can tell its operations apart."""
+    expects_reverse: bool = True
+    """Whether links that are made now may be swept, so that loops had better save residuals."""
     read: Reads | None = None
     """Inside `grad` and its like: the histories of the tensors whose values were taken out."""
     site: Site | None = None

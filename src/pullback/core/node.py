@@ -52,7 +52,8 @@ class Op:
         in_reverse: bool = False,
         site: Site | None = None,
     ) -> None:
-        self.call, self.operands, self.order = call, operands, next(_clock)
+        self.call, self.operands = call, operands
+        self.order: float = next(_clock)
         self.passes_gradients, self.in_reverse, self.site = passes_gradients, in_reverse, site
 
     def results(self) -> list[Node]:

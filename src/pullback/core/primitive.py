@@ -58,8 +58,14 @@ class Primitive:
     has_effects = False
     """Whether each call must happen, in order: it is never merged with another or done ahead."""
 
+    is_identity = False
+    """Whether it returns its operand, and is there only to make a handle or to stop a gradient."""
+
     accumulates = False
     """Whether `reverse` may add into an operand's cotangent so far. See `Step.take_total`."""
+
+    saves_residuals = False
+    """Whether `for_gradient` adds results to a call that is about to be linked."""
 
     def __init__(self, name: str, *, register: bool = True) -> None:
         self.name = name
@@ -113,6 +119,17 @@ class Primitive:
         A negative position counts from the last result. None keeps everything.
         """
         return None
+
+    def for_gradient(self, call: Call, needs: Sequence[bool]) -> dict[str, Any]:
+        """Params with which the results of `call` are followed by what `reverse` will read."""
+        raise NotImplementedError
+
+    def tangents(self, *arguments: Any, **params: Any) -> Sequence[Tensor | None]:
+        """`tangents(operands, tangents, **params)`: each result's tangent; None means zero.
+
+        Forward mode transposes `reverse`, unless that hands over with `autodiff.tangents.deferred`.
+        """
+        raise NotImplementedError
 
     def batch(self, *arguments: Any, **params: Any) -> Any:
         """`batch(size, batched, *operands, **params)`: the results for `size` sets of operands.

@@ -7,6 +7,8 @@ from math import prod
 from typing import Any, cast
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from pullback.core.devices import Device
 from pullback.core.dtypes import as_dtype
 from pullback.ir.dtypes import DType
@@ -55,6 +57,11 @@ class Spec:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @property
+    def array_dtype(self) -> DType:
+        """The dtype of the array that holds such a value."""
+        return self.dtype
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Spec, (self.shape, self.dtype, self.device)
 
@@ -79,6 +86,11 @@ class StackSpec(Spec):
         spec.shape, spec.ndim, spec.size = (0, *row.shape), row.ndim + 1, 0
         with _lock:
             return cast(StackSpec, _interned.setdefault((row,), spec))
+
+    @property
+    def array_dtype(self) -> DType:
+        """Rows that are stacks differ in length, so they are held as objects."""
+        return np.dtype(object) if isinstance(self.row, StackSpec) else self.dtype
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StackSpec, (self.row,)

@@ -25,6 +25,7 @@ from pullback.ops.shapes.slicing import SLICE, whole
 from pullback.sparse import checks
 from pullback.sparse.incidence import MOST_ENTRIES, Dependence, UnknownIndices, through, through_all
 from pullback.sparse.structure import Indices
+from pullback.transforms.control.masking import STAND_IN
 
 
 class _Value(NamedTuple):
@@ -70,6 +71,8 @@ class _Follower:
 
     def _of_op(self, op: Op, operands: list[_Value]) -> list[_Value]:
         call = op.call
+        if call.primitive is STAND_IN:  # It changes only elements whose results are thrown away.
+            return [operands[1]]
         nodes = Op(call, tuple(operand.node for operand in operands)).results()
         is_reached = any(operand.dependence is not None for operand in operands)
         if not (is_reached and op.passes_gradients and call.is_differentiable):
@@ -111,8 +114,9 @@ class _Follower:
 
     def _of_loop(self, loop: Loop, operands: list[_Value]) -> list[Dependence]:
         carry, sequences, fixed = loop.parts(operands)
+        if not isinstance(loop.length, int):
+            return self._of_any_steps(loop, operands)
         steps: dict[int, list[_Value]] = {}
-        assert isinstance(loop.length, int)
         for at in range(loop.length)[:: -1 if loop.reverse else 1]:
             slices = [_slice(sequence, at) for sequence in sequences]
             results = self._of_graph(loop.body, [*carry, *slices, *fixed])
@@ -120,6 +124,19 @@ class _Follower:
         outputs = range(len(loop.body.outputs) - loop.carried)
         stacks = [_stacked([steps[at][index] for at in range(loop.length)]) for index in outputs]
         return [value.dependence for value in carry] + stacks
+
+    def _of_any_steps(self, loop: Loop, operands: list[_Value]) -> list[Dependence]:
+        """The union over every number of steps. A stack's dependence is that of any of its rows."""
+        carry, sequences, fixed = loop.parts(operands)
+        unknown = [_Unknown(node.spec) for node in loop.body.inputs]
+        carried, rows = ([x.dependence for x in values] for values in (carry, sequences))
+        while True:
+            inputs = [*map(_Value, unknown, carried + rows), *fixed]
+            results = [value.dependence for value in self._of_graph(loop.body, inputs)]
+            wider = _unions([carried, results[: loop.carried]])
+            if list(map(_count, wider)) == list(map(_count, carried)):
+                return wider + results[loop.carried :]
+            carried = wider
 
     def _of_rule(self, call: Call, operands: list[_Value]) -> list[Dependence]:
         """A `custom_vjp` depends on what its rule sends gradients to, whatever computed it."""
@@ -142,6 +159,10 @@ class _Follower:
             None if joined is None else joined[stop - spec.size : stop]
             for spec, stop in zip(call.results, stops, strict=True)
         ]
+
+
+def _count(dependence: Dependence) -> int:
+    return -1 if dependence is None else int(dependence.nnz)
 
 
 def _union(dependences: Sequence[Dependence]) -> Dependence:

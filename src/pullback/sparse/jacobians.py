@@ -99,7 +99,8 @@ def _values(
         seeds, count = concat([seeds, direction_like(seeded)[None]]), count + 1
     basis = [Mapped(seeds.reshape(count, *seeded.shape), Role.BATCHED)]
     if by_columns:
-        (passes,) = map_first_axis("jacobian", pushforward("jacobian", evaluation), count, basis)
+        push = pushforward("jacobian", evaluation.inputs, evaluation.outputs, evaluation.pullback)
+        (passes,) = map_first_axis("jacobian", push, count, basis)
     else:
         (passes,) = map_first_axis("jacobian", lambda g: evaluation.pullback([g]), count, basis)
     values = apply(GATHER, passes.flatten(), places)

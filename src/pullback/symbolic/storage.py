@@ -28,6 +28,7 @@ from pullback.core.primitive import PRIMITIVES, Primitive
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, constant, wrap
 from pullback.ir.dtypes import int64
+from pullback.ops.shapes.stacks import layout_of, stacked
 
 VERSION = 1
 MOST_HEADER_BYTES = 1 << 26
@@ -71,7 +72,7 @@ class _Writer:
 
         described = [self._leaf(node) for node in leaves]
         outputs = graph.walk(range(len(graph.inputs)), on_op, numbers.__getitem__)
-        specs = [[node.spec.dtype.name, node.spec.shape] for node in graph.inputs]
+        specs = [[node.spec.dtype.name, *layout_of(node.spec)] for node in graph.inputs]
         return {"inputs": specs, "leaves": described, "ops": ops, "outputs": outputs}
 
     def _leaf(self, node: Node) -> list[Any]:
@@ -96,7 +97,7 @@ class _Writer:
             return {"loop" if isinstance(value, Loop) else "tuple": list(map(self._param, value))}
         raise TypeError(
             f"save_graph: a graph file holds no code, so it cannot store a {type(value).__name__}. "
-            "Does the expression use a custom_vjp function?"
+            "Does the expression use custom_vjp, custom_jvp or pure_callback?"
         )
 
 
@@ -106,7 +107,7 @@ class _Reader:
 
     def graph(self, described: Any, depth: int) -> tuple[list[Node], list[Node], list[Node]]:
         """Its inputs, its other leaves and its outputs."""
-        inputs = [Node(_spec(*pair)) for pair in described["inputs"]]
+        inputs = [Node(_spec(*each)) for each in described["inputs"]]
         leaves = [
             self._leaf(_spec(dtype, shape), name) for dtype, shape, name in described["leaves"]
         ]
@@ -167,10 +168,12 @@ def _migrated(name: str, operands: list[Node]) -> tuple[str, list[Node]]:
     return "loop" if name == "scan" else name, operands
 
 
-def _spec(dtype: Any, shape: Any) -> Spec:
+def _spec(dtype: Any, shape: Any, stacks: Any = 0) -> Spec:
+    if type(stacks) is not int or not 0 <= stacks <= MOST_NESTING:
+        raise ValueError(f"stacks cannot nest {stacks!r:.60} deep")
     if not all(type(size) is int and size >= 0 for size in shape):
         raise ValueError(f"{shape!r:.60} is not a shape")
-    return Spec(tuple(shape), as_dtype(str(dtype)), CPU)
+    return stacked(Spec(tuple(shape), as_dtype(str(dtype)), CPU), stacks)
 
 
 def _check_types(primitive: Primitive, params: dict[str, Any]) -> None:

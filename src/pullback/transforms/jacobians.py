@@ -34,12 +34,52 @@ def jacobian(
     tensor([[4., 0.],
             [3., 2.]])
     """
+    return _matrices("jacobian", function, argnums, has_aux, holomorphic, None)
 
+
+def jacfwd(
+    function: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+) -> Callable[..., Any]:
+    """`jacobian` in forward mode: one pass for each element of the arguments, storing no steps.
+
+    >>> pb.jacfwd(lambda t: pb.stack([t, t * t]))(3.0)
+    tensor([1., 6.])
+    """
+    return _matrices("jacfwd", function, argnums, has_aux, holomorphic, True)
+
+
+def jacrev(
+    function: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+) -> Callable[..., Any]:
+    """`jacobian` in reverse mode: one pass for each element of the results.
+
+    >>> pb.jacrev(pb.prod)(pb.tensor([2.0, 5.0]))
+    tensor([5., 2.])
+    """
+    return _matrices("jacrev", function, argnums, has_aux, holomorphic, False)
+
+
+def _matrices(
+    name: str,
+    function: Callable[..., Any],
+    argnums: int | Sequence[int],
+    has_aux: bool,
+    holomorphic: bool,
+    is_forward: bool | None,
+) -> Callable[..., Any]:
     @wraps(function, updated=())
     def derivatives(*args: Any, **kwargs: Any) -> Any:
-        partial, primals = with_arguments("jacobian", function, argnums, args, kwargs)
-        evaluation = Evaluation("jacobian", partial, primals, has_aux)
+        partial, primals = with_arguments(name, function, argnums, args, kwargs)
+        evaluation = Evaluation(name, partial, primals, has_aux, expects_reverse=not is_forward)
         sweeps = [sum(x.size for x in side) for side in (evaluation.inputs, evaluation.outputs)]
+        if is_forward is not None:
+            sweeps = [not is_forward, is_forward]
         by_columns = goes_forward(evaluation, holomorphic, *sweeps)
         blocks = _by_columns(evaluation) if by_columns else _by_rows(evaluation, holomorphic)
         inner = tree.flatten(
@@ -113,7 +153,8 @@ def _by_rows(evaluation: Evaluation, holomorphic: bool) -> list[list[Tensor]]:
 
 
 def _by_columns(evaluation: Evaluation) -> list[list[Tensor]]:
-    columns = _on_basis(pushforward("jacobian", evaluation), evaluation.inputs)
+    push = pushforward("jacobian", evaluation.inputs, evaluation.outputs, evaluation.pullback)
+    columns = _on_basis(push, evaluation.inputs)
     return [
         [
             reshaped(transposed(column[at], (*range(1, y.ndim + 1), 0)), y.shape + x.shape)

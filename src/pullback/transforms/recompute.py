@@ -15,7 +15,7 @@ from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INEXACT
 from pullback.ops.values.conversion import Identity
-from pullback.transforms.body import pinned
+from pullback.transforms.control.staging import pinned
 
 BARRIER = Identity("barrier")
 """An identity that plans keep, so that they do not merge a recomputation with the original."""

@@ -3,7 +3,11 @@
 import numpy as np
 
 import pullback as pb
+from pullback.core.dispatch import apply
+from pullback.core.handles import spec_of
 from pullback.ir.dtypes import HALF, INEXACT
+from pullback.ops.shapes import stacks
+from pullback.transforms.control.staging import Schedule, integer, run_loop
 from tests.ops.rows import Row
 
 FULL = INEXACT - HALF
@@ -22,7 +26,39 @@ def cond(flag, x):
     return pb.vmap(lambda row: pb.cond(flag, pb.sin, pb.square, row))(x)
 
 
+@pb.custom_jvp
+def square_by_numpy(x):
+    return pb.pure_callback(np.square, x, x)
+
+
+square_by_numpy.defjvp(lambda xs, ts: (square_by_numpy(*xs), 2 * xs[0] * ts[0]))
+
+
+def squared_twice(x):
+    def step(state):
+        return state[0] + 1, square_by_numpy(state[1])
+
+    return pb.while_loop(lambda state: state[0] < 2, step, (0, x), checkpoints=1)[1]
+
+
+def through_stacks(x):
+    """Stacks `x` and `2 * x`, adds that stack to an empty one, repeats its rows, and sums them."""
+    schedule = Schedule("counted", integer(2, x))
+    _, stack = run_loop(lambda carry, _: [2 * carry[0], carry[0]], [x], [], schedule)
+    stack = stacks.spread(apply(stacks.ADD_STACKS, stack, stacks.zeros(spec_of(stack))), 2)
+    return run_loop(lambda total, rows: [total[0] + rows[0].sum(0)], [x], [stack], schedule)[0]
+
+
 ROWS = [
+    Row(
+        "stand_in",
+        pb.vmap(lambda x: pb.cond(x > 0, pb.sqrt, pb.square, x)),
+        lambda x: np.where(x > 0, np.sqrt(abs(x)), x * x),
+        [[(4,)]],
+        {pb.float64},
+    ),
+    Row("while_loop", squared_twice, lambda x: x**4, [[(2,)]], {pb.float64}, order=1),
+    Row("stacks", through_stacks, lambda x: 7 * x, [[(2,)]], {pb.float64}),
     Row("custom_vjp", sine, np.sin, [[(3,)]], FULL),
     Row(
         "checkpoint",

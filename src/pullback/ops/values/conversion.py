@@ -80,6 +80,7 @@ class Transfer(Movement):
 
 CAST = Cast("cast", "astype", lambda g: g)
 IDENTITY = Identity("identity")
+IDENTITY.is_identity = True
 TRANSFER = Transfer("transfer")
 
 

@@ -5,18 +5,15 @@ from functools import partial
 from itertools import count, takewhile
 from typing import Any
 
-import numpy as np
-
 from pullback.backends import settings
 from pullback.compiler.plan import compiled_graph, plan_of
-from pullback.core.arrays import pin_size
 from pullback.core.calls import Call
 from pullback.core.control import Body, Loop
-from pullback.core.handles import array_of, node_of
+from pullback.core.handles import array_of
 from pullback.core.modes import modes, switched
 from pullback.core.node import Node
-from pullback.core.spec import Spec, StackSpec
-from pullback.core.tensor import Tensor, resolve, wrap
+from pullback.core.tensor import wrap
+from pullback.ops.shapes.stacks import new_stack, row_of
 
 ArrayFunction = Callable[[list[Any]], Sequence[Any]]
 
@@ -73,25 +70,3 @@ def drive(xp: Any, loop: Loop, arrays: Sequence[Any]) -> list[Any]:
                 stacks[which] = larger
             stacks[which][at] = row
     return carry + [stack[:length] for stack in stacks]
-
-
-def new_stack(xp: Any, row: Spec, length: int) -> Any:
-    """An array for this many rows. Rows that are stacks differ in length, so it holds objects."""
-    if isinstance(row, StackSpec):
-        return np.empty(length, object)
-    return xp.empty((length, *row.shape), row.dtype)
-
-
-def row_of(xp: Any, stack: Any, row: Spec, at: int) -> Any:
-    """Rows past the end of a stack are zero."""
-    if isinstance(row, StackSpec):
-        return stack[at] if at < len(stack) else new_stack(xp, row.row, 0)
-    return stack[at, ...] if at < len(stack) else xp.zeros(row.shape, row.dtype)
-
-
-def pinned(operands: Sequence[Tensor]) -> Sequence[Tensor]:
-    """`operands`. A body holds for one size of each, so `compile` may not vary a pattern's."""
-    for operand in operands:
-        if operand.ndim == 1 and node_of(resolve(operand)).op is None:
-            pin_size(operand)
-    return operands

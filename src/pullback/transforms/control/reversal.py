@@ -1,0 +1,124 @@
+"""A body together with its gradient, and which of its values to save for that."""
+
+from collections.abc import Collection, Iterable, Sequence
+from itertools import compress
+
+from pullback.autodiff import linearity
+from pullback.autodiff.reverse import pulled_back, scattered
+from pullback.autodiff.trace import Trace, write_back
+from pullback.core.control import Body, has_effects
+from pullback.core.modes import switched
+from pullback.core.node import Node, ops_behind
+from pullback.core.spec import Spec, StackSpec
+from pullback.core.tensor import Tensor
+from pullback.ops.elementwise.base import Pointwise
+from pullback.ops.indexing.gather import GATHER
+from pullback.ops.shapes.movement import Movement
+from pullback.ops.values.creation import IOTA
+from pullback.transforms.control.cut import cheapest_cut
+from pullback.transforms.control.graphs import behind, computed
+
+_OVERHEAD = 16
+"""What saving one more value costs beyond its size, in bytes."""
+
+_STACK_COST = 1 << 16
+"""An inner loop runs again for its stacks, unless that takes saving more bytes than this."""
+
+
+class Reversal:
+    """One graph from a body's `inputs` to its `outputs`, and on to `gradients`.
+
+    There is a gradient for each input that `needs` flags, and one of `cotangents` for each output
+    that `is_seeded` flags. The gradient of an input with `has_total` is added to one of `totals`.
+    """
+
+    def __init__(
+        self,
+        body: Body,
+        needs: Sequence[bool],
+        is_seeded: Sequence[bool],
+        has_total: Sequence[bool],
+    ) -> None:
+        specs = [node.spec for node in (*body.inputs, *compress(body.outputs, is_seeded))]
+        self._seeds_from, self._totals_from = len(body.inputs), len(specs)
+        specs += [node.spec for node in compress(body.inputs, has_total)]
+        outputs: list[Tensor] = []
+
+        def forward(inputs: Sequence[Tensor]) -> list[Tensor]:
+            outputs.extend(body.replay(inputs))
+            return outputs
+
+        def both(*given: Tensor) -> list[Tensor]:
+            cotangents = scattered(is_seeded, given[self._seeds_from :])
+            totals = scattered(has_total, given[self._totals_from :])
+            gradients = pulled_back(forward, given[: len(needs)], needs, cotangents, totals)
+            return outputs + gradients
+
+        with (
+            switched(grad_enabled=True, in_reverse=False, autocast=None),
+            linearity.required(False),
+        ):
+            self._trace = Trace("grad", both, specs)
+        self._output_count = len(body.outputs)
+        graph = self._trace.graph()
+        self._read(Body(graph.inputs, graph.outputs))
+
+    def _read(self, whole: Body) -> None:
+        given, found = len(self._trace.inputs), len(self._trace.outputs)
+        ends = found + len(self._trace.finals)
+        self._whole = whole
+        self.inputs = whole.inputs[: self._seeds_from]
+        self.cotangents = whole.inputs[self._seeds_from : self._totals_from]
+        self.totals, self._captured = whole.inputs[self._totals_from : given], whole.inputs[given:]
+        self.outputs = whole.outputs[: self._output_count]
+        self.gradients = whole.outputs[self._output_count : found]
+        self._finals, self.extras = whole.outputs[found:ends], whole.outputs[ends:]
+
+    def add_extras(self, nodes: Sequence[Node]) -> None:
+        """Adds values that the forward pass can compute and save. All nodes are made anew."""
+        self._read(self._whole.extended(nodes))
+
+    def residuals(self, free: Collection[Node]) -> list[Node]:
+        """What must be saved for the gradients, if the `free` values are at hand."""
+        return self.saved_for([*self.gradients, *self._finals], free)
+
+    def saved_for(self, nodes: Iterable[Node], free: Collection[Node]) -> list[Node]:
+        """What the forward pass must save, for the backward pass to compute `nodes`."""
+        forward, inputs = set(ops_behind([*self.outputs, *self.extras])), set(self.inputs)
+        wanted = behind(nodes, lambda node: node in inputs or node.op in forward)[1]
+
+        def cost(node: Node) -> int:
+            return 0 if node in free or node.data is not None else bytes_to_save(node.spec)
+
+        return cheapest_cut(wanted, cost, _is_recomputed)
+
+    def forward(self, saved: Sequence[Node]) -> Body:
+        """The body, with `saved` as further outputs."""
+        return Body(self.inputs, [*self.outputs, *saved])
+
+    def backward(self, nodes: Sequence[Node], known: dict[Node, Tensor]) -> list[Tensor]:
+        """Computes `nodes`, and makes the writes of users' reverse rules."""
+        trace, known = (
+            self._trace,
+            known | dict(zip(self._captured, self._trace.captured, strict=True)),
+        )
+        with switched(in_reverse=True):
+            results = computed([*nodes, *self._finals], known)
+        handles = [each.outer for each in trace.written]
+        write_back(handles, results[len(nodes) :], trace.keeps_history())
+        return results[: len(nodes)]
+
+
+def bytes_to_save(spec: Spec) -> int:
+    return _STACK_COST if isinstance(spec, StackSpec) else spec.nbytes + _OVERHEAD
+
+
+def _is_recomputed(node: Node) -> bool:
+    """Elementwise work and moves are cheaper than memory. Products, sums and the rest are not."""
+    assert node.op is not None
+    call = node.op.call
+    if isinstance(node.spec, StackSpec):
+        return not has_effects(call)
+    if call.primitive is GATHER:  # Else a loop around this one would have to save the whole table.
+        return node.spec.size >= call.operands[0].size
+    return isinstance(call.primitive, Pointwise | Movement) or call.primitive is IOTA
