@@ -165,7 +165,7 @@ def _each_in_turn(
     masks: Sequence[Tensor],
     roles: Sequence[Role],
 ) -> list[Mapped]:
-    """Each body fills in its own elements of the results. Tables are handed from one to the next."""
+    """Each body fills in its own elements of the results. Tables pass from one to the next."""
     specs = [node.spec for node in bodies[0].outputs]
     states = {at: source for body in bodies for at, source in _random_states(body).items()}
     states = {at: source for at, source in states.items() if roles[at] is Role.STATE}

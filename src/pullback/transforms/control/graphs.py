@@ -9,7 +9,7 @@ from pullback.core.graph import run_op
 from pullback.core.node import Node, Op
 from pullback.core.tensor import Tensor, constant
 from pullback.ops.shapes.movement import TRANSPOSE
-from pullback.ops.shapes.slicing import Update
+from pullback.ops.shapes.writes import IndexedWrite
 
 
 def behind(nodes: Iterable[Node], stops: Callable[[Node], bool]) -> tuple[list[Op], list[Node]]:
@@ -58,7 +58,7 @@ def written_input(body: Body, output: int) -> int | None:
 
 def _written_operand(call: Call, result: int) -> int | None:
     primitive = call.primitive
-    if isinstance(primitive, Update) or primitive is TRANSPOSE or primitive.is_identity:
+    if isinstance(primitive, IndexedWrite) or primitive is TRANSPOSE or primitive.is_identity:
         return 0
     if isinstance(primitive, Looping):
         loop = call.params["loop"]

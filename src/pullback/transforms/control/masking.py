@@ -117,7 +117,9 @@ class _Masked:
         if call.params.get("mode") == "add":
             old = filled(spec_of(new), 0)
         else:
-            primitive, params = (GATHER, {}) if indices else (SLICE, {"bounds": call.params["bounds"]})
+            primitive, params = (
+                (GATHER, {}) if indices else (SLICE, {"bounds": call.params["bounds"]})
+            )
             read = bind(primitive, [call.operands[0], *call.operands[2:]], params)
             old = map_call(read, self._size, [table, *indices])[0].tensor
         return Mapped(selected(self._active, new, old), Role.BATCHED)
