@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from pullback.codegen import formulas
+from pullback.ir.dtypes import working
 from pullback.ir.formula import Formula
 from pullback.ir.formula import single as one_instruction
+from pullback.ir.nest import Fold, Load, Nest, Store
 from pullback.ir.program import Program
 from pullback.ir.views import Bounds, View
 
@@ -46,3 +48,20 @@ def concat(program: Program, results: Sequence[View], *operands: View, axis: int
     for operand in operands:
         program.copy(results[0].narrow(axis, first, operand.shape[axis]), operand)
         first += operand.shape[axis]
+
+
+def softmax_backward(
+    program: Program, results: Sequence[View], gradient: View, output: View, *, logarithm: bool
+) -> None:
+    """Launches the gradient of the operand of softmax or of its logarithm, given its `output`."""
+    nest, wide = Nest(output.shape), working(output.dtype)
+    g, y = (nest.cast(nest.add(Load(view)), wide) for view in (gradient, output))
+    weighted = g if logarithm else nest.apply("chain", wide, g, y)
+    total = nest.add(Fold("sum", wide, (weighted,))) if nest.shape[-1] > 1 else weighted
+    if logarithm:
+        share = nest.apply("chain", wide, total, nest.apply("exp", wide, y))
+        change = nest.apply("subtract", wide, g, share)
+    else:
+        change = nest.apply("chain", wide, nest.apply("subtract", wide, g, total), y)
+    nest.stores.append(Store(results[0], nest.cast(change, output.dtype)))
+    program.generate(nest.compacted())

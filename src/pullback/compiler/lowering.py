@@ -20,7 +20,6 @@ from pullback.ir.epilogue import Epilogue
 from pullback.ir.nest import Load, Nest, Store
 from pullback.ir.program import HostCall, Program, Unsupported
 from pullback.ir.views import Buffer, View
-from pullback.ops.elementwise.base import Composite
 
 
 def lower_graph(
@@ -38,7 +37,7 @@ def lower_graph(
         primitive = call.primitive
         if primitive.has_twin or not primitive.has_composition:
             return False
-        return isinstance(primitive, Composite) or not primitive.kernel or call in without_kernel
+        return primitive.is_inlined or not primitive.kernel or call in without_kernel
 
     first, undo = len(program.steps), list(program.undo)
     while True:

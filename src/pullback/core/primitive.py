@@ -37,6 +37,9 @@ class Primitive:
     takes_epilogue = False
     """Whether the launcher takes `epilogue=`, so that plans can fuse elementwise work into it."""
 
+    is_inlined = False
+    """Whether plans take its composition although it has a kernel, to fuse that with the rest."""
+
     takes_spaced_rows = False
     """Whether the CPU launcher takes results with any strides but the last, which is 1."""
 

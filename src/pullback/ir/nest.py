@@ -161,10 +161,14 @@ class Nest:
     @property
     def is_formula(self) -> bool:
         """Whether it only applies instructions to views, element by element."""
+        is_plain = not any(each.terms or each.combine or each.per_row for each in self.stores)
+        return is_plain and self._only_applies_instructions()
+
+    def _only_applies_instructions(self) -> bool:
         return all(
             type(value) is Instruction or (type(value) is Load and not value.operands)
             for value in self.values
-        ) and not any(store.terms or store.combine or store.per_row for store in self.stores)
+        )
 
     def add(self, value: Value) -> int:
         """The register of `value`."""
@@ -262,21 +266,18 @@ class Nest:
 
         return self.restrided(reorder(self.shape), reorder)
 
-    def as_plain_reduction(self) -> tuple[View, View, tuple[int, ...]] | None:
-        """If it only reduces a view into a contiguous result: that, the view, and the axes."""
-        (load, *others), store = self.values, self.stores[0]
-        if len(self.stores) > 1 or not store.combine or store.updates or store.per_row:
+    def as_reduction(self) -> tuple[Formula, View, list[View], tuple[int, ...]] | None:
+        """If it only reduces a formula into a contiguous result: those, the operands and the axes."""
+        store, axes = self.stores[0], tuple(self.stores[0].reduced_axes)
+        if len(self.stores) > 1 or not (store.combine and axes) or store.updates or store.per_row:
             return None
-        if type(load) is not Load or others not in (
-            [],
-            [Instruction("cast", store.view.dtype, (0,))],
-        ):
-            return None
-        axes = tuple(store.reduced_axes)
         kept = [axis for axis in range(len(self.shape)) if axis not in axes]
         result = store.view.transpose([*kept, *axes])
         result = result.restride(result.shape[: len(kept)], result.strides[: len(kept)])
-        return (result, load.view, axes) if axes and result.is_contiguous else None
+        if not (result.is_contiguous and self.loads and self._only_applies_instructions()):
+            return None
+        formula, _, operands = self.as_formula()
+        return formula, result, operands, axes
 
     def as_formula(self, first: Load | None = None) -> tuple[Formula, list[View], list[View]]:
         """For a nest that `is_formula`: that, its results and its operands, `first` the first."""

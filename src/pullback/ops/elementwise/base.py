@@ -151,6 +151,7 @@ class Composite(Pointwise):
     """
 
     kernel = "portable.fused"
+    is_inlined = True
     moves_data = True  # The twin of each instruction does its own widening.
 
     def __init__(

@@ -50,7 +50,8 @@ class Softmax(Fused):
 class SoftmaxBackward(Fused):
     """The gradient of the operand of softmax, from that of its output."""
 
-    kernel = "softmax.backward"
+    kernel = "portable.softmax_backward"
+    is_inlined = True
 
     def infer(self, g: Spec, output: Spec, *, logarithm: bool) -> Spec:
         if g is not SOFTMAX.infer(output, logarithm=logarithm):

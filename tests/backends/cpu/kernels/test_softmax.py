@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from pullback.backends import portable
 from pullback.backends.cpu.kernels import cross_entropy, softmax
 from pullback.ir.dtypes import float16, float32, float64, working
 from tests.backends.cpu.kernels.harness import run
@@ -32,7 +33,9 @@ def assert_close(result, expected, tolerance):
 def test_softmax_and_its_gradient(shape, dtype, tolerance, logarithm):
     x, upstream = (3 * np.random.default_rng(0).standard_normal((2, *shape))).astype(dtype)
     [output] = run(softmax.forward, [(shape, dtype)], x, logarithm=logarithm)
-    [gradient] = run(softmax.backward, [(shape, dtype)], upstream, output, logarithm=logarithm)
+    [gradient] = run(
+        portable.softmax_backward, [(shape, dtype)], upstream, output, logarithm=logarithm
+    )
     weights, upstream = np.exp(log_softmax(x)), upstream.astype(float)
     inner = upstream if logarithm else upstream * weights
     assert_close(output, log_softmax(x) if logarithm else weights, tolerance)

@@ -23,7 +23,7 @@ def test_softmax_and_its_gradient(backend, shape, dtype, logarithm):
     specs = [(shape, dtype)]
     (y,) = run(backend, "softmax.forward", specs, x, logarithm=logarithm)
     assert_close(y, (log_softmax if logarithm else softmax)(wide(x), -1))
-    (got,) = run(backend, "softmax.backward", specs, gradient, y, logarithm=logarithm)
+    (got,) = run(backend, "portable.softmax_backward", specs, gradient, y, logarithm=logarithm)
     y, gradient = wide(y), wide(gradient)
     if logarithm:
         assert_close(got, gradient - np.exp(y) * gradient.sum(-1, keepdims=True))

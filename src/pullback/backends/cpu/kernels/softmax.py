@@ -1,4 +1,4 @@
-"""Softmax and its logarithm along the last axis, forward and backward.
+"""Softmax and its logarithm along the last axis.
 
 A row is read from memory once, for its greatest element. The exponentials of the distances from
 that element cannot overflow, and wait in the workspace until their sum is known. The greatest
@@ -39,18 +39,6 @@ def forward(program: CpuProgram, results: Sequence[View], x: View, *, logarithm:
         layout=layout, logarithm=logarithm, keeps=not logarithm and can_keep(sizes, layout),
     )  # fmt: skip
     launch.flops = 5 * x.size
-
-
-def backward(
-    program: CpuProgram, results: Sequence[View], gradient: View, output: View, *, logarithm: bool
-) -> None:
-    """Launches the gradient of the operand of `forward`, given its `output`."""
-    sizes, layout = plan_exponentials(program, output)
-    matrices = [as_matrix(program, view) for view in (results[0], gradient, output)]
-    launch = program.launch(
-        _softmax_backward, sizes.chunks, *matrices, sizes, layout=layout, logarithm=logarithm
-    )
-    launch.flops = 4 * output.size
 
 
 def plan_exponentials(program: CpuProgram, x: View) -> tuple[Sizes, Layout]:
@@ -140,34 +128,3 @@ def _softmax(
                     block.write(target, at, source[at] - peak - normaliser)
                 else:
                     block.write(target, at, exponentials.read(row, at) * normaliser)
-
-
-def _softmax_backward(
-    k: Builder,
-    result: Matrix,
-    gradient: Matrix,
-    output: Matrix,
-    sizes: list[Value],
-    *,
-    layout: Layout,
-    logarithm: bool,
-) -> None:
-    chain = FORMULAS["chain"]
-    for block in blocks(k, sizes, layout):
-        total = Reduction(block)
-        for row in block.rows():
-            upstream, value = block.row(gradient, row), block.row(output, row)
-            for at in block.reducing(row, total):
-                total.include(at, upstream[at] if logarithm else chain(k, upstream[at], value[at]))
-        totals = block.by_row(block.results(total)[0])
-        for row in block.rows():
-            upstream, value = block.row(gradient, row), block.row(output, row)
-            target, shared = block.row(result, row), totals[row]
-            for at in block.columns():
-                block.prefetch(gradient, row, at)
-                block.prefetch(output, row, at)
-                if logarithm:
-                    change = upstream[at] - chain(k, shared, exp_of_nonpositive(k, value[at]))
-                else:
-                    change = chain(k, upstream[at] - shared, value[at])
-                block.write(target, at, change)

@@ -59,25 +59,3 @@ template <class Job> inline void softmax_forward(const Job& job) {
         store(job.result.at(row.number) + column, values);
     });
 }
-
-template <class Job> inline void softmax_backward(const Job& job) {
-    constexpr int lanes = Job::lanes;
-    Row row(job);
-    Line gradient(row, job.gradient.at(row.number));
-    Line output(row, job.output.at(row.number));
-    typename Job::Number total = 0;
-    row.each([&](int slot, auto column) {
-        auto incoming = gradient(slot, column), values = output(slot, column);
-        EACH_LANE(lane)
-            total += Job::is_logarithm ? incoming[lane] : chain(incoming[lane], values[lane]);
-    });
-    total = row.join(total, Add{});
-    row.each([&](int slot, auto column) {
-        auto change = gradient(slot, column), values = output(slot, column);
-        EACH_LANE(lane) {
-            if (Job::is_logarithm) change[lane] -= chain(total, exponential(values[lane]));
-            else change[lane] = chain(change[lane] - total, values[lane]);
-        }
-        store(job.result.at(row.number) + column, change);
-    });
-}

@@ -1,4 +1,4 @@
-"""Softmax and its logarithm along the last axis, forward and backward."""
+"""Softmax and its logarithm along the last axis."""
 
 from collections.abc import Sequence
 
@@ -16,17 +16,3 @@ def forward(program: CudaProgram, results: Sequence[View], x: View, *, logarithm
         result=rows.writing(result), x=rows.reading(x), **sizes,
     )  # fmt: skip
     launch.flops = 5 * x.size
-
-
-def backward(
-    program: CudaProgram, results: Sequence[View], gradient: View, output: View, *, logarithm: bool
-) -> None:
-    """Launches the gradient of the operand of `forward`, given its `output`."""
-    result, gradient, output = (rows.as_matrix(program, x) for x in (results[0], gradient, output))
-    blocks, threads, constants, sizes = rows.plan(output, gradient, result)
-    launch = program.enqueue(
-        "softmax.softmax_backward", blocks, threads, constants | {"is_logarithm": logarithm},
-        result=rows.writing(result), gradient=rows.reading(gradient), output=rows.reading(output),
-        **sizes,
-    )  # fmt: skip
-    launch.flops = 4 * output.size

@@ -27,11 +27,7 @@ _ZEROS = np.zeros((4, MOST_DELTA), np.complex128)
 
 def launch(program: CpuProgram, nest: Nest) -> None:
     """Launches a nest, and whatever must combine its partial results."""
-    if plain := nest.as_plain_reduction():  # Only its loops count, and those are tuned by layout.
-        result, operand, axes = plain
-        reduce.reduce(program, [result], operand, kind=nest.stores[0].combine or "", axes=axes)
-        return
-    if _launch_transposition(program, nest):
+    if _launch_reduction(program, nest) or _launch_transposition(program, nest):
         return
     lanes = schedule.lanes_of(program.target, nest)
     nest = schedule.with_packed_operands(program, schedule.arranged(nest, lanes))
@@ -52,6 +48,19 @@ def launch(program: CpuProgram, nest: Nest) -> None:
             step.error = out_of_range((value.size,))
     for finisher in finishers:
         launch(program, finisher)
+
+
+def _launch_reduction(program: CpuProgram, nest: Nest) -> bool:
+    """One reduction of a short formula is bound by its loops, which are tuned for each layout."""
+    reduction = nest.as_reduction()
+    if reduction is None:
+        return False
+    formula, result, operands, axes = reduction
+    if len(operands) > 2 and any(abs(view.strides[-1]) > 1 for view in operands):
+        return False  # Unrolled axes.
+    kind = nest.stores[0].combine or ""
+    reduce.reduce(program, [result], *operands, kind=kind, axes=axes, formula=formula)
+    return True
 
 
 def _launch_transposition(program: CpuProgram, nest: Nest) -> bool:

@@ -33,7 +33,8 @@ from pullback.ir.nest import Fold, behind
 LANE_BYTES = 256
 """The workspace starts with this much for each register, for taking its vector apart."""
 
-_CHEAP = 6
+_CHEAP, _PREFETCHED_FROM, _MOST_REPEATED = 6, 12, 40
+"""The work for which a pass takes wide vectors, asks for its arrays early, or is emitted twice."""
 
 
 class Row(NamedTuple):
@@ -118,7 +119,7 @@ class Pass:
             isinstance(values[at], Instruction) for at in self.others
         )
         names = (values[at].name for at in self.others if isinstance(values[at], Instruction))
-        self.is_cheap = sum(map(formulas.instruction_cost, names)) + len(self.totals) <= _CHEAP
+        self.work = sum(map(formulas.instruction_cost, names)) + len(self.totals)
 
     def _is_adjacent(self, cursor: Cursor) -> bool:
         """Whether a vector's elements lie together wherever no test changes."""
@@ -134,7 +135,7 @@ class Pass:
             if isinstance(self.values[at], Fold):
                 reducer = Reducer(self.values[at].kind, widest(self.values[at].dtype))
                 self._carries[at] = reducer, Carried(k, reducer.neutral(k))
-        is_wide = row.style.has_long_rows and self.totals and self.is_plain and self.is_cheap
+        is_wide = row.style.has_long_rows and self.totals and self.is_plain and self.work <= _CHEAP
         if row.style.is_blocked and self.totals:
             length = MOST_ADDITIONS * self.lanes * (WIDE if is_wide else 1)
             for first in k.range(row.first, row.last, length):
@@ -176,16 +177,49 @@ class Pass:
                 total.take(reducer.fold(k, part.state, lanes))
             first = rest
         uniform = self._uniform(lanes)
+        if self.tests and self.work <= _MOST_REPEATED:
+            self._loops_between_borders(first, last, uniform, totals)
+            return
         for column in k.plain_range(first, last, lanes):
-            if not self.is_cheap:
+            if self.work >= _PREFETCHED_FROM:
                 self._prefetch(column)
-            vectors = uniform | self._read(column, last)
-            self._compute(vectors, column, last, lanes)
-            if self.vector_writes or totals:
-                for span in whole_or_masked(k, column, last, lanes):
-                    self._write_vectors(vectors, span, totals)
-            if self.lane_writes:
-                self._write_lanes(vectors, column, last)
+            self._finish(uniform | self._read(column, last), column, last, totals)
+
+    def _loops_between_borders(
+        self, first: Value, last: Value, uniform: dict[int, Any], totals: list[Accumulator]
+    ) -> None:
+        """A short stencil is emitted twice, so that its interior is a loop with no branch."""
+        k, lanes, at = self.k, self.lanes, self.k.variable(first)
+        with k.repeat_while(lambda: at.value < last):
+            start = at.value
+            tests, limit = self._look_ahead(start, last)
+            stop = start + ((limit - start) & -lanes)
+            masks = uniform | {at: k.splat(test, lanes) for at, test in tests.items()}
+            for column in k.plain_range(start, stop, lanes):
+                vectors = masks | self._read_whole(column, lanes, tests)
+                self._finish(vectors, column, None, totals)
+            at.value = stop
+            with k.when(stop < limit):
+                border = self._read_border(stop, last, self._test_lanes(stop, last))
+                self._finish(uniform | border, stop, last, totals)
+                at.value = stop + lanes
+
+    def _finish(
+        self, vectors: dict[int, Any], column: Value, last: Value | None, totals: list[Accumulator]
+    ) -> None:
+        """All but the adjacent reads of one vector. Without `last` it is known to be whole."""
+        k, lanes = self.k, self.lanes
+        end = column + lanes if last is None else last
+        self._read_scattered(self.scattered, column, end, vectors)
+        self._compute(vectors, column, end, lanes)
+        if self.vector_writes or totals:
+            spans = (
+                [Span(column, lanes)] if last is None else whole_or_masked(k, column, last, lanes)
+            )
+            for span in spans:
+                self._write_vectors(vectors, span, totals)
+        if self.lane_writes:
+            self._write_lanes(vectors, column, end)
 
     def _prefetch(self, column: Value) -> None:
         places = [self.values[at].place for at in self.adjacent]
@@ -211,7 +245,9 @@ class Pass:
         limit = last
         if self.tests:
             with k.when(column + lanes > self._limit.value):
-                self._look_ahead(column, last)
+                outcomes, self._limit.value = self._look_ahead(column, last)
+                for at, outcome in outcomes.items():
+                    self._outcomes[at].value = outcome
             limit = self._limit.value
         for is_inside in k.either(column + lanes <= limit) if found else ():
             if is_inside:
@@ -222,25 +258,21 @@ class Pass:
                 own = self._read_border(column, last, tests)
             for at, variable in found.items():
                 variable.value = -tests[at].to(signs) if at in tests else own[at]
-        vectors = {
-            at: each.value < 0 if at in self.tests else each.value for at, each in found.items()
-        }
-        self._read_scattered(self.scattered, column, last, vectors)
-        return vectors
+        return {at: x.value < 0 if at in self.tests else x.value for at, x in found.items()}
 
-    def _look_ahead(self, column: Value, last: Value) -> None:
-        """Finds the outcome of each test at `column`, and the first column where one changes."""
+    def _look_ahead(self, column: Value, last: Value) -> tuple[dict[int, Value], Value]:
+        """The outcome of each test at `column`, and the first column where one changes."""
         k, limit, outcomes = self.k, last, dict[int, Value]()
         for at in self.tests:
             cursor = self.row.cursors[self.values[at].place].knowing(outcomes)
             number, step = cursor.at(column), k.index(cursor.step)
-            outcomes[at] = self._outcomes[at].value = number < 0
+            outcomes[at] = number < 0
             distance = k.select(outcomes[at], -1 - number, number)
             if not isinstance(cursor.step, int):
                 distance = distance // k.larger(step, -step)
             changes = k.select(outcomes[at], step > 0, step < 0)
             limit = k.select(changes, k.smaller(limit, column + distance + 1), limit)
-        self._limit.value = limit
+        return outcomes, limit
 
     def _test_lanes(self, column: Value, last: Value) -> dict[int, Value]:
         k, tests = self.k, dict[int, Value]()

@@ -23,9 +23,10 @@ _ROWS_PER_TILE = 32
 def launch(program: CudaProgram, nest: Nest) -> None:
     """Launches a nest, and whatever must combine its partial results."""
     store = nest.stores[0]
-    if plain := nest.as_plain_reduction():
-        result, operand, axes = plain
-        reduce.reduce(program, [result], operand, kind=store.combine or "", axes=axes)
+    if reduction := nest.as_reduction():
+        formula, result, operands, axes = reduction
+        kind = store.combine or ""
+        reduce.reduce(program, [result], *operands, kind=kind, axes=axes, formula=formula)
     elif nest.is_formula and not any(each.reduced_axes for each in nest.stores):
         formula, results, operands = nest.as_formula()
         elementwise.fused(program, results, *operands, formula=formula)
