@@ -1,0 +1,43 @@
+"""Sorting rows, and finding the first few of their order.
+
+Each row is cut into runs, which are sorted apart and then merged in pairs until one is left. A
+short row is a single run. Of every run, only as many records are kept as are wanted in the end.
+
+| File | Job |
+|---|---|
+| `records` | The integers that stand for elements, and where sorted runs of them are written |
+| `networks` | Sorts runs with a fixed sequence of exchanges, one run in each lane |
+| `selection` | Finds the first few of a long run, and passes over the rest a vector at a time |
+| `merging` | Merges pairs of runs, in pieces that any thread can take |
+"""
+
+from collections.abc import Sequence
+
+from pullback.backends.cpu.kernels.sorting import merging, networks, selection
+from pullback.backends.cpu.kernels.sorting.records import Order
+from pullback.backends.cpu.program import CpuProgram
+from pullback.ir.program import Unsupported
+from pullback.ir.views import View
+
+
+def sort(program: CpuProgram, results: Sequence[View], x: View, *, descending: bool) -> None:
+    _launch(program, x, Order(results[0], descending, is_indexed=False))
+
+
+def argsort(
+    program: CpuProgram, results: Sequence[View], x: View, *, descending: bool, count: int
+) -> None:
+    _launch(program, x, Order(results[0], descending, is_indexed=True))
+
+
+def _launch(program: CpuProgram, x: View, order: Order) -> None:
+    length = x.shape[-1]
+    if length >= 1 << 31:
+        raise Unsupported("a position in so long a row does not fit a record")
+    rows = program.reshaped(x, (x.size // length, length))
+    if rows.strides[-1] != 1:
+        rows = program.contiguous(rows)
+    method = selection if selection.suits(length, order.count) else networks
+    runs = method.launch(program, rows, order)
+    while not runs.is_final:
+        runs = merging.launch(program, runs, order)
