@@ -20,6 +20,10 @@ OPPOSITE = {"backward": "forward", "forward": "backward", "ortho": "ortho"}
 class Fourier(Primitive):
     """Its name is NumPy's function. `sizes` are the signal's lengths along `axes`."""
 
+    def __init__(self, name: str, kernel: str) -> None:
+        self.kernel = kernel
+        super().__init__(name)
+
     def infer(self, x: Spec, *, sizes: Shape, axes: Shape, norm: str) -> Spec:
         shape = list(x.shape)
         if self is RFFT:
@@ -56,5 +60,5 @@ def _multiplicity(step: Step, g: Tensor) -> Tensor:
     return reshaped(counts, (counts.size, *[1] * (g.ndim - 1 - axis)))
 
 
-FFT, IFFT = Fourier("fftn"), Fourier("ifftn")
-RFFT, IRFFT = Fourier("rfftn"), Fourier("irfftn")
+FFT, IFFT = Fourier("fftn", "fourier.forward"), Fourier("ifftn", "fourier.inverse")
+RFFT, IRFFT = Fourier("rfftn", "fourier.forward"), Fourier("irfftn", "fourier.inverse")

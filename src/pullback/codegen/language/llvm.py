@@ -242,6 +242,12 @@ class Emitter(Arithmetic):
             return mask
         return self.invoke(f"llvm.vector.reduce.or.v{mask.lanes}i1", bool_, 1, mask)
 
+    def count(self, mask: Value) -> Value:
+        """How many lanes of a vector `mask` are set, as an int64. It has fewer than 64."""
+        bits = self.assign(f"bitcast {typed(mask)} to i{mask.lanes}")
+        word = self.emit(f"zext i{mask.lanes} {bits} to i64", dtypes.int64)
+        return self.invoke("llvm.ctpop.i64", dtypes.int64, 1, word)
+
     def join(self, vectors: Sequence[Value]) -> Value:
         """A power-of-two number of vectors, end to end."""
         if len(vectors) == 1:

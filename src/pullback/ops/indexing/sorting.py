@@ -34,6 +34,8 @@ class OnRows(Primitive):
 
 
 class Sort(OnRows):
+    kernel = "sorting.sort"
+
     def infer(self, x: Spec, *, descending: bool) -> Spec:
         self.check(x)
         return x
@@ -51,6 +53,8 @@ class Sort(OnRows):
 
 class Argsort(OnRows):
     """The first `count` positions of each row's stable order."""
+
+    kernel = "sorting.argsort"
 
     def infer(self, x: Spec, *, descending: bool, count: int) -> Spec:
         self.check(x)

@@ -2,10 +2,10 @@
 
 | File | Job |
 |---|---|
-| `lengths` | Brings a transform of any length to ones that `driver` can run |
+| `lengths` | Cuts transforms that are too long or too few for `driver` |
 | `driver` | Runs a group of transforms at a time, one in each lane, in a thread's own memory |
 | `transfers` | Moves such a group in from an array, and out again |
-| `butterflies` | The passes over it |
+| `schedules`, `butterflies` | The passes over it |
 """
 
 from collections.abc import Sequence

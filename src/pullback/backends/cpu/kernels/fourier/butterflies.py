@@ -2,7 +2,7 @@
 
 A *group* holds a vector of real parts and then a vector of imaginary parts for each position. A
 pass reads one group and writes another, so the result needs no reordering. The inverse transform is
-the forward one with the two parts exchanged, which the caller does by exchanging their addresses.
+the forward one with the two parts exchanged, which costs only exchanging their addresses.
 """
 
 from math import pi
@@ -42,19 +42,20 @@ def radices(length: int) -> list[int] | None:
     return [*found, *[4] * (twos // 2 - (last == [8])), *last]
 
 
-def passes(program: CpuProgram, length: int, part: DType) -> list[Routine]:
-    """Each is `run(real, imag, new_real, new_imag)`."""
+def passes(program: CpuProgram, length: int, part: DType, is_inverse: bool) -> list[Routine]:
+    """Each is `run(old, new)`, for two groups."""
     found, repeats = [], 1
     for radix in radices(length) or ():
         count = length // (repeats * radix)
         table = roots(np.outer(np.arange(count), np.arange(1, radix)), count * radix)
         twiddles = program.constant(table.astype(complex_of(part))) if count > 1 else None
-        found.append(routine(_pass, (part,) * 4, twiddles, count, repeats, radix=radix))
+        arguments = twiddles, count, repeats, int(is_inverse)
+        found.append(routine(_pass, (part, part), *arguments, radix=radix))
         repeats *= radix
     return found
 
 
-def _times(k: Builder, z: Complex, real: Value | float, imag: Value | float) -> Complex:
+def times(k: Builder, z: Complex, real: Value | float, imag: Value | float) -> Complex:
     return Complex(k.fma(z.real, real, z.imag * -imag), k.fma(z.real, imag, z.imag * real))
 
 
@@ -71,8 +72,8 @@ def _dft(k: Builder, x: list[Complex]) -> list[Complex]:
     if count % 2 == 0:
         even, odd = _dft(k, x[::2]), _dft(k, x[1::2])
         for at, z in enumerate(odd[1:], 1):
-            turn = turns[at]
-            odd[at] = Complex(z.imag, -z.real) if turn == -1j else _times(k, z, turn.real, turn.imag)
+            real, imag = turns[at].real, turns[at].imag
+            odd[at] = times(k, z, real, imag) if real else Complex(z.imag, -z.real)
         pairs = list(zip(even, odd, strict=True))
         return [*(a + b for a, b in pairs), *(a - b for a, b in pairs)]
     # Points at opposite positions share their cosines, and have opposite sines.
@@ -92,55 +93,20 @@ def _dft(k: Builder, x: list[Complex]) -> list[Complex]:
 
 
 def _pass(
-    k: Builder, real: Pointer, imag: Pointer, new_real: Pointer, new_imag: Pointer,
-    twiddles: Pointer | None, count: Value, repeats: Value, *, radix: int,
+    k: Builder, old: Pointer, new: Pointer, twiddles: Pointer | None, count: Value, repeats: Value,
+    is_inverse: Value, *, radix: int,
 ) -> None:  # fmt: skip
     """Splits each of `repeats` interleaved transforms into `radix` of the length `count`."""
-    lanes = k.target.lanes(real.dtype)
-    run = repeats * (2 * lanes)
+    lanes = k.target.lanes(old.dtype)
+    run, parts = repeats * (2 * lanes), (is_inverse * lanes, (1 - is_inverse) * lanes)
+    real, imag, new_real, new_imag = (group + part for group in (old, new) for part in parts)
     for position in k.plain_range(count):
         for offset in k.plain_range(0, run, 2 * lanes):
             source, goal = position * run + offset, position * run * radix + offset
             spans = [Span(source + count * run * at, lanes) for at in range(radix)]
             for at, z in enumerate(_dft(k, [Complex(real[span], imag[span]) for span in spans])):
                 if at and twiddles is not None:
-                    twiddle = twiddles.cast(real.dtype) + (position * (radix - 1) + (at - 1)) * 2
-                    z = _times(k, z, twiddle[0], twiddle[1])
+                    twiddle = twiddles.cast(old.dtype) + (position * (radix - 1) + (at - 1)) * 2
+                    z = times(k, z, twiddle[0], twiddle[1])
                 span = Span(goal + run * at, lanes)
                 new_real[span], new_imag[span] = z.real, z.imag
-
-
-def untangler(program: CpuProgram, half: int, part: DType, is_inverse: bool) -> Routine:
-    """`untangle(group)`, for real signals that are transformed as `half` as many complex numbers.
-
-    It turns that transform into twice the half spectrum or, if `is_inverse`, the half spectrum into
-    what that transform must invert.
-    """
-    table = -1j * roots(np.arange(half // 2 + 1), 2 * half)
-    twiddles = program.constant((table.conj() if is_inverse else table).astype(complex_of(part)))
-    return routine(_untangle, (part,), twiddles.reinterpret(part), half, is_inverse=is_inverse)
-
-
-def _untangle(
-    k: Builder, group: Pointer, twiddles: Pointer, half: Value, *, is_inverse: bool
-) -> None:
-    lanes = k.target.lanes(group.dtype)
-
-    def read(at: Value | int) -> Complex:
-        return Complex(*(group[Span((2 * at + part) * lanes, lanes)] for part in (0, 1)))
-
-    def write(at: Value | int, z: Complex) -> None:
-        group[Span(2 * at * lanes, lanes)], group[Span((2 * at + 1) * lanes, lanes)] = z.real, z.imag
-
-    first, zero = read(0), k.constant(0, group.dtype)
-    if is_inverse:
-        last = read(half)
-        write(0, Complex(first.real + last.real, first.real - last.real))
-    else:
-        write(0, Complex(2 * (first.real + first.imag), zero))
-        write(half, Complex(2 * (first.real - first.imag), zero))
-    for at in k.range(1, half // 2 + 1):
-        z, mirrored = read(at), read(half - at).conjugate()
-        even, odd = z + mirrored, _times(k, z - mirrored, twiddles[2 * at], twiddles[2 * at + 1])
-        write(at, even + odd)
-        write(half - at, (even - odd).conjugate())

@@ -2,7 +2,7 @@
 
 from math import prod
 
-from pullback.backends.cpu.kernels.fourier import butterflies, transfers
+from pullback.backends.cpu.kernels.fourier import schedules, transfers
 from pullback.backends.cpu.kernels.strided import advance, unravel
 from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen.language import Builder, Pointer, Value
@@ -21,7 +21,8 @@ def launch(program: CpuProgram, goal: View, source: View, is_inverse: bool, scal
     """Transforms along the last axis. The views may be the same, or one of them may be real."""
     part, widths = real_part(goal.dtype), [1 + (x.dtype in COMPLEX) for x in (source, goal)]
     lanes, is_real = program.target.lanes(part), 1 in widths
-    length = (goal if is_inverse else source).shape[-1] // (1 + is_real)
+    length = (goal if is_inverse else source).shape[-1]
+    positions = schedules.positions(length, is_real)
     sizes, strides = merge_axes(goal.shape[:-1], [source.strides[:-1], goal.strides[:-1]])
 
     def merit(axis: int) -> tuple[int, int]:
@@ -34,37 +35,30 @@ def launch(program: CpuProgram, goal: View, source: View, is_inverse: bool, scal
         [*(width * each[at] for at in others), width * each[axis] * lanes]
         for each, width in zip(strides, widths, strict=True)
     ]
-    untangle = butterflies.untangler(program, length, part, is_inverse) if is_real else None
-    if is_real and not is_inverse:
-        scale /= 2
-    chunks, per_chunk = split(prod(grid), lanes * length * length.bit_length())
+    schedule = schedules.of_real if is_real else schedules.of_complex
+    chunks, per_chunk = split(prod(grid), lanes * positions * positions.bit_length())
     step = program.launch(
         _fourier, chunks, source.reinterpret(part), goal.reinterpret(part), steps, grid,
-        sizes[axis], length, int(is_inverse), prod(grid), per_chunk,
-        transfers.loader(source, strides[0][axis], lanes), untangle if is_inverse else None,
-        butterflies.passes(program, length, part), None if is_inverse else untangle,
+        sizes[axis], positions, prod(grid), per_chunk,
+        transfers.loader(source, strides[0][axis], lanes),
+        schedule(program, length, part, is_inverse),
         transfers.storer(goal, strides[1][axis], lanes, scale),
     )  # fmt: skip
-    step.flops = 5 * prod(sizes) * length * (length.bit_length() - 1)
+    step.flops = 5 * prod(sizes) * length * (length.bit_length() - 1) // (1 + is_real)
 
 
 def _fourier(
     k: Builder, source: Pointer, goal: Pointer, strides: list[list[Value]], grid: list[Value],
-    signals: Value, length: Value, is_inverse: Value, count: Value, per_chunk: Value,
-    load: Callee, before: Callee | None, passes: list[Callee], after: Callee | None, store: Callee,
+    signals: Value, positions: Value, count: Value, per_chunk: Value,
+    load: Callee, passes: list[Callee], store: Callee,
 ) -> None:  # fmt: skip
     lanes, group = k.target.lanes(goal.dtype), k.workspace.cast(goal.dtype)
-    other = group + (length + _GAP) * (2 * lanes)
-    parts = is_inverse * lanes, (1 - is_inverse) * lanes
+    other = group + (positions + _GAP) * (2 * lanes)
     for item in k.range(*k.share(count, per_chunk)):
         place = unravel(item, grid)
         used = k.smaller(signals - place[-1] * lanes, lanes)
         load(group, advance(source, place, strides[0]), used)
-        if before is not None:
-            before(group)
         for run in passes:
-            run(*(each + part for each in (group, other) for part in parts))
+            run(group, other)
             group, other = other, group
-        if after is not None:
-            after(group)
         store(group, advance(goal, place, strides[1]), used)

@@ -6,6 +6,7 @@ import numpy as np
 
 from pullback.backends.cpu.kernels.fourier import driver
 from pullback.backends.cpu.kernels.fourier.butterflies import radices, roots
+from pullback.backends.cpu.kernels.fourier.schedules import Chirp, positions
 from pullback.backends.cpu.program import CpuProgram
 from pullback.ir.dtypes import COMPLEX
 from pullback.ir.views import View
@@ -20,16 +21,15 @@ def transform(
     """The views may be the same. If the signal is real, the other view is half of its spectrum."""
     signal = goal if is_inverse else source
     length, is_real = signal.shape[-1], signal.dtype not in COMPLEX
-    points, is_smooth = length // (1 + is_real), radices(length) is not None
     fills_lanes = 2 * (signal.size // length) >= program.target.lanes(signal.dtype)
     longest = driver.LONGEST if fills_lanes else _SHORTEST_SPLIT - 1
-    if is_smooth and points <= longest and not (is_real and length % 2):
+    if positions(length, is_real) <= longest:
         driver.launch(program, goal, source, is_inverse, scale)
     elif is_real and is_inverse:
         _real_signal(program, goal, source, scale)
     elif is_real:
         _half_spectrum(program, goal, source, scale)
-    elif is_smooth:
+    elif radices(length) is not None:
         _in_four_steps(program, goal, source, is_inverse, scale)
     else:
         _as_convolution(program, goal, source, is_inverse, scale)
@@ -88,14 +88,9 @@ def _in_four_steps(
 def _as_convolution(
     program: CpuProgram, goal: View, source: View, is_inverse: bool, scale: float
 ) -> None:
-    """Bluestein's method: a convolution with a chirp, by transforms of a convenient length."""
-    length, dtype = source.shape[-1], source.dtype
-    padded = min(odd << ((2 * length - 2) // odd).bit_length() for odd in (1, 3, 5, 9, 15))
-    chirp = roots(np.arange(length) ** 2 % (2 * length), 2 * length)
-    chirp = chirp.conj() if is_inverse else chirp
-    wrapped = np.concatenate([chirp, np.zeros(padded - 2 * length + 1), chirp[:0:-1]]).conj()
-    response = program.constant((np.fft.fft(wrapped) / padded).astype(dtype))
-    turns, work = program.constant(chirp.astype(dtype)), program.scratch((*goal.shape[:-1], padded), dtype)
+    (*batch, length), dtype = source.shape, source.dtype
+    turns, response = (program.constant(x.astype(dtype)) for x in Chirp.of(length, is_inverse))
+    work, padded = program.scratch((*batch, response.size), dtype), response.size
     program.single([_part(work, 0, length)], source, turns, name="multiply")
     program.copy(_part(work, length, padded - length), program.constant(np.zeros((), dtype)))
     transform(program, work, work, False)

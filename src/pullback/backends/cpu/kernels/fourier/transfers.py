@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from enum import Enum
 
 from pullback.backends.cpu.kernels.strided import clamped, whole_or_masked
-from pullback.backends.cpu.kernels.transpose import squares_turned
+from pullback.backends.cpu.kernels.transpose import transposed_squares
 from pullback.codegen.language import Builder, Complex, Pointer, Span, Value
 from pullback.codegen.routine import Routine, routine
 from pullback.ir.dtypes import COMPLEX, complex_of, real_part
@@ -58,7 +58,7 @@ def _load(
     if layout is Layout.ROWS:
         rows = [array + lane * across for lane in clamped(k, lanes, signals)]
         for first in _squares(k, count, lanes):
-            square = squares_turned(k, [row[Span(first, lanes)] for row in rows])
+            square = transposed_squares(k, [row[Span(first, lanes)] for row in rows])
             for at, vector in enumerate(square):
                 (group + first * lanes)[Span(at * lanes, lanes)] = vector
     elif layout is Layout.SCATTERED:
@@ -68,13 +68,14 @@ def _load(
             group[Span(at * lanes, lanes)] = k.from_lanes([row[offset] for row in rows])
     else:
         for span in whole_or_masked(k, k.index(0), signals, lanes):
+            if layout is Layout.REAL_COLUMNS:
+                for at in k.range(count):
+                    group[Span(at * lanes, lanes)] = array[span + at * within]
+                continue
             for at in k.range(count >> 1):
-                line, goal = array + at * along, group + at * (2 * lanes)
-                if layout is Layout.COMPLEX_COLUMNS:
-                    z = line.cast(complex_of(line.dtype))[span]
-                else:
-                    z = Complex(line[span], line[span + within])
-                goal[Span(0, lanes)], goal[Span(lanes, lanes)] = z.real, z.imag
+                z = (array + at * along).cast(complex_of(array.dtype))[span]
+                for part, vector in enumerate([z.real, z.imag]):
+                    group[Span((2 * at + part) * lanes, lanes)] = vector
 
 
 def _store(
@@ -87,20 +88,22 @@ def _store(
         rows = [array + lane * across for lane in clamped(k, lanes, signals)]
         for first in _squares(k, count, lanes):
             square = [(group + first * lanes)[Span(at * lanes, lanes)] for at in range(lanes)]
-            for row, vector in zip(rows, squares_turned(k, square), strict=True):
+            # Unused lanes share the last signal's row, so that signal is written after them.
+            for row, vector in zip(rows[::-1], transposed_squares(k, square)[::-1], strict=True):
                 row[Span(first, lanes)] = vector * scale
         return
-    if layout is not Layout.SCATTERED:
-        with k.when(signals == lanes):
+    # Masked stores are slow on some processors, so a last group is written number by number.
+    with k.when(signals == lanes):
+        if layout is Layout.REAL_COLUMNS:
+            for at in k.range(count):
+                array[Span(at * within, lanes)] = group[Span(at * lanes, lanes)] * scale
+            k.leave(0)
+        elif layout is Layout.COMPLEX_COLUMNS:
             for at in k.range(count >> 1):
-                line, origin = array + at * along, group + at * (2 * lanes)
-                z = Complex(*(origin[Span(part, lanes)] * scale for part in (0, lanes)))
-                if layout is Layout.COMPLEX_COLUMNS:
-                    line.cast(complex_of(line.dtype))[Span(0, lanes)] = z
-                else:
-                    line[Span(0, lanes)], line[Span(within, lanes)] = z.real, z.imag
+                parts = [group[Span((2 * at + part) * lanes, lanes)] * scale for part in (0, 1)]
+                (array + at * along).cast(complex_of(array.dtype))[Span(0, lanes)] = Complex(*parts)
             k.leave(0)
     for lane in k.range(signals):
-        for at in k.range(count >> 1):
-            line, origin = array + (lane * across + at * along), group + (at * (2 * lanes) + lane)
-            line[0], line[within] = origin[0] * scale, origin[lanes] * scale
+        for at in k.range(count):
+            offset = lane * across + (at >> 1) * along + (at & 1) * within
+            array[offset] = group[at * lanes + lane] * scale

@@ -5,7 +5,7 @@ short row is a single run. Of every run, only as many records are kept as are wa
 
 | File | Job |
 |---|---|
-| `records` | The integers that stand for elements, and where sorted runs of them are written |
+| `records` | The words that stand for elements, and where sorted runs of them are written |
 | `networks` | Sorts runs with a fixed sequence of exchanges, one run in each lane |
 | `selection` | Finds the first few of a long run, and passes over the rest a vector at a time |
 | `merging` | Merges pairs of runs, in pieces that any thread can take |
@@ -14,8 +14,9 @@ short row is a single run. Of every run, only as many records are kept as are wa
 from collections.abc import Sequence
 
 from pullback.backends.cpu.kernels.sorting import merging, networks, selection
-from pullback.backends.cpu.kernels.sorting.records import Order
+from pullback.backends.cpu.kernels.sorting.records import Order, restore_nans
 from pullback.backends.cpu.program import CpuProgram
+from pullback.ir.dtypes import float64
 from pullback.ir.program import Unsupported
 from pullback.ir.views import View
 
@@ -37,7 +38,9 @@ def _launch(program: CpuProgram, x: View, order: Order) -> None:
     rows = program.reshaped(x, (x.size // length, length))
     if rows.strides[-1] != 1:
         rows = program.contiguous(rows)
-    method = selection if selection.suits(length, order.count) else networks
+    method = selection if order.is_indexed and selection.suits(length, order.count) else networks
     runs = method.launch(program, rows, order)
     while not runs.is_final:
         runs = merging.launch(program, runs, order)
+    if order.result.dtype == float64:
+        restore_nans(program, rows, order)

@@ -5,6 +5,7 @@ pair are together the next records of the merged run, and they rise and then fal
 network puts in order. How many came from each side says where to go on.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from pullback.backends.cpu.kernels.sorting.records import (
@@ -21,6 +22,8 @@ from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen.language import Builder, Pointer, Span, Value
 from pullback.ir.sizes import ceil_div
 
+_VECTORS, _MOST_LANES = 4, 32
+"""Each step waits for the count of the one before, so it takes several vectors at once."""
 _PIECE = 4096
 """A merged run is written in pieces of this many records, each of which finds its own start."""
 
@@ -41,7 +44,8 @@ def _merge(
     k: Builder, outputs: list[Any], words: list[Pointer], size: Value, total: Value, pairs: Value,
     pieces: Value, count: Value, per_chunk: Value,
 ) -> None:  # fmt: skip
-    writer, lanes = Writer(*outputs), 2 * k.target.lanes(words[0].dtype)
+    writer = Writer(*outputs)
+    lanes = min(_VECTORS // len(words) * k.target.lanes(words[0].dtype), _MOST_LANES)
     for item in k.range(*k.share(count, per_chunk)):
         row, pair, start = item // pieces // pairs, item // pieces % pairs, item % pieces * _PIECE
         first, middle, last = (
@@ -80,15 +84,30 @@ def _taken_from_left(
 
 def _next(k: Builder, words: list[Pointer], start: Value, stop: Value, lanes: int) -> Record:
     """The records from `start` on, with the last of all records in place of any from `stop` on."""
-    is_inside = k.first_lanes(stop - start, lanes)
-    return [k.select(is_inside, x[Span(start, lanes)], largest(x.dtype)) for x in words]
+    record = [k.variable(x[Span(start, lanes)]) for x in words]
+    with k.when(start + lanes > stop):
+        is_inside = k.first_lanes(stop - start, lanes)
+        for word in record:
+            word.value = k.select(is_inside, word.value, largest(words[0].dtype))
+    return [word.value for word in record]
+
+
+def _picked(k: Builder, a: Record, b: Record, picks: Sequence[int]) -> Record:
+    return [k.shuffle(*pair, picks) for pair in zip(a, b, strict=True)]
 
 
 def _bitonic_sorted(k: Builder, record: Record) -> Record:
-    lanes = record[0].lanes
-    halves = range(lanes // 2), range(lanes // 2, lanes)
-    interleaved = [lane for pair in zip(*halves, strict=True) for lane in pair]
-    for _ in range(lanes.bit_length() - 1):
-        low, high = exchanged(k, *([k.shuffle(x, x, half) for x in record] for half in halves))
-        record = [k.shuffle(*pair, interleaved) for pair in zip(low, high, strict=True)]
-    return record
+    """Sorts records that rise and then fall, and fill two registers or more."""
+    lanes = record[0].lanes // 2
+    halves = [_picked(k, record, record, range(at, at + lanes)) for at in (0, lanes)]
+    low, high = exchanged(k, *halves)
+    if lanes > k.target.lanes(record[0].dtype):
+        return _picked(k, _bitonic_sorted(k, low), _bitonic_sorted(k, high), range(2 * lanes))
+    # Two registers trade blocks of lanes, so that partners face each other. That is undone once.
+    held = list(range(2 * lanes))
+    for block in (lanes >> at for at in range(1, lanes.bit_length())):
+        lower = [lane + (lanes - block) * bool(lane & block) for lane in range(lanes)]
+        upper = [pick + block for pick in lower]
+        low, high = exchanged(k, _picked(k, low, high, lower), _picked(k, low, high, upper))
+        held = [held[pick] for pick in lower + upper]
+    return _picked(k, low, high, [held.index(at) for at in range(2 * lanes)])

@@ -19,7 +19,7 @@ from pullback.backends.cpu.kernels.sorting.records import (
     largest,
     word_of,
 )
-from pullback.backends.cpu.kernels.transpose import squares_turned
+from pullback.backends.cpu.kernels.transpose import transposed_squares
 from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen.language import Builder, Pointer, Span, Value
 from pullback.ir.dtypes import int32
@@ -45,23 +45,24 @@ def network(length: int) -> NDArray[Any]:
 
 
 def launch(program: CpuProgram, rows: View, order: Order) -> Runs:
-    (count, length), word = rows.shape, word_of(rows.dtype)
+    (count, length), word = rows.shape, word_of(rows.dtype, order.is_indexed)
     each = ceil_div(length, ceil_div(length, _LONGEST_RUN))
     runs, lanes = Runs.of(program, order, word, length, each), program.target.lanes(word)
     pairs, per_row = network(each), ceil_div(length, each)
     chunks, per_chunk = split(count * per_row, 4 * each + len(pairs) // 2, lanes)
     program.launch(
         _sort_runs, chunks, runs.arguments(order), rows, rows.strides[0], length, each, per_row,
-        program.constant(pairs * lanes), pairs.size, count * per_row, per_chunk,
+        [program.constant(pairs * lanes)] * 2, pairs.size, count * per_row, per_chunk,
     )  # fmt: skip
     return runs
 
 
 def _sort_runs(
     k: Builder, outputs: list[Any], x: Pointer, stride: Value, length: Value, each: Value,
-    per_row: Value, pairs: Pointer, entries: Value, count: Value, per_chunk: Value,
+    per_row: Value, tables: list[Pointer], entries: Value, count: Value, per_chunk: Value,
 ) -> None:  # fmt: skip
-    writer, word = Writer(*outputs), word_of(x.dtype)
+    writer = Writer(*outputs)
+    word = writer.words[0].dtype
     lanes, words = k.target.lanes(word), len(writer.words)
     arrays = [k.workspace.cast(word) + at * lanes * _PITCH for at in range(2 * words)]
     by_lane, by_position = arrays[:words], arrays[words:]
@@ -77,9 +78,10 @@ def _sort_runs(
                 _transpose(k, turned + at * lanes, lanes, staged + at, _PITCH)
 
         for entry in k.range(0, entries, 2):
-            places = [Span(pairs[entry + side], lanes) for side in (0, 1)]
-            records = exchanged(k, *([array[at] for array in by_position] for at in places))
-            for place, record in zip(places, records, strict=True):
+            # If LLVM saw that the two tables are one, it would use masked stores, which are slow.
+            reads, writes = ([Span(x[entry + side], lanes) for side in (0, 1)] for x in tables)
+            records = exchanged(k, *([array[at] for array in by_position] for at in reads))
+            for place, record in zip(writes, records, strict=True):
                 for array, vector in zip(by_position, record, strict=True):
                     array[place] = vector
 
@@ -109,6 +111,6 @@ def _read_run(
 
 def _transpose(k: Builder, goal: Pointer, down: int, source: Pointer, pitch: int) -> None:
     lanes = k.target.lanes(source.dtype)
-    square = squares_turned(k, [source[Span(at * pitch, lanes)] for at in range(lanes)])
+    square = transposed_squares(k, [source[Span(at * pitch, lanes)] for at in range(lanes)])
     for at, vector in enumerate(square):
         goal[Span(at * down, lanes)] = vector
