@@ -15,6 +15,7 @@ from pullback.ops.values.conversion import cast
 from pullback.ops.values.creation import positions
 
 OPPOSITE = {"backward": "forward", "forward": "backward", "ortho": "ortho"}
+_WORK_PER_ELEMENT = 8
 
 
 class Fourier(Primitive):
@@ -34,6 +35,9 @@ class Fourier(Primitive):
 
     def twin(self, xp: Any, x: Any, *, sizes: Shape, axes: Shape, norm: str) -> Any:
         return getattr(xp.fft, self.name)(x, sizes, axes, norm)
+
+    def work(self, operands: Sequence[Spec], results: Sequence[Spec], params: Any) -> int:
+        return _WORK_PER_ELEMENT * operands[0].size
 
     def reads(self, needs: Sequence[bool]) -> Sequence[int]:
         return ()

@@ -14,7 +14,7 @@ from pullback.ir.views import View, merge_axes
 LONGEST = 4096
 """In complex numbers. Beyond this the two groups leave the second cache."""
 _GAP = 5
-"""Positions between the two groups: one for a half spectrum's last, and some to shift cache sets."""
+"""Positions between the groups: one for a half spectrum's last, and some to shift cache sets."""
 
 
 def launch(program: CpuProgram, goal: View, source: View, is_inverse: bool, scale: float) -> None:

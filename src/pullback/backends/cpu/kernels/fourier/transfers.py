@@ -26,7 +26,8 @@ class Layout(Enum):
 def _described(array: View, across: int, lanes: int) -> tuple[Layout, int, tuple[int, int, int]]:
     """A signal's count of numbers, and their strides: by signal, by position, and within that."""
     width, along = 1 + (array.dtype in COMPLEX), array.strides[-1]
-    count, strides = width * array.shape[-1], (width * across, 2 * along, along if width == 1 else 1)
+    count = width * array.shape[-1]
+    strides = width * across, 2 * along, along if width == 1 else 1
     if along == 1 and count >= lanes:
         return Layout.ROWS, count, strides
     columns = Layout.REAL_COLUMNS if width == 1 else Layout.COMPLEX_COLUMNS
@@ -59,8 +60,8 @@ def _load(
         rows = [array + lane * across for lane in clamped(k, lanes, signals)]
         for first in _squares(k, count, lanes):
             square = transposed_squares(k, [row[Span(first, lanes)] for row in rows])
-            for at, vector in enumerate(square):
-                (group + first * lanes)[Span(at * lanes, lanes)] = vector
+            for line, vector in enumerate(square):
+                (group + first * lanes)[Span(line * lanes, lanes)] = vector
     elif layout is Layout.SCATTERED:
         rows = [array + lane * across for lane in clamped(k, lanes, signals)]
         for at in k.plain_range(count):

@@ -38,7 +38,7 @@ def _launch(program: CpuProgram, x: View, order: Order) -> None:
     rows = program.reshaped(x, (x.size // length, length))
     if rows.strides[-1] != 1:
         rows = program.contiguous(rows)
-    method = selection if order.is_indexed and selection.suits(length, order.count) else networks
+    method = selection if order.is_indexed and selection.suits(length, order.wanted) else networks
     runs = method.launch(program, rows, order)
     while not runs.is_final:
         runs = merging.launch(program, runs, order)

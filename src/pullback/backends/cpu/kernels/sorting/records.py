@@ -93,7 +93,8 @@ class Order(NamedTuple):
     is_indexed: bool
 
     @property
-    def count(self) -> int:
+    def wanted(self) -> int:
+        """How many of each row's order."""
         return self.result.shape[-1]
 
 
@@ -111,11 +112,9 @@ class Runs(NamedTuple):
         return self.total <= self.size
 
     @classmethod
-    def of(
-        cls, program: CpuProgram, order: Order, word: DType, length: int, each: int
-    ) -> "Runs":
+    def of(cls, program: CpuProgram, order: Order, word: DType, length: int, each: int) -> "Runs":
         """Room for sorting every `each` of the `length` records in a row."""
-        rows, size = order.result.size // order.count, min(each, order.count)
+        rows, size = order.result.size // order.wanted, min(each, order.wanted)
         before = ceil_div(length, each) - 1
         total = before * size + min(length - before * each, size)
         shape = (rows * total + SLACK if before else 0,)
@@ -163,7 +162,8 @@ def restore_nans(program: CpuProgram, rows: View, order: Order) -> None:
     (count, length), (chunks, per_chunk) = rows.shape, split(rows.shape[0], 4)
     end, step = (0, 1) if order.descending else (length - 1, -1)
     ends = order.result.restride((count, length), (length, step), end)
-    program.launch(_restore_nans, chunks, ends, step, rows, rows.strides[0], length, count, per_chunk)
+    source = rows, rows.strides[0], length
+    program.launch(_restore_nans, chunks, ends, step, *source, count, per_chunk)
 
 
 def _restore_nans(

@@ -31,7 +31,7 @@ def suits(length: int, count: int) -> bool:
 
 def launch(program: CpuProgram, rows: View, order: Order) -> Runs:
     count, length = rows.shape
-    per_row = ceil_div(length, max(_RUN, _RUN_RATIO * order.count))
+    per_row = ceil_div(length, max(_RUN, _RUN_RATIO * order.wanted))
     each = ceil_div(length, per_row)
     runs = Runs.of(program, order, word_of(rows.dtype, order.is_indexed), length, each)
     chunks, per_chunk = split(count * per_row, each)
