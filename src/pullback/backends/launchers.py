@@ -28,8 +28,6 @@ LAUNCHERS: dict[str, Mapping[str, str | Launcher]] = {
     "convolution.pooling.pool_select": BOTH,
     "cross_entropy.backward": BOTH,
     "cross_entropy.forward": BOTH,
-    "elementwise.copy": BOTH,
-    "elementwise.fused": BOTH,
     "fourier.forward": CPU_ONLY,
     "fourier.inverse": CPU_ONLY,
     "gemm.fast_matmul": BOTH,
