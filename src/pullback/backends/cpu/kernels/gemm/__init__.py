@@ -5,6 +5,7 @@
 | `product` | The launcher: empty, complex, batched and vector cases become one form |
 | `driver`, `partials` | The loops over blocks, and the sum of a depth that threads shared |
 | `tiled`, `dots`, `shallow` | Methods: the usual one, for few rows or columns, for few steps |
+| `narrow` | The method for a vector and a tall matrix with short rows |
 | `blocking`, `tile_choice` | The sizes of chunks and blocks, and of register tiles |
 | `multiply`, `tile`, `packing` | The routines that multiply and fetch blocks |
 | `batches` | A kernel of its own for a long batch of small matrices |

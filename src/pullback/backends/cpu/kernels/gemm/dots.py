@@ -156,7 +156,7 @@ class Products:
 
     def totals(self) -> Value:
         """All of the dot products in one vector, row by row."""
-        return _lane_sums(self._k, [total.value for totals in self._sums for total in totals])
+        return lane_sums(self._k, [total.value for totals in self._sums for total in totals])
 
 
 def multiply_by_dots(
@@ -186,7 +186,7 @@ def multiply_by_dots(
                 line[span] = result.value
 
 
-def _lane_sums(k: Builder, vectors: list[Value]) -> Value:
+def lane_sums(k: Builder, vectors: list[Value]) -> Value:
     """One vector with the sum of each of a power-of-two number of them."""
     for low, high in halves_of_runs(len(vectors), vectors[0].lanes):
         pairs = zip(vectors[::2], vectors[1::2] or vectors, strict=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pullback.backends.cpu.kernels.epilogue import Destination
-from pullback.backends.cpu.kernels.gemm import batches, dots, driver, pairs, shallow, tiled
+from pullback.backends.cpu.kernels.gemm import batches, dots, driver, narrow, pairs, shallow, tiled
 from pullback.backends.cpu.program import CpuProgram
 from pullback.codegen.targets import Target
 from pullback.ir.dtypes import COMPLEX, HALF, INEXACT, real_part
@@ -54,7 +54,9 @@ def _real_matmul(program: CpuProgram, output: Destination, a: View, b: View) -> 
         return
     if _is_better_transposed(program.target, output, a, b):
         output, a, b = output.mapped(View.swapped), b.swapped(), a.swapped()
-    if dots.suits(program.target, a, b):
+    if narrow.suits(program.target, a, b):
+        method = narrow.method(program.target, a, b)
+    elif dots.suits(program.target, a, b):
         if b.strides[-2] != 1:
             b = _compact(program, b.swapped()).swapped()
         method = dots.method(program.target, a, b)
