@@ -21,13 +21,13 @@ import pytest
 def emulated(count=2):
     from pullback.backends import cuda
     from pullback.backends.cuda import backend, namespace
-    from pullback.backends.cuda.runtime import compiler, cublas, executable
+    from pullback.backends.cuda.runtime import addressing, compiler, cublas, executable
     from pullback.core import devices
     from tests.backends.cuda.emulation import arrays, machine
     from tests.backends.cuda.emulation import cublas as library
 
     with ExitStack() as stack:
-        for module in (backend, cublas, executable, namespace):
+        for module in (addressing, backend, cublas, executable, namespace):
             stack.enter_context(mock.patch.object(module, "cupy", arrays))
         stack.enter_context(mock.patch.object(cuda, "_survey", lambda: (count, [])))
         stack.enter_context(mock.patch.object(compiler, "images", machine.images))

@@ -10,7 +10,7 @@ The host steers loops and branches: it waits for the GPU wherever it reads a con
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import groupby
@@ -18,24 +18,21 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 import cupy
-import numpy as np
 
-from pullback.backends import arena, settings
-from pullback.backends.cuda.program import VECTOR_BYTES, CudaProgram, Gemm, KernelLaunch
+from pullback.backends import settings
+from pullback.backends.cuda.program import CudaProgram, Gemm, KernelLaunch
 from pullback.backends.cuda.runtime import calls, replay, staging
+from pullback.backends.cuda.runtime.addressing import Addressing, Memory
 from pullback.backends.cuda.runtime.calls import Binding, Call
 from pullback.backends.stacks import Stacks
 from pullback.ir.control import Begin, Control, Reserve, Write, walk
 from pullback.ir.dtypes import uint8
 from pullback.ir.program import HostCall
-from pullback.ir.sizes import Expression, Register, Size, evaluate
+from pullback.ir.sizes import evaluate
 from pullback.ir.views import Buffer, View
 
 if TYPE_CHECKING:
     from pullback.backends.cuda.backend import CudaBackend
-
-_SCRATCH, _ABSOLUTE = -2, -1
-"""A run's base addresses end with these two. Before them come those of the views that move."""
 
 
 @dataclass(eq=False)
@@ -49,14 +46,11 @@ class Segment:
 
 
 @dataclass(eq=False)
-class _Run:
+class _Run(Memory):
     """What changes during one call."""
 
-    bases: list[int]
     stream: Any
     graphs: dict[Segment, Any]
-    blocks: dict[Buffer, Any]
-    registers: dict[Register, int]
     ready: list[Call]
     """What is still to be enqueued."""
 
@@ -74,18 +68,17 @@ class CudaExecutable:
         # The flag is cleared before a segment's first launch, so it lives from the very start.
         flags = [program.flag] if program.errors else []
         every = [*program.steps, *program.undo]
-        self._offsets, self.scratch_bytes = arena.place(every, lasting=flags)
-        self._constants: dict[Buffer, Any] = {}
+        self._addressing = Addressing(backend, every, lasting=flags)
+        self.scratch_bytes = self._addressing.scratch_bytes
         self.used = staging.usages(every)
         self._aligned = [(at, use.alignment) for at, use in self.used.items() if use.alignment > 1]
         kernels = [step.kernel for step in every if isinstance(step, KernelLaunch)]
         self._functions = backend.functions(kernels)
-        moving = (_place_of(view) for step in every for view in step.views if _moves(view))
-        self._slots = {place: _SCRATCH - at for at, place in enumerate(dict.fromkeys(moving), 1)}
         self._stacks = Stacks(lambda size: backend.empty((size,), uint8), lambda _: sys.maxsize)
         self._flow, self._undo = list(self._split(self.steps)), list(self._split(program.undo))
         self._undo_flags = program.undo_flags
-        self._is_steered = bool(self._slots) or any(isinstance(x, Begin) for x in self.steps)
+        has_blocks = any(isinstance(step, Begin) for step in self.steps)
+        self._is_steered = has_blocks or self._addressing.has_moving_views
         self.segments = [segment for segment in self._flow if isinstance(segment, Segment)]
         launches = sum(len(segment.bindings) for segment in self.segments)
         can_replay = launches >= replay.FEWEST_LAUNCHES and not self._is_steered
@@ -109,45 +102,12 @@ class CudaExecutable:
 
     def _bind(self, step: KernelLaunch | Gemm) -> Binding:
         if isinstance(step, Gemm):
-            return calls.bind_gemm(step, self.backend.cublas, self._locate)
-        return calls.bind_launch(step, self._functions[step.kernel], self._locate)
+            return calls.bind_gemm(step, self.backend.cublas, self._addressing.locate)
+        return calls.bind_launch(step, self._functions[step.kernel], self._addressing.locate)
 
     def _clear_flag(self, bases: Sequence[int], stream: Any) -> Call:
-        address = bases[_SCRATCH] + self._offsets[self._flag.buffer]
-        return partial(cupy.cuda.runtime.memsetAsync, address, 0, 4, stream.ptr)
-
-    def _locate(self, view: View) -> tuple[int, int]:
-        """One of a run's base addresses, and how many bytes behind it `view` lies."""
-        if _moves(view):
-            return self._slots[_place_of(view)], 0
-        buffer, offset = _place_of(view)
-        base, start = self._start_of(buffer)
-        return base, start + evaluate(offset, {})
-
-    def _start_of(self, buffer: Buffer) -> tuple[int, int]:
-        if buffer.data is not None:
-            if buffer not in self._constants:
-                self._constants[buffer] = self._aligned_copy(buffer.data)
-            return _ABSOLUTE, self._constants[buffer].data.ptr
-        return (
-            (_SCRATCH, self._offsets[buffer]) if buffer.position is None else (buffer.position, 0)
-        )
-
-    def _follow(self, views: Iterable[View], run: _Run) -> None:
-        """Brings up to date the address of each of `views` that moves."""
-        for view in filter(_moves, views):
-            buffer, offset = place = _place_of(view)
-            if buffer.grows:
-                address = run.blocks[buffer].data.ptr
-            else:
-                base, start = self._start_of(buffer)
-                address = run.bases[base] + start
-            run.bases[self._slots[place]] = address + evaluate(offset, run.registers)
-
-    def _aligned_copy(self, array: Any) -> Any:
-        if isinstance(array, np.ndarray):
-            return self.backend.from_host(array)
-        return array.copy() if array.data.ptr % VECTOR_BYTES else array
+        base, offset = self._addressing.locate(self._flag)
+        return partial(cupy.cuda.runtime.memsetAsync, bases[base] + offset, 0, 4, stream.ptr)
 
     def __call__(self, arrays: Sequence[Any]) -> None:
         self.with_stacks(arrays, {})
@@ -188,8 +148,8 @@ class CudaExecutable:
         if stand_ins is not None:
             first, last = stand_ins.copies(addresses, stream)
             addresses = stand_ins.redirected(addresses)
-        bases = [*addresses, *[0] * len(self._slots), 0 if scratch is None else scratch.ptr, 0]
-        run = _Run(bases, stream, graphs, blocks, dict.fromkeys(self._undo_flags, 0), first)
+        bases = self._addressing.bases(addresses, scratch)
+        run = _Run(bases, blocks, dict.fromkeys(self._undo_flags, 0), stream, graphs, first)
         try:
             self._go_through(self._observed if settings.observers else self._flow, run)
             run.ready += [*last, run.registers.clear]  # From there on, there is nothing to undo.
@@ -205,7 +165,7 @@ class CudaExecutable:
     def _go_through(self, flow: Sequence[Segment | Control], run: _Run) -> None:
         def read(view: View) -> int:
             run.flush()
-            return int(self._array(view, run).get().item())
+            return int(self._addressing.array(view, run).get().item())
 
         is_plain = len(flow) == len(self.segments) and flow is self._flow
         for step in flow if is_plain else walk(flow, run.registers, read):
@@ -214,7 +174,7 @@ class CudaExecutable:
                 continue
             run.flush()
             if isinstance(step, Write):
-                self._array(step.target, run)[...] = evaluate(step.value, run.registers)
+                self._addressing.array(step.target, run)[...] = evaluate(step.value, run.registers)
             elif isinstance(step, Reserve):
                 self._stacks.reserve(run.blocks, step.buffer, evaluate(step.nbytes, run.registers))
 
@@ -223,8 +183,8 @@ class CudaExecutable:
             run.flush()
             self._call_host(segment.steps[0], run)
             return
-        if self._slots:
-            self._follow((view for step in segment.steps for view in step.views), run)
+        if self._is_steered:
+            self._addressing.follow((view for step in segment.steps for view in step.views), run)
         if run.graphs:
             run.ready.append(partial(run.graphs[segment].launch, run.stream))
         else:
@@ -232,7 +192,7 @@ class CudaExecutable:
         settings.counts["launched"] += len(segment.steps)
         if segment.can_fail or self._is_steered:  # A loop's next turn binds the same words anew.
             run.flush()
-        if segment.can_fail and (code := int(self._array(self._flag, run).get())):
+        if segment.can_fail and (code := int(self._addressing.array(self._flag, run).get())):
             kind, message = self._errors[code - 1]
             raise kind(message)
 
@@ -250,28 +210,7 @@ class CudaExecutable:
         run.stream.synchronize()
         settings.observe(segment.steps[0], start, perf_counter())
 
-    def _array(self, view: View, run: _Run) -> Any:
-        if view.size == 0:
-            return cupy.ndarray(view.shape, view.dtype)
-        self._follow([view], run)
-        (base, offset), (start, stop) = self._locate(view), staging.reach(view)
-        first = run.bases[base] + offset + start
-        memory = cupy.cuda.UnownedMemory(first, stop - start, None, self.backend.index)
-        strides = tuple(stride * view.dtype.itemsize for stride in view.strides)
-        pointer = cupy.cuda.MemoryPointer(memory, -start)
-        return cupy.ndarray(view.shape, view.dtype, pointer, strides)
-
     def _call_host(self, step: HostCall, run: _Run) -> None:
-        computed = step.function([self._array(view, run) for view in step.operands])
+        computed = step.function([self._addressing.array(view, run) for view in step.operands])
         for view, result in zip(step.results, computed, strict=True):
-            self._array(view, run)[...] = cupy.asarray(result)
-
-
-def _place_of(view: View) -> tuple[Buffer, Size]:
-    settled = view.settled()
-    return settled.buffer, settled.offset
-
-
-def _moves(view: View) -> bool:
-    buffer, offset = _place_of(view)
-    return buffer.grows or isinstance(offset, Expression)
+            self._addressing.array(view, run)[...] = cupy.asarray(result)
