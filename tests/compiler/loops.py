@@ -64,7 +64,8 @@ def _nested(rng, kind, seed, state, depth):
         new = body((state[0], state[1], state[2], state[3] + row))
         return new, [state[0], new[1], new[2][0]][kept]
 
-    (x, y, z, counter), rows = pb.scan(step, state, pb.arange(length), reverse=reverse)
+    steps = pb.arange(length, device=state[0].device)
+    (x, y, z, counter), rows = pb.scan(step, state, steps, reverse=reverse)
     return x, y, z + (rows * 0.125).sum(0) + rows[:1].sum(), counter
 
 
@@ -81,7 +82,7 @@ def check(seed, device="cpu"):
         return sum((x * x).sum() for x in values(*arguments)[:3])
 
     function = [values, values, pb.value_and_grad(total, (0, 1, 2)), pb.vmap(values)][mode]
-    batch = (int(rng.choice([1, 3, 21])),) * (mode == 3)
+    batch = (int(rng.choice([1, 3, 21])),) * int(mode == 3)
     arrays = [*rng.standard_normal((3, *batch, *shape)), rng.integers(9, size=batch)]
     with use_kernels("twin"):
         expected = pb.core.tree.flatten(function(*map(pb.tensor, arrays)))[0]

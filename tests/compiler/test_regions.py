@@ -27,6 +27,12 @@ def native():
         yield
 
 
+def planned(function, *arguments):
+    compiled = pb.compile(function)
+    compiled(*arguments)
+    return compiled.latest.plan.graph
+
+
 def kernels_of(function, *arguments):
     """The names of a function's kernels, once its results have been checked against the twins'."""
     compiled = pb.compile(function)
@@ -155,3 +161,73 @@ def test_small_work_between_large_kernels_is_gathered(rng):
         return pb.scan(step, (field, y), length=3)[0]
 
     assert "region" in kernels_of(run, pb.tensor(rng.random(3000)), pb.tensor(rng.random(2)))
+
+
+def collatz(start, table):
+    """Counts the steps to 1. A finished element's next index would be out of range."""
+
+    def step(state):
+        n, count, weight = state
+        n = pb.cond(n % 2 == 0, lambda: n // 2, lambda: 3 * n + 1)
+        return n, count + 1, weight + table[count % 5 + 99 * (state[0] == 1)]
+
+    return pb.while_loop(lambda state: state[0] != 1, step, (start, 0 * start, table[0] * 0))[1:]
+
+
+@pytest.mark.parametrize("size", [1, 5, 300])
+def test_each_element_of_a_batch_has_a_lane_and_stops_by_itself(size):
+    expected = []
+    for n in range(1, size + 1):
+        expected.append(0)
+        while n != 1:
+            n, expected[-1] = 3 * n + 1 if n % 2 else n // 2, expected[-1] + 1
+    run = pb.compile(pb.vmap(collatz, (0, None)))
+    counts, weights = run(pb.arange(1, size + 1), pb.ones(5))
+    assert counts.tolist() == weights.tolist() == expected
+    assert "region" in run.explain()
+    assert "loop" not in run.explain()
+    with pytest.raises(IndexError):
+        run(pb.arange(7, size + 7), pb.ones(3))
+
+
+@pytest.mark.parametrize("side", [2, 14])
+def test_a_batch_of_scans_matches_the_masked_loop(rng, side):
+    def trajectory(a, x, pushes):
+        return pb.scan(lambda x, push: (pb.tanh(a @ x @ a) + push, x[0]), x, pushes)
+
+    shapes = [(side, side), (11, side, side), (11, 6, side)]
+    arguments = [pb.tensor(rng.standard_normal(shape) / side) for shape in shapes]
+    kernels_of(pb.vmap(trajectory, (None, 0, 0)), *arguments)
+
+
+def test_lanes_draw_what_the_masked_loop_draws():
+    def walk(x):
+        return pb.while_loop(lambda y: y.sum() < 3, lambda y: y + pb.random.uniform((5,)) / 4, x)
+
+    def after_seeding():
+        pb.seed(1)
+        return pb.vmap(walk)(pb.linspace(-1, 1, 50).reshape(10, 5)), pb.random.uniform((3,))
+
+    with use_kernels("twin"):
+        expected = after_seeding()
+    checks.assert_close(after_seeding(), expected, pb.float32)
+    assert "lanes" in [op.call.primitive.name for op in planned(pb.vmap(walk), pb.ones((3, 5))).ops]
+
+
+def test_the_gradient_of_a_batch_of_scans_has_lanes_and_sums_what_is_shared(rng):
+    def by_scan(a, x, pushes):
+        return pb.scan(lambda x, push: (pb.sin(a @ x) + push, None), x, pushes)[0]
+
+    def by_python(a, x, pushes):
+        for push in pushes:
+            x = pb.sin(a @ x) + push
+        return x
+
+    def gradients(trajectory):
+        batch = pb.vmap(trajectory, (None, 0, None))
+        return pb.grad(lambda *arguments: (batch(*arguments) ** 2).sum(), (0, 1, 2))
+
+    arguments = [pb.tensor(rng.standard_normal(shape)) for shape in [(2, 2), (9, 2), (4, 2)]]
+    compiled = pb.compile(gradients(by_scan))
+    checks.assert_close(compiled(*arguments), gradients(by_python)(*arguments), pb.float64, 30)
+    assert "loop" not in compiled.explain()

@@ -6,7 +6,7 @@ from typing import Any
 
 from pullback.ir.views import Buffer
 
-_FEWEST_BYTES = 1 << 16
+_FEWEST_BYTES, _MOST_AT_FIRST = 1 << 16, 1 << 24
 
 _CHECKED_FROM = 1 << 26
 """Before a call's stacks take this many bytes, the device is asked what it can spare."""
@@ -39,7 +39,7 @@ class Stacks:
                 block = blocks[buffer] = self.new_block(nbytes)
                 if old is not None:
                     block[: old.nbytes] = old
-                self._usual[buffer] = min(nbytes, _CHECKED_FROM)
+                self._usual[buffer] = min(nbytes, _MOST_AT_FIRST)
                 return block
         blocks.clear()  # The exception would keep them alive.
         raise MemoryError(

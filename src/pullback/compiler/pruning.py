@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from pullback.core.calls import Call, bind
-from pullback.core.control import Body, Branching, Loop, Looping
+from pullback.core.control import Body, Branching, Loop, Looping, Vectorizing
 from pullback.core.graph import Graph
 from pullback.core.node import Node, Op, leaves_behind
 
@@ -20,7 +20,9 @@ class _Narrowed(NamedTuple):
 
 def pruned(graph: Graph) -> Graph:
     """The same function, whose loops and branches compute only what its outputs need."""
-    if not any(isinstance(op.call.primitive, Looping | Branching) for op in graph.ops):
+    if not any(
+        isinstance(op.call.primitive, Looping | Branching | Vectorizing) for op in graph.ops
+    ):
         return graph
     used: dict[Op | None, set[int]] = {}
     narrowed: dict[Op, _Narrowed] = {}
@@ -55,7 +57,12 @@ def _narrowed(call: Call, used: list[int]) -> _Narrowed:
         return _of_loop(call.params["loop"], used)
     if isinstance(call.primitive, Branching):
         return _of_branch(call.params["bodies"], used)
-    return _Narrowed(call.params, [*range(len(call.operands))], [*range(len(call.results))])
+    operands = [*range(len(call.operands))]
+    if isinstance(call.primitive, Vectorizing):
+        body = call.params["body"]
+        lean = Body(body.inputs, [body.outputs[at] for at in used])
+        return _Narrowed(call.params | {"body": lean}, operands, used)
+    return _Narrowed(call.params, operands, [*range(len(call.results))])
 
 
 @lru_cache(64)

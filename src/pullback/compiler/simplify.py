@@ -33,7 +33,7 @@ from pullback.ops.elementwise.arithmetic import (
     SUBTRACT,
 )
 from pullback.ops.elementwise.base import Pointwise
-from pullback.ops.shapes.movement import BROADCAST, RESHAPE, TRANSPOSE
+from pullback.ops.shapes.movement import BROADCAST, COPY, RESHAPE, TRANSPOSE
 from pullback.ops.values.conversion import CAST, IDENTITY
 
 _MOST_FOLDED = 64
@@ -131,6 +131,9 @@ class _Simplifier:
             return self._transposed(operands[0], call.params["order"])
         if primitive in (IDENTITY, RESHAPE, BROADCAST, CAST) and operands[0].spec is result:
             return operands[0]
+        if primitive is COPY and self._is_final:  # Only a view's copy can be quicker to read.
+            source = operands[0].op
+            return None if source and source.call.primitive.is_view else operands[0]
         if primitive in (RESHAPE, BROADCAST) and (inner := self._made_by(operands[0], primitive)):
             return self._apply(primitive, inner.operands[0], **call.params)
         if primitive is RESHAPE and (inner := self._made_by(operands[0], BROADCAST)):

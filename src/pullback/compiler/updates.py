@@ -1,14 +1,17 @@
 """Following a value through the writes that change it in part, which can all be made in place."""
 
-from collections.abc import Sequence
+from functools import lru_cache
 
 from pullback.core.control import Branching, Looping
 from pullback.core.graph import Graph
 from pullback.core.node import Node, Op
+from pullback.ops.shapes.movement import Copy
 from pullback.ops.shapes.writes import IndexedWrite
+from pullback.ops.values.conversion import Identity
 
 
-def updated_inputs(bodies: Sequence[Graph]) -> list[tuple[int, int]]:
+@lru_cache(256)
+def updated_inputs(*bodies: Graph) -> list[tuple[int, int]]:
     """Each input and output where some body gives that input back, perhaps written in part."""
     return [
         (body.inputs.index(source), at)
@@ -28,8 +31,8 @@ def _updated_operand(op: Op, result: int) -> int | None:
     primitive, params = op.call.primitive, op.call.params
     if isinstance(primitive, Looping):
         loop = params["loop"]
-        is_updated = result < loop.carried and (result, result) in updated_inputs([loop.body])
+        is_updated = result < loop.carried and (result, result) in updated_inputs(loop.body)
         return result if is_updated else None
     if isinstance(primitive, Branching):
-        return next((at + 1 for at, to in updated_inputs(params["bodies"]) if to == result), None)
-    return 0 if isinstance(primitive, IndexedWrite) else None
+        return next((at + 1 for at, to in updated_inputs(*params["bodies"]) if to == result), None)
+    return 0 if isinstance(primitive, IndexedWrite | Copy | Identity) else None

@@ -146,6 +146,10 @@ class Branching(Primitive):
         return first
 
 
+class Vectorizing(Primitive):
+    """Runs its param `body` for each element of a batch. It has a result for each of the body's."""
+
+
 def bodies_of(call: Call) -> tuple[Body, ...]:
     """The graphs that a call holds."""
     params = call.params

@@ -19,6 +19,7 @@ from pullback.core.handles import history_of, node_of, spec_of
 from pullback.core.node import Node, Op, Variable
 from pullback.core.tape import Leaf, Link
 from pullback.core.tensor import Tensor
+from pullback.ir.control import Begin, Control, End
 from pullback.ops.values.formula_text import formula_text
 from pullback.profiling import Profile
 
@@ -121,8 +122,11 @@ def of_plan(plan: Plan, entry: Entry, profile: Profile | None) -> list[Box]:
     for event in profile.events if profile else ():
         runs[event.step].append(event.stop - event.start)
     steps: dict[Group | None, list[Any]] = defaultdict(list)
-    for group, step in zip(plan.origins, plan.steps, strict=True):
-        steps[group].append(step)
+    depth, outermost = 0, None
+    for origin, step in zip(plan.origins, plan.steps, strict=True):
+        outermost = outermost if depth else origin  # A loop or a branch is one box.
+        steps[outermost] += [] if isinstance(step, Control) else [step]
+        depth += isinstance(step, Begin) - isinstance(step, End)
     kernels: dict[Op, Box] = {}
     for group, own in steps.items():
         if group is not None and group.ops:

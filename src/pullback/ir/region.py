@@ -70,7 +70,9 @@ def _varying_after(step: Step, found: set[int], batched: tuple[bool, ...]) -> It
         for at, result in enumerate(step.results):
             if not found.isdisjoint([*step.operands, *(x.outputs[at] for x in step.blocks)]):
                 yield result
-    elif batched[params["number"]] if step.kind == "array" else found.intersection(step.operands):
+    elif step.kind == "array":
+        yield from step.results if batched[params["number"]] else ()
+    elif step.kind == "philox" or not found.isdisjoint(step.operands):
         yield from step.results
 
 

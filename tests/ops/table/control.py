@@ -8,7 +8,7 @@ from pullback.core.handles import spec_of
 from pullback.ir.dtypes import HALF, INEXACT
 from pullback.ops.shapes import stacks
 from pullback.transforms.control.staging import Schedule, integer, run_loop
-from tests.ops.rows import Row
+from tests.ops.rows import Draw, Row
 
 FULL = INEXACT - HALF
 
@@ -56,6 +56,20 @@ ROWS = [
         lambda x: np.where(x > 0, np.sqrt(abs(x)), x * x),
         [[(4,)]],
         {pb.float64},
+    ),
+    Row(
+        "lanes",
+        pb.vmap(lambda x: pb.while_loop(lambda y: y < 3, lambda y: 2 * y, x)),
+        lambda x: x * 2 ** np.ceil(np.log2(3 / x)),
+        [[Draw((3,), 0.2, 1)]],
+        {pb.float64},
+    ),
+    Row(
+        "scan_lanes",
+        pb.vmap(lambda x: pb.scan(lambda total, y: (total * y, None), x[0], x)[0]),
+        lambda x: x[:, 0] * x.prod(1),
+        [[(3, 2)]],
+        FULL,
     ),
     Row("while_loop", squared_twice, lambda x: x**4, [[(2,)]], {pb.float64}, order=1),
     Row("stacks", through_stacks, lambda x: 7 * x, [[(2,)]], {pb.float64}),

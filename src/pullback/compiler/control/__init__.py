@@ -22,6 +22,7 @@ def lower(call: Call, site: Site) -> list[View]:
         return lower_branch(call.params["bodies"], site)
     from pullback.compiler.regions import launching
 
-    if region := launching.region_of(call):
-        return launching.lower_loop(call.params["loop"], region, site)
-    return lower_loop(call.params["loop"], site)
+    loop, is_cpu = call.params["loop"], call.backend.kind == "cpu"
+    if is_cpu and (region := launching.region_of(loop, tuple(call.operands))):
+        return launching.lower_loop(loop, region, site)
+    return lower_loop(loop, site)

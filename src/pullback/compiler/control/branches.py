@@ -13,8 +13,10 @@ def lower_branch(bodies: Sequence[Body], site: Site) -> list[View]:
     program, inputs = site.program, site.operands[1:]
     index = program.read(site.operands[0])
     spare = {at for at in range(len(inputs)) if site.is_spare(at + 1)}
-    reused = {result: at for at, result in reversed(updated_inputs(bodies)) if at in spare}
-    wishes = {result: inputs[at] for at, result in {v: k for k, v in reused.items()}.items()}
+    wishes: dict[int, View] = {}
+    for at, result in updated_inputs(*bodies):
+        if at in spare and inputs[at] not in wishes.values():
+            wishes.setdefault(result, inputs[at])
     specs = [node.spec for node in bodies[0].outputs]
     results = [wishes.get(at) or program.scratch(x.shape, x.dtype) for at, x in enumerate(specs)]
     for number, body in enumerate(bodies):

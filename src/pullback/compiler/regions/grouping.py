@@ -40,12 +40,7 @@ class Gathered(Primitive):
     def launch(
         self, backend: Backend, program: Program, results: Sequence[View], *operands: View, **_: Any
     ) -> None:
-        given = dict(zip(self._region.outputs, results, strict=True))
-        arrays = [
-            given.get(at) or launching.view_of(program, array, operands)
-            for at, array in enumerate(self._region.arrays)
-        ]
-        launching.launch(program, self._region, arrays)
+        launching.launch_plain(program, self._region, results, operands)
 
 
 @lru_cache(1024)

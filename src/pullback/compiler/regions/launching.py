@@ -8,7 +8,6 @@ from pullback.compiler.control import stacks
 from pullback.compiler.control.sites import Site
 from pullback.compiler.regions import translation
 from pullback.compiler.regions.draft import MOST_INSTRUCTIONS, Array, Region
-from pullback.core.calls import Call
 from pullback.core.control import Body, Loop
 from pullback.core.spec import Spec, StackSpec
 from pullback.ir.control import Write
@@ -16,7 +15,7 @@ from pullback.ir.dtypes import int64
 from pullback.ir.program import Program, Unsupported
 from pullback.ir.region import Batch
 from pullback.ir.sizes import larger
-from pullback.ir.views import View
+from pullback.ir.views import Shape, View
 
 _FEWEST_ROWS = 256
 """A while loop pauses for its stacks to grow after this many steps, and then after ever more."""
@@ -25,15 +24,9 @@ _MOST_DOUBLED = 800
 """A function with no more instructions than this can afford two vectors of a batch at a time."""
 
 
-def region_of(call: Call) -> Region | None:
-    """The region for a loop, or for one member of a batch, if there can be one."""
-    if call.backend.kind != "cpu":
-        return None
-    return _region_of(call.params.get("loop") or call.params["body"], tuple(call.operands))
-
-
 @lru_cache(256)
-def _region_of(held: Loop | Body, specs: tuple[Spec, ...]) -> Region | None:
+def region_of(held: Loop | Body, specs: tuple[Spec, ...] = ()) -> Region | None:
+    """The region for a body, or for a loop on operands of these `specs`, if there can be one."""
     try:
         if isinstance(held, Body):
             return translation.of_graph(translation.plain(held))
@@ -44,20 +37,18 @@ def _region_of(held: Loop | Body, specs: tuple[Spec, ...]) -> Region | None:
         return None
 
 
-def launch(
+def _launch(
     program: Program, region: Region, arrays: Sequence[View], batch: Batch | None = None
 ) -> None:
     launcher = launchers.find("region.launch", "cpu")
     launcher(program, arrays, region.block, region.dtype, region.errors, batch)
 
 
-def view_of(
-    program: Program, array: Array, operands: Sequence[View], batch: tuple[int, ...] = ()
-) -> View:
-    """Memory for an array that is not an operand, or else the operand, to be read."""
+def _view_of(program: Program, array: Array, operands: Sequence[View], batch: Shape = ()) -> View:
+    """An operand that is only read, a constant, or else new memory."""
     if array.data is not None:
         return program.constant(array.data)
-    if array.operand is not None:
+    if array.operand is not None and not array.is_written:
         view = operands[array.operand]
         return program.contiguous(view) if array.must_be_contiguous else view
     if isinstance(array.spec, StackSpec):
@@ -65,15 +56,14 @@ def view_of(
     return program.scratch((*batch, *array.spec.shape), array.spec.dtype)
 
 
-def _views(region: Region, site: Site, batch: tuple[int, ...] = ()) -> list[View]:
+def _views(region: Region, site: Site) -> list[View]:
     """Every array of a region. An operand that it writes is copied first, unless it is spare."""
 
     def of(array: Array) -> View:
         if array.operand is None or not array.is_written:
-            return view_of(site.program, array, site.operands, batch)
-        view, shape = site.operands[array.operand], (*batch, *array.spec.shape)
-        is_spare = view.shape == shape and site.is_spare(array.operand)
-        return view if is_spare else site.copied(view.broadcast(shape))
+            return _view_of(site.program, array, site.operands)
+        view = site.operands[array.operand]
+        return view if site.is_spare(array.operand) else site.copied(view)
 
     return list(map(of, region.arrays))
 
@@ -91,7 +81,7 @@ def lower_loop(loop: Loop, region: Region, site: Site) -> list[View]:
         for stack in results[loop.carried :]:
             stacks.reserve(program, stack, count)
             stacks.set_rows(program, stack, count)
-    launch(program, region, arrays)
+    _launch(program, region, arrays)
     return results
 
 
@@ -113,20 +103,50 @@ def _lower_pausing(loop: Loop, region: Region, site: Site) -> list[View]:
         program.steps.append(Write(room, more))
         for stack in results[loop.carried :]:
             stacks.reserve(program, stack, rows + more)
-        launch(program, region, arrays)
+        _launch(program, region, arrays)
         program.assign(rows, rows + program.read(taken))
     for stack in results[loop.carried :]:
         stacks.set_rows(program, stack, rows)
     return results
 
 
-def lower_batch(region: Region, site: Site, size: int, batched: Sequence[bool]) -> list[View]:
-    arrays = _views(region, site, (size,))
+def launch_plain(
+    program: Program, region: Region, results: Sequence[View], operands: Sequence[View]
+) -> None:
+    """A region that writes none of its operands."""
+    _launch(program, region, _with_results(program, region, results, operands))
+
+
+def launch_batch(
+    program: Program,
+    region: Region,
+    results: Sequence[View],
+    operands: Sequence[View],
+    batched: Sequence[bool],
+) -> None:
+    """A region for each member of a batch, along the first axis of the results."""
+    size, length = results[0].shape[0], region.scalar_instructions
+    arrays = _with_results(program, region, results, operands, (size,))
+    for array, view in zip(region.arrays, arrays, strict=True):
+        if array.is_written and array.operand is not None:
+            if program.loops:
+                raise Unsupported("a table would be copied at each step of the loop around")
+            program.copy(view, operands[array.operand])
     has_axis = tuple(
         array.is_written or (array.operand is not None and batched[array.operand])
         for array in region.arrays
     )
-    length = region.scalar_instructions
     vectors = (length <= MOST_INSTRUCTIONS) + (length <= _MOST_DOUBLED)
-    launch(site.program, region, arrays, Batch(size, has_axis, region.work, vectors))
-    return [arrays[at] for at in region.outputs]
+    _launch(program, region, arrays, Batch(size, has_axis, region.work, vectors))
+
+
+def _with_results(
+    program: Program,
+    region: Region,
+    results: Sequence[View],
+    operands: Sequence[View],
+    batch: Shape = (),
+) -> list[View]:
+    given = dict(zip(region.outputs, results, strict=True))
+    arrays = enumerate(region.arrays)
+    return [given.get(at) or _view_of(program, array, operands, batch) for at, array in arrays]

@@ -158,7 +158,7 @@ def _loop(
         most = draft.tensor(operands[-1])
     else:
         most = draft.size(loop.length if isinstance(loop.length, int) else _ENDLESS, number)
-    updated = {at for at, to in updated_inputs([body]) if at == to < loop.carried}
+    updated = {at for at, to in updated_inputs(body) if at == to < loop.carried}
     stored = [at for at in sorted(updated) if carry[at].spec.size > _MOST_REWRITTEN]
     moving = [at for at in range(loop.carried) if at not in stored]
     carry = [_writable(draft, x, free) if at in stored else x for at, x in enumerate(carry)]

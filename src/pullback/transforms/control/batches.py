@@ -77,7 +77,7 @@ class _BatchOfLoops:
                     roles[at] = Role.BATCHED
             roles = loop.settled(roles, lambda given: after(tuple(given)))
         self._carry_roles, self._row_roles, _ = loop.parts(roles)
-        self._result_roles = self._carry_roles + after(tuple(roles))[loop.carried :]
+        self.result_roles = self._carry_roles + after(tuple(roles))[loop.carried :]
         carry, sequences, self._fixed = loop.parts(operands)
         self.carry = _in_roles(carry, self._carry_roles, size)
         self.sequences = [_exchanged(sequence).tensor for sequence in sequences]
@@ -88,7 +88,7 @@ class _BatchOfLoops:
         body = self._loop.body
         inputs = [*with_roles(carry, self._carry_roles), *with_roles(rows, self._row_roles)]
         results = map_masked(body, self._size, [*inputs, *self._fixed], active)
-        outputs = _in_roles(results, self._result_roles, self._size)
+        outputs = _in_roles(results, self.result_roles, self._size)
         if self.is_ragged and active is not None:
             for at, role in enumerate(self._carry_roles):
                 if role is Role.BATCHED and written_input(body, at) != at:
@@ -96,8 +96,12 @@ class _BatchOfLoops:
         return outputs
 
     def finished(self, tensors: Sequence[Tensor]) -> list[Mapped]:
-        results, count = with_roles(tensors, self._result_roles), self._loop.carried
+        results, count = with_roles(tensors, self.result_roles), self._loop.carried
         return [*results[:count], *map(_exchanged, results[count:])]
+
+
+def result_roles(loop: Loop, size: int, operands: Sequence[Mapped]) -> list[Role]:
+    return _BatchOfLoops(loop, size, operands).result_roles
 
 
 def map_loop(

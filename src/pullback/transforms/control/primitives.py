@@ -43,8 +43,10 @@ class LoopPrimitive(Looping, Staged):
         self, size: int, operands: Sequence[Mapped], active: Tensor | None = None, *, loop: Loop
     ) -> list[Mapped]:
         from pullback.transforms.control.batches import map_loop
+        from pullback.transforms.control.lanes import map_by_lanes
 
-        return map_loop(loop, size, operands, active)
+        by_lanes = map_by_lanes(loop, size, operands) if active is None else None
+        return by_lanes or map_loop(loop, size, operands, active)
 
 
 class BranchPrimitive(Branching, Staged):

@@ -45,8 +45,10 @@ class CpuExecutable:
             isinstance(step, Begin) and step.repeats for step in every
         )
         own = [pool.STEER] * self._steers + [pool.WATCH] * self._watches
-        codes = [code for launch in launches for code in launch.codes]
-        self._loaded = jit.load([*pool.unloaded(self._is_threaded, own), *codes], program.target)
+        # Kernels with more words tend to take longer to compile, so threads start with those.
+        longest_first = sorted(launches, key=lambda launch: -len(launch.words))
+        codes = [code for launch in longest_first for code in launch.codes]
+        self._loaded = jit.load([*codes, *pool.unloaded(self._is_threaded, own)], program.target)
         self._assembly = self._assemble(pauses=False)
         # The thread's own frame is safe for one native call, during which no Python runs on it.
         fits = 8 * self._assembly.frame_words <= pool.OWN_FRAME_BYTES

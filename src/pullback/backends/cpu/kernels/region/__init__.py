@@ -77,9 +77,8 @@ def _region(
             offset = [] if is_shared else [member * apart]
             arrays.append(Place(pointer, (1,) * len(offset) + steps).row(*offset))
         found = varying(block, tuple(apart is not None for apart in batch_strides))
-        Function(Registers(k, lanes if members == 1 else 1), arrays, members, found, on_turn).emit(
-            block
-        )
+        registers = Registers(k, lanes if members == 1 else 1)
+        Function(registers, arrays, member, found, on_turn).emit(block)
 
     if batch is None:
         emit(None)

@@ -159,10 +159,13 @@ def _shuffles(registers: Registers, shape: Shape, flats: list[list[Any]]) -> int
     return sum(registers.shuffles([flat[at] for at in group]) for flat in flats for group in layout)
 
 
-def random_words(registers: Registers, state: Tensor, *, shape: Shape) -> Tensor:
-    """Philox's four words for each block. The blocks lie along the lanes."""
+def random_words(registers: Registers, state: Tensor, shape: Shape, member: Value | None) -> Tensor:
+    """Philox's four words for each block. A batch's members take their blocks in turn."""
     seed, draw = (registers.scalar(element) for element in state.flat)
     places = iota(registers, size=prod(shape), dtype=uint64)
+    if member is not None:
+        first = tensor([(member * prod(shape)).to(uint64)], ())
+        places = elementwise(registers, places, first, name="add", dtype=uint64)
 
     def word(at: int, place: Value) -> Any:
         words = registers.once(
@@ -183,5 +186,4 @@ STEPS: dict[str, Callable[..., Tensor]] = {
     "reduce": reduce,
     "running": running,
     "matmul": matmul,
-    "philox": random_words,
 }

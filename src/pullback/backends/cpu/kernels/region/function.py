@@ -4,7 +4,7 @@ In a batch, masks stand in for branches. A block runs while any member needs it,
 `active` members store, fail or change a carry.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -23,7 +23,8 @@ Specs = Sequence[tuple[Shape, DType]]
 
 
 class Function:
-    """`arrays` are the region's. The values in `varying` have a lane for each of `members`.
+    """`arrays` are the region's. In a batch, `member` says which one each lane holds, and the
+    values in `varying` differ between the lanes.
 
     `on_turn` emits what every turn of a loop must also do.
     """
@@ -32,12 +33,12 @@ class Function:
         self,
         registers: Registers,
         arrays: Sequence[Place],
-        members: int,
+        member: Value | None,
         varying: set[int],
-        on_turn: Any,
+        on_turn: Callable[[], None],
     ) -> None:
         self.k, self.registers, self._arrays = registers.k, registers, arrays
-        self._members, self._varying, self._on_turn = members, varying, on_turn
+        self._member, self._varying, self._on_turn = member, varying, on_turn
         self._values: dict[int, Any] = {}
         self._active: Value | None = None
 
@@ -119,14 +120,18 @@ class Function:
         fail = partial(self._fail, error=error)
         return algebra.evaluate(self.registers, operands, fail, name, upper, specs)
 
+    def _philox(self, state: Tensor, *, shape: Shape) -> Tensor:
+        return arithmetic.random_words(self.registers, state, shape, self._member)
+
     def _unused(self, g: Tensor, is_undefined: Tensor, *, error: int) -> Tensor:
         for pair in zip(g.flat, is_undefined.flat, strict=True):
             self._fail(matrices.is_used(self.k, *map(self.registers.scalar, pair)), error=error)
         return g
 
     def _slots(self, numbers: Sequence[int], specs: Specs) -> list[Slots]:
+        lanes = 1 if self._member is None else self._member.lanes
         return [
-            Slots(self.registers, *spec, self._members if number in self._varying else 1)
+            Slots(self.registers, *spec, lanes if number in self._varying else 1)
             for number, spec in zip(numbers, specs, strict=False)
         ]
 
