@@ -27,4 +27,5 @@ nav:
       - reference.md
   - Contributing:
       - architecture.md
+      - native.md
       - extending.md
