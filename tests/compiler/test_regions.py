@@ -231,3 +231,18 @@ def test_the_gradient_of_a_batch_of_scans_has_lanes_and_sums_what_is_shared(rng)
     compiled = pb.compile(gradients(by_scan))
     checks.assert_close(compiled(*arguments), gradients(by_python)(*arguments), pb.float64, 30)
     assert "loop" not in compiled.explain()
+
+
+@pytest.mark.parametrize("size", [3, 500])
+def test_the_gradients_of_slices_are_added_up(size):
+    def product(x):
+        return pb.scan(lambda total, _: (total + x[0] * x[1:3].sum() + x[1], None), 0.0, length=4)[
+            0
+        ]
+
+    def by_index(x):
+        return pb.scan(lambda total, i: (total * x[i] + x[1] * total, None), 1.0, pb.arange(2))[0]
+
+    x = pb.arange(1.0, size + 1)
+    assert pb.grad(product)(x).tolist() == [20, 8, 4, *[0] * (size - 3)]
+    assert pb.grad(by_index)(x).tolist() == [4, 10, *[0] * (size - 2)]

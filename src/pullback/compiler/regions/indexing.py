@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from pullback.compiler.regions import is_small
 from pullback.compiler.regions.draft import Draft, Held
+from pullback.compiler.regions.operations import added
 from pullback.core.calls import Call
+from pullback.core.node import Op
 from pullback.core.spec import Spec
 from pullback.ir.dtypes import HALF
 from pullback.ir.failures import out_of_range
@@ -60,12 +62,15 @@ def gathered(draft: Draft, spec: Spec, source: Held, indices: Sequence[Held]) ->
     return part(draft, source, spec, draft.add("row", operands)[0], source.strides[len(indices) :])
 
 
-def write(draft: Draft, call: Call, target: Held, values: Held, indices: Sequence[Held]) -> None:
+def write(draft: Draft, op: Op, target: Held, values: Held, indices: Sequence[Held]) -> None:
     """Does a `write_slice` or a `scatter` in place."""
+    call, adds = op.call, op.call.params.get("mode") == "add"
     if call.primitive is WRITE_SLICE:
-        draft.store(_place_of(draft, target, _layout(target).slice(call.params["bounds"])), values)
+        place = _place_of(draft, target, _layout(target).slice(call.params["bounds"]))
+        if adds:
+            values = added(draft, op, part(draft, target, values.spec, place, ()), values)
+        draft.store(place, values)
         return
-    adds = call.params["mode"] == "add"
     if adds and target.spec.dtype in HALF and indices[0].spec.size > 1:
         raise Unsupported("sums in half precision are rounded only at their end")
     operands = [draft.place(target), draft.tensor(values), *_located(draft, target.spec, indices)]

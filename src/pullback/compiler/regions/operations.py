@@ -11,8 +11,9 @@ import numpy as np
 from pullback.codegen import formulas, matrices
 from pullback.codegen.language import Builder, Complex, Value
 from pullback.codegen.targets import AVX2
+from pullback.compiler.regions import is_small
 from pullback.compiler.regions.draft import Draft, Held
-from pullback.core.calls import Call
+from pullback.core.calls import Call, bind
 from pullback.core.node import Op
 from pullback.ir.dtypes import COMPLEX, DType, real_part, working
 from pullback.ir.formula import single
@@ -36,12 +37,13 @@ def translate(draft: Draft, op: Op, values: Sequence[Held]) -> list[Held]:
     """The results of `op`. Raises `Unsupported` if a region has no steps for it."""
     call, primitive, params = op.call, op.call.primitive, op.call.params
     operands, spec = [draft.tensor(value) for value in values], call.results[0]
+    if primitive is WRITE_SLICE and params.get("mode") == "add":
+        window = bind(SLICE, call.operands[:1], {"bounds": params["bounds"]})
+        total = added(draft, op, *_moved(draft, window, operands[:1]), values[1])
+        written = bind(WRITE_SLICE, call.operands, {"bounds": params["bounds"]})
+        return _moved(draft, written, [operands[0], draft.tensor(total)])
     if primitive in _MOVEMENTS:
-        draft.charge(primitive is not RESHAPE, spec)
-        return [
-            draft.computed(result, "pick", operands, picks=picks, shape=result.shape)
-            for result, picks in zip(call.results, _picks(draft, call), strict=True)
-        ]
+        return _moved(draft, call, operands)
     if primitive.name in matrices.NAMES or primitive.name == "unused":
         return _algebra(draft, call, operands)
     details: dict[str, Any] = {"dtype": spec.dtype}
@@ -77,17 +79,30 @@ def _chains_a_number(op: Op) -> bool:
     return op.call.primitive is CHAIN and factor is not None and bool(np.isfinite(factor).all())
 
 
-def _picks(draft: Draft, call: Call) -> list[tuple[int, ...]]:
-    """Where each element of each result comes from: the twin, run on the elements' numbers."""
-    for spec in call.results:
-        draft.in_registers(spec, 0)  # It refuses a large result before that is made.
+def added(draft: Draft, op: Op, x: Held, y: Held) -> Held:
+    """The sum that a write in the mode "add" makes."""
+    draft.charge(1, x.spec)
+    operands, dtype = [draft.tensor(x), draft.tensor(y)], x.spec.dtype
+    return draft.computed(
+        x.spec, "map", operands, dtype=dtype, name="add", is_gradient=op.in_reverse
+    )
+
+
+def _moved(draft: Draft, call: Call, operands: Sequence[int]) -> list[Held]:
+    """The twin, run on the elements' numbers, says where each element of a result comes from."""
+    if not all(map(is_small, call.results)):
+        raise Unsupported(f"registers cannot hold {call.results}")
+    draft.charge(call.primitive is not RESHAPE, call.results[0])
     stops = accumulate(spec.size for spec in call.operands)
     numbers = [
         np.arange(stop - spec.size, stop).reshape(spec.shape)
         for spec, stop in zip(call.operands, stops, strict=True)
     ]
     moved = call.primitive.twin(np, *numbers, **call.params)
-    return [tuple(np.ravel(each).tolist()) for each in ([moved] if call.is_single else moved)]
+    return [
+        draft.computed(spec, "pick", operands, picks=tuple(np.ravel(x).tolist()), shape=spec.shape)
+        for spec, x in zip(call.results, [moved] if call.is_single else moved, strict=True)
+    ]
 
 
 @lru_cache(1024)

@@ -124,7 +124,7 @@ def _call(draft: Draft, op: Op, operands: list[Held], free: set[Array | None]) -
     is_in_memory = bool(operands) and not is_small(operands[0].spec)
     if primitive is SCATTER or (primitive is WRITE_SLICE and is_in_memory):
         target = _writable(draft, operands[0], free)
-        indexing.write(draft, call, target, operands[1], operands[2:])
+        indexing.write(draft, op, target, operands[1], operands[2:])
         return [_after_writing(draft, target)]
     if primitive.is_view and is_in_memory:
         return indexing.viewed(draft, call, operands[0])
