@@ -109,7 +109,8 @@ def main():
     home.mkdir(parents=True, exist_ok=True)
     prepare = under_wine if is_windows else on_this_system
     python, variables = prepare(home, PYTHONS[options.platform])
-    run(*python, "-m", "pip", "install", "--quiet", *requirements(options.platform), env=variables)
+    install = ["-m", "pip", "install", "--quiet", "--upgrade"]
+    run(*python, *install, *requirements(options.platform), env=variables)
     if is_windows:
         for_pytest += ["--override-ini", f"testpaths={' '.join(WINDOWS_TESTS)}"]
     run(*python, "-m", "pytest", "--quiet", *for_pytest, env=variables)

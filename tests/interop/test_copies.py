@@ -73,3 +73,11 @@ def test_a_deep_copy_does_not_borrow():
 def test_an_expression_has_no_value_to_pickle():
     with pytest.raises(TypeError, match="evaluate"):
         pickle.dumps(pb.variable([1.0], "x") * 2)
+
+
+def test_bfloat16_that_another_release_of_ml_dtypes_pickled():
+    data, flags = pickle.dumps(pb.ones(2, dtype=pb.bfloat16), protocol=0), pb.bfloat16.flags
+    foreign = data.replace(b"I%d\nt" % flags, b"I%d\nt" % (flags ^ 16))  # 0.5.0 has this bit.
+    assert foreign != data
+    assert pickle.loads(foreign).tolist() == [1, 1]
+    assert pb.bfloat16.flags == flags

@@ -10,9 +10,14 @@ from pullback.core.arrays import from_array, to_numpy
 from pullback.core.handles import array_of, history_of, node_of, set_history
 from pullback.core.tape import Leaf
 from pullback.core.tensor import Tensor, resolve, wrap
+from pullback.ir.dtypes import bfloat16
 from pullback.ops.values.conversion import copy
 
 AnyTensor = TypeVar("AnyTensor", bound=Tensor)
+
+_BFLOAT16_STATE = bfloat16.__reduce__()[2]
+"""Unpickling an array overwrites this in the one shared dtype. It differs between releases of
+ml_dtypes, and the dtype's hash depends on it."""
 
 
 def _attributes(x: Tensor) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -24,6 +29,8 @@ def _attributes(x: Tensor) -> tuple[dict[str, Any], dict[str, Any]]:
 
 def restored(kind: type[Tensor], array: NDArray[Any], device: str, requires_grad: bool) -> Tensor:
     """Pickles refer to this function, so its name and its parameters must stay."""
+    if array.dtype is bfloat16:
+        array.dtype.__setstate__(_BFLOAT16_STATE)  # type: ignore[attr-defined]
     node = node_of(from_array(array, devices.device(device)))
     return wrap(node, into=object.__new__(kind)).requires_grad_(requires_grad)
 
