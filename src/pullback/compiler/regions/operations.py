@@ -39,7 +39,7 @@ def translate(draft: Draft, op: Op, values: Sequence[Held]) -> list[Held]:
     operands, spec = [draft.tensor(value) for value in values], call.results[0]
     if primitive is WRITE_SLICE and params.get("mode") == "add":
         window = bind(SLICE, call.operands[:1], {"bounds": params["bounds"]})
-        total = added(draft, op, *_moved(draft, window, operands[:1]), values[1])
+        total = added(draft, op, _moved(draft, window, operands[:1])[0], values[1])
         written = bind(WRITE_SLICE, call.operands, {"bounds": params["bounds"]})
         return _moved(draft, written, [operands[0], draft.tensor(total)])
     if primitive in _MOVEMENTS:
