@@ -15,6 +15,9 @@ LONGEST_FOLDED_ROW = 1 << 14
 _FEWEST_FOLDED_ROWS = 4
 """Threads cannot share a row that is folded, so fewer long rows are better read twice."""
 
+_LONGEST_LONE_ROW = 1 << 11
+"""Past this, two kernels are quicker: they can update a loop's carry in place, and fill no cache."""
+
 _SHORT_ROW = 16
 _LONG_STRIDE = 24
 
@@ -94,6 +97,6 @@ def _can_fold(nest: Nest, store: Store) -> bool:
     if store.per_row or store.reduced_axes != [len(nest.shape) - 1]:
         return False
     length = nest.shape[-1]
-    has_enough_rows = nest.size >= _FEWEST_FOLDED_ROWS * length or nest.size <= LONGEST_FOLDED_ROW
+    has_enough_rows = nest.size >= _FEWEST_FOLDED_ROWS * length or nest.size <= _LONGEST_LONE_ROW
     lies_across = any(abs(load.view.strides[-1]) > _LONG_STRIDE for load in nest.loads)
     return length <= LONGEST_FOLDED_ROW and has_enough_rows and not lies_across
