@@ -16,7 +16,7 @@ _FEWEST_FOLDED_ROWS = 4
 """Threads cannot share a row that is folded, so fewer long rows are better read twice."""
 
 _LONGEST_LONE_ROW = 1 << 11
-"""Past this, two kernels are quicker: they can update a loop's carry in place, and fill no cache."""
+"""Past this, two kernels are quicker, since they can update a carry in place."""
 
 _SHORT_ROW = 16
 _LONG_STRIDE = 24

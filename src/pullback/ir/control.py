@@ -5,7 +5,6 @@ on after that `End`, and the `End` of a loop goes back to its `Begin`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from pullback.ir.sizes import Register, Size, evaluate
@@ -34,30 +33,27 @@ class Control:
         return ()
 
 
-@dataclass(eq=False)
 class Assign(Control):
-    register: Register
-    value: Size
+    def __init__(self, register: Register, value: Size) -> None:
+        self.register, self.value = register, value
 
 
-@dataclass(eq=False)
 class Read(Control):
     """Sets a register to the one bool or int64 in `source`."""
 
-    register: Register
-    source: View
+    def __init__(self, register: Register, source: View) -> None:
+        self.register, self.source = register, source
 
     @property
     def views(self) -> Sequence[View]:
         return [self.source]
 
 
-@dataclass(eq=False)
 class Write(Control):
     """Sets the one int64 in `target`."""
 
-    target: View
-    value: Size
+    def __init__(self, target: View, value: Size) -> None:
+        self.target, self.value = target, value
 
     @property
     def views(self) -> Sequence[View]:
@@ -68,39 +64,36 @@ class Write(Control):
         return [self.target]
 
 
-@dataclass(eq=False)
 class Reserve(Control):
     """Makes a growing buffer hold at least `nbytes`. It keeps its contents, but may move."""
 
-    buffer: Buffer
-    nbytes: Size
+    def __init__(self, buffer: Buffer, nbytes: Size) -> None:
+        self.buffer, self.nbytes = buffer, nbytes
 
     @property
     def error(self) -> tuple[type[BaseException], str]:
         return MemoryError, "a loop's stack outgrew the memory"
 
 
-@dataclass(eq=False)
 class Begin(Control):
     """Opens a block. `title` is for people."""
 
-    title: str
-    repeats: bool
+    def __init__(self, title: str, repeats: bool) -> None:
+        self.title, self.repeats = title, repeats
 
 
-@dataclass(eq=False)
 class Exit(Control):
     """Leaves `block` if `unless` is 0."""
 
-    block: Begin
-    unless: Size
+    def __init__(self, block: Begin, unless: Size) -> None:
+        self.block, self.unless = block, unless
 
 
-@dataclass(eq=False)
 class End(Control):
     """Closes a block. A loop looks for Ctrl-C here."""
 
-    block: Begin
+    def __init__(self, block: Begin) -> None:
+        self.block = block
 
     @property
     def error(self) -> tuple[type[BaseException], str] | None:
@@ -116,13 +109,13 @@ def walk(
     at = 0
     while at < len(steps):
         match steps[at]:
-            case Assign(register, value):
+            case Assign(register=register, value=value):
                 registers[register] = evaluate(value, registers)
-            case Read(register, source):
+            case Read(register=register, source=source):
                 registers[register] = read(source)
-            case Exit(block, unless):
+            case Exit(block=block, unless=unless):
                 at = at if evaluate(unless, registers) else ends[block]
-            case End(block):
+            case End(block=block):
                 at = begins[block] if block.repeats else at
             case Begin():
                 pass

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import TypeAlias, overload
 
 Size: TypeAlias = "int | Expression"
@@ -69,23 +68,31 @@ class Expression:
         raise TypeError(f"{self} is not known until the program runs")
 
 
-@dataclass(frozen=True, eq=False)
 class Register(Expression):
     """A variable of a running program, such as a loop's counter. The name is for people."""
 
-    name: str
+    def __init__(self, name: str) -> None:
+        self.name = name
 
     def __repr__(self) -> str:
         return self.name
 
 
-@dataclass(frozen=True)
-class Operation(Expression):
+class _Compound(Expression):
+    """Equal to any other of the same parts. Dataclasses would slow down importing the package."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Compound) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self).values()))
+
+
+class Operation(_Compound):
     """One of `OPERATORS`, on operands that it cannot be distributed over."""
 
-    operator: str
-    left: Size
-    right: Size
+    def __init__(self, operator: str, left: Size, right: Size) -> None:
+        self.operator, self.left, self.right = operator, left, right
 
     def __repr__(self) -> str:
         if self.operator.isalpha():
@@ -93,12 +100,11 @@ class Operation(Expression):
         return f"({self.left} {self.operator} {self.right})"
 
 
-@dataclass(frozen=True)
-class Sum(Expression):
+class Sum(_Compound):
     """`constant`, plus each part times its factor."""
 
-    constant: int
-    terms: frozenset[tuple[Expression, int]]
+    def __init__(self, constant: int, terms: frozenset[tuple[Expression, int]]) -> None:
+        self.constant, self.terms = constant, terms
 
     def __repr__(self) -> str:
         terms = sorted(f"{factor} * {part}".removeprefix("1 * ") for part, factor in self.terms)

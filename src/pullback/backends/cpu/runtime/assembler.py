@@ -93,24 +93,24 @@ class Assembly:
 
     def _add_control(self, step: Any) -> None:
         match step:
-            case Assign(register, value):
+            case Assign(register=register, value=value):
                 self._emit(table.ADD_MULTIPLE, self._number(register), self._word(value))
-            case Read(register, source):
+            case Read(register=register, source=source):
                 kind = table.READ_WORD if source.dtype == int64 else table.READ_BYTE
                 self._emit(kind, self._number(register), self._word(source))
-            case Write(target, value):
+            case Write(target=target, value=value):
                 self._emit(table.WRITE_WORD, 0, self._word(target), self._word(value))
             case Begin():
                 self._begins[step] = len(self._code)
-            case Exit(block, unless):
+            case Exit(block=block, unless=unless):
                 self._emit(table.JUMP_IF_ZERO, 0, self._word(unless))
                 self._exits[block].append(len(self._code) - table.LENGTH)
-            case End(block):
+            case End(block=block):
                 if block.repeats:
                     self._emit(table.REPEAT, self._begins[block], _NOTHING)
                 for place in self._exits.pop(block, ()):
                     self._code[place + table.TARGET] = len(self._code)
-            case Reserve(buffer, nbytes):
+            case Reserve(buffer=buffer, nbytes=nbytes):
                 capacity = self._capacities[buffer]
                 operands = [(self._number(buffer), 0), self._word(capacity), self._word(nbytes)]
                 is_full = self._word(less(capacity, nbytes))

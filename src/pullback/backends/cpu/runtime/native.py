@@ -45,7 +45,7 @@ def _spin(k: Builder, spins: Value) -> None:
 def _claim_chunks(k: Builder, pool: Pointer, number: Value, workspace: Pointer) -> None:
     function, row, chunks, team = (pool[word] for word in (FUNCTION, ROW, CHUNKS, TEAM))
     workspace.cast(int64)[0] = k.index(0)
-    for turn in k.range(team):
+    for turn in k.plain_range(team):
         owner = (number + turn) % team
         claimed, stop = _seat(pool, owner) + CLAIMED, (owner + 1) * chunks // team
         chunk = k.variable(claimed.atomic("add", 1))
@@ -97,10 +97,10 @@ def _run_on_pool(k: Builder, pool: Pointer, job: _Job) -> Value:
     team = k.smaller(pool[THREADS], job.chunks)
     pool[FUNCTION], pool[ROW] = job.function, job.row.address()
     pool[CHUNKS], pool[TEAM], pool[FAILED] = job.chunks, team, k.index(0)
-    for number in k.range(team):
+    for number in k.plain_range(team):
         _seat(pool, number)[CLAIMED] = number * job.chunks // team
     (pool + EPOCH).atomic("add", 1)
-    for number in k.range(1, team):
+    for number in k.plain_range(1, team):
         seat = _seat(pool, number)
         with k.when((seat + ASLEEP).atomic_load() != 0):
             (seat + ASLEEP).atomic("xchg", 0)
@@ -126,7 +126,7 @@ def _run_job(k: Builder, pool: Pointer, job: _Job) -> Value:
             (pool + BUSY).atomic("xchg", 0)
         else:
             job.workspace.cast(int64)[0] = k.index(0)
-            for chunk in k.range(job.chunks):
+            for chunk in k.plain_range(job.chunks):
                 result = k.call(job.function, job.row, chunk, job.workspace)
                 failed.value = k.larger(failed.value, result)
     return failed.value
@@ -135,7 +135,7 @@ def _run_job(k: Builder, pool: Pointer, job: _Job) -> Value:
 def _launch(
     k: Builder, pool: Pointer, own: Pointer, registers: Pointer, row: Pointer, step: Pointer
 ) -> Value:
-    for word in k.range(step[table.WORDS]):
+    for word in k.plain_range(step[table.WORDS]):
         row[word] = table.operand(registers, step + (2 * word + table.FIRST_WORD))
     workspace = k.pointer(own[frame.WORKSPACE], uint8)
 
@@ -163,7 +163,7 @@ def runner_source(target: Target) -> str:
     pool, code, own = data_of(bound.address()), data_of(arguments[0]), data_of(arguments[1])
     registers, row = own + code[table.REGISTERS_AT], own + code[table.ROW_AT]
     registers[table.ZERO] = k.index(0)
-    for at in k.range(table.FRAME, count):
+    for at in k.plain_range(table.FRAME, count):
         registers[at] = data_of(arguments[at]).address()
     own[frame.THREAD_STATE] = k.call("PyEval_SaveThread")
     place, failure = k.variable(own[frame.START]), k.variable(0)
