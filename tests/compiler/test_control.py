@@ -70,6 +70,17 @@ def test_a_table_is_written_in_place_through_loops_and_branches():
     assert getattr(run.latest.plan.execute, "scratch_bytes", 0) < 1000
 
 
+def test_a_carry_is_not_overwritten_while_a_branchs_result_lies_in_it():
+    def step(_, state):
+        x, total = state
+        x = pb.cond(total > 0, lambda x: x, lambda x: x + 1, x)
+        doubled = x * 2
+        return doubled, pb.flip(doubled) @ x
+
+    x, total = pb.fori_loop(0, 3, step, (pb.ones(1000), pb.zeros(())))
+    assert (x[0].item(), total.item()) == (16, 16 * 8 * 1000)
+
+
 @SMALL_AND_LARGE
 @pytest.mark.parametrize("staged", [pb.compile, lambda function: function])
 @pytest.mark.usefixtures("guard_pages")

@@ -134,6 +134,7 @@ class Lowering:
         site = control.Site(self.program, lower_body, operands, dead, exported)
         for planned, real in zip(group.results, control.lower(op.call, site), strict=True):
             self._moved[planned.buffer] = real
+            self._reuse.note_move(planned.buffer, real.buffer)
 
     def _launch(
         self, op: Op, results: Sequence[View], operands: Sequence[View], **more: Any

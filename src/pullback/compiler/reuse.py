@@ -36,6 +36,12 @@ class Reuse:
         is_ours = buffer in self._spare if buffer in self._inputs else buffer.data is None
         return is_ours and self._last_use[buffer] <= number and buffer not in self._outputs
 
+    def note_move(self, planned: Buffer, real: Buffer) -> None:
+        """A result of a loop or a branch lies in `real`, which may be an input that was spare."""
+        self._last_use[real] = self._last_use[planned] + 1  # No group can share its last pass.
+        if planned in self._outputs:
+            self._outputs[real] += 1
+
     def first_writer(self, output: View, old: View) -> int | None:
         """The first group that writes `output`, if it could write over the input `old` instead."""
         number = self._first_write.get(output.buffer)
