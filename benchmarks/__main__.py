@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks import report, sweep
 from benchmarks.contest import OURS, PEERS
+from benchmarks.programs import PROGRAMS
 from benchmarks.sections import SECTIONS
 from benchmarks.workloads import WORKLOADS
 
@@ -20,7 +21,9 @@ def parse_options():
     add("--write", action="store_true", help="put the results in docs/performance.md")
     add("--only", nargs="+", choices=WORKLOADS, metavar="NAME", help=", ".join(WORKLOADS))
     add("--sizes", type=json.loads, default={}, help='other sizes, such as {"rows": 777}')
-    add("--contestants", nargs="+", choices=PEERS + OURS, default=PEERS + OURS)
+    add("--programs", nargs="+", choices=PROGRAMS, metavar="NAME", help=", ".join(PROGRAMS))
+    everyone = [*PEERS, "jax.old", *OURS]
+    add("--contestants", nargs="+", choices=everyone, default=everyone)
     add("--device", choices=["cpu", "cuda"], default="cpu")
     add("--rounds", type=int, default=3, help="processes for each workload and contestant")
     add("--data", type=Path, help="a folder with cora.npz; without it gcn has a synthetic graph")
@@ -34,7 +37,7 @@ def parse_options():
         parser.error("--rounds and --cases must be at least 1")
     if options.data and not (options.data / "cora.npz").is_file():
         parser.error(f"--data: there is no cora.npz in {options.data}")
-    narrowing = ("only", "sizes", "contestants", "device", "families", "cases", "seed")
+    narrowing = ("only", "programs", "sizes", "contestants", "device", "families", "cases", "seed")
     changed = [name for name in narrowing if getattr(options, name) != parser.get_default(name)]
     if options.write and changed:
         parser.error(
@@ -50,7 +53,8 @@ def main():
     # The peers were installed with their bytecode. A checkout may lack its own, and would then be
     # parsed during the import and the first calls.
     compileall.compile_dir(find_spec("pullback").submodule_search_locations[0], quiet=1)
-    for name in options.sections or (["workloads"] if options.only else SECTIONS):
+    implied = ["workloads"] * bool(options.only) + ["programs"] * bool(options.programs)
+    for name in options.sections or implied or SECTIONS:
         blocks = SECTIONS[name](options)
         print(*blocks.values(), sep="\n\n", end="\n\n", flush=True)
         if options.write:

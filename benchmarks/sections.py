@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 
 from benchmarks import chart, contest, inputs, sweep
 from benchmarks.contest import OURS, PEERS, fastest, lead
+from benchmarks.programs import GOALS, PROGRAMS, timing
 from benchmarks.report import CHART, duration, ratio, table
 from benchmarks.workloads import TRAINING_STEPS, WORKLOADS
 
@@ -27,9 +28,9 @@ _CONDITIONS = {
 }
 
 
-def _progress(name, timings):
-    times = ", ".join(f"{who} {duration(timing.steady)}" for who, timing in timings.items())
-    print(f"{ratio(lead(timings))} {name}: {times}", file=sys.stderr, flush=True)
+def _progress(name, timings, peers=PEERS):
+    times = ", ".join(f"{who} {duration(each.steady)}" for who, each in timings.items())
+    print(f"{ratio(lead(timings, peers))} {name}: {times}", file=sys.stderr, flush=True)
 
 
 def _label(name):
@@ -42,6 +43,10 @@ def _chosen(options):
         yield name, case._replace(sizes=case.sizes | options.sizes)
 
 
+def _contestants(options):
+    return [name for name in options.contestants if name in PEERS + OURS]
+
+
 def _cell(timings, contestant, field="steady", show=duration):
     value = getattr(timings.get(contestant), field, None)
     return "" if value is None else show(value)
@@ -52,7 +57,7 @@ def workloads(options):
     found = {}
     for name, case in _chosen(options):
         found[name] = contest.in_fresh_processes(
-            case, options.contestants, options.device, options.rounds
+            case, _contestants(options), options.device, options.rounds
         )
         _progress(name, found[name])
     if options.write:
@@ -88,6 +93,27 @@ def _memory(found):
     return table(["Workload", *contestants], rows)
 
 
+def programs(options):
+    """Whole programs against every peer, and their first three calls with an empty cache."""
+    ours, rows, leads = "pullback.compile", [], []
+    peers = [name for name in timing.PEERS if name in options.contestants]
+    for name in options.programs or PROGRAMS:
+        timings = timing.compare(name, [*peers, ours], options.sizes, options.rounds)
+        _progress(name, timings, peers)
+        goal, ahead = GOALS.get(PROGRAMS[name]), lead(timings, peers)
+        leads += [ahead] if goal else []
+        cells = [_cell(timings, contestant) for contestant in (*timing.PEERS, ours)]
+        starts = (
+            _cell(timings, ours, "start"),
+            duration(fastest(timings, timing.PEERS[:2], "start")[1]),
+        )
+        rows.append([name, *cells, f"**{ratio(ahead)}**", f"{goal:g}" if goal else "", *starts])
+    header = ["Program", *timing.PEERS, ours, "Lead", "Goal", "Start", "JAX's start"]
+    mean = statistics.geometric_mean(leads) if leads and all(leads) else 0
+    summary = f"The geometric mean over the {len(leads)} with a goal is {ratio(mean)}."
+    return {"programs": f"{table(header, rows)}\n\n{summary}"}
+
+
 def start(options):
     """The first three calls of each training step, compilation included."""
     rows = []
@@ -115,7 +141,7 @@ def imports(options):
 
 def shapes(options):
     """The sweep of random shapes, without `torch.compile`, which takes seconds for each."""
-    contestants = [name for name in options.contestants if name != "torch.compile"]
+    contestants = [name for name in _contestants(options) if name != "torch.compile"]
     found = {family: [] for family in options.families or sweep.FAMILIES}
     with contest.standing_workers(contestants, options.device) as time:
         for family, results in found.items():
@@ -173,5 +199,6 @@ def conditions(options):
 
 
 SECTIONS = {
-    section.__name__: section for section in (workloads, start, imports, shapes, conditions)
+    section.__name__: section
+    for section in (programs, workloads, start, imports, shapes, conditions)
 }

@@ -26,23 +26,18 @@ def peak_memory():
     return int(found[1]) * 1024 if found else None
 
 
-def measure(recipes, recipe, sizes, seconds, results_path, is_reference):
-    """Times a recipe for about `seconds`, and saves the results of its first three calls."""
-    if not hasattr(recipes, recipe):
-        raise NotImplementedError(recipe)
-    arrays = getattr(inputs, recipe)(np.random.default_rng(0), **sizes)
-    work = getattr(recipes, recipe)(*arrays)
+def timed(work, wait, seconds):
+    """The fields of a `Timing` over about `seconds`, and the results of the first three calls."""
 
     def seconds_each(calls):
         start = perf_counter()
         for _ in range(calls):
             results = work()
-        if recipes.wait:
-            recipes.wait(results)
+        if wait:
+            wait(results)
         return (perf_counter() - start) / calls, results
 
     opening = [seconds_each(1) for _ in range(3)]
-    saved = [recipes.to_numpy(result) for _, results in opening for result in results]
     calls = 1
     if opening[-1][0] < seconds / _FEWEST_SAMPLES:
         calls = max(1, int(seconds / _SAMPLES_WANTED / min(seconds_each(1)[0] for _ in range(3))))
@@ -55,6 +50,18 @@ def measure(recipes, recipe, sizes, seconds, results_path, is_reference):
         "start": sum(elapsed for elapsed, _ in opening),
         "memory": peak_memory(),
     }
+    return timing, [results for _, results in opening]
+
+
+def measure(recipes, recipe, sizes, seconds, results_path, is_reference):
+    """Times a recipe for about `seconds`, and saves the results of its first three calls."""
+    if not hasattr(recipes, recipe):
+        raise NotImplementedError(recipe)
+    arrays = getattr(inputs, recipe)(np.random.default_rng(0), **sizes)
+    work = getattr(recipes, recipe)(*arrays)
+
+    timing, opening = timed(work, recipes.wait, seconds)
+    saved = [recipes.to_numpy(result) for results in opening for result in results]
     if is_reference and arrays[0].dtype == np.float16:
         # PyTorch's long half-precision sums drift too far to judge others by.
         wide = getattr(recipes, recipe)(*(array.astype(np.float32) for array in arrays))()

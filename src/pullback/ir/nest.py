@@ -267,7 +267,7 @@ class Nest:
         return self.restrided(reorder(self.shape), reorder)
 
     def as_reduction(self) -> tuple[Formula, View, list[View], tuple[int, ...]] | None:
-        """If it only reduces a formula into a contiguous result: those, the operands and the axes."""
+        """If it only reduces a formula to a contiguous result: those, the operands and axes."""
         store, axes = self.stores[0], tuple(self.stores[0].reduced_axes)
         if len(self.stores) > 1 or not (store.combine and axes) or store.updates or store.per_row:
             return None
