@@ -62,7 +62,7 @@ def messages(lib, nodes=10_000, edges=120_000, width=32):
 
 
 def decoder(lib, batch=4, time=256, width=256, heads=4):
-    """A rotary transformer block with its norm, softmax and attention spelled out, and its gradients."""
+    """A rotary transformer block, its norm and attention spelled out, and its gradients."""
     xp = lib.xp
     half = width // heads // 2
 

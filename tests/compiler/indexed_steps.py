@@ -53,7 +53,7 @@ def joined(rng, x):
 def regrouped(rng, x):
     divisors = [count for count in range(1, 13) if x.size % count == 0]
     count = choose(rng, divisors)
-    x = x.transpose(*map(int, rng.permutation(x.ndim))) if rng.random() < 0.4 else x
+    x = pb.permute_dims(x, rng.permutation(x.ndim).tolist()) if rng.random() < 0.4 else x
     return x.reshape(choose(rng, [(count, -1), (-1, count), (x.shape[0], -1), (-1,)]))
 
 

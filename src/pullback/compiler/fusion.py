@@ -66,10 +66,10 @@ class _Fuser:
     def _add(self, group: Group) -> None:
         nest, reads, writes = group.nest, group.reads, group.writes
         if nest is not None and (group.is_undo or nest.stores[0].updates):
-            buffer = writes[0]
-            self._close(
-                self._still_open(self._writers[buffer]) + self._still_open(self._readers[buffer])
-            )
+            self._close(self._still_open(self._readers[writes[0]]))
+            for writer in self._still_open(self._writers[writes[0]]):
+                if not (_add_alike(writer, group) and self._absorb(group, writer)):
+                    self._close([writer])
         producers = [
             each for view in reads for each in self._still_open(self._writers[view.buffer])
         ]
@@ -147,6 +147,16 @@ def _runs_alone(group: Group) -> bool:
     store = group.nest.stores[0]
     is_ordered = store.combine is None and bool(store.reduced_axes)
     return group.is_undo or group.checks_indices or is_ordered
+
+
+def _add_alike(first: Group, second: Group) -> bool:
+    """Whether both scatter sums through the same views, and so can share their partial results."""
+    if first.nest is None or second.nest is None:
+        return False
+    ours = second.nest.stores
+    theirs = [store for store in first.nest.stores if store.view.buffer is ours[0].view.buffer]
+    are_sums = all(store.combine and store.terms for store in ours + theirs)
+    return are_sums and {store.view for store in ours} == {store.view for store in theirs}
 
 
 def _can_follow(product: Group, follower: Group) -> bool:

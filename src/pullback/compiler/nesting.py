@@ -13,7 +13,7 @@ from pullback.compiler.elements import range_length
 from pullback.compiler.groups import Group
 from pullback.compiler.placement import Placement
 from pullback.compiler.statements import Statements
-from pullback.compiler.usage import Kind, Use, is_short_axis, kind_of, uses_of
+from pullback.compiler.usage import Kind, Use, is_short_axis, kind_of, unrolled_axes, uses_of
 from pullback.compiler.writes import Writes
 from pullback.core.graph import Graph
 from pullback.core.node import Node, Op
@@ -59,7 +59,7 @@ class Nesting:
         self, graph: Graph, program: Program, inputs: Sequence[View],
         spare: Collection[Buffer] = (), state: Collection[Buffer] = (),
     ) -> None:  # fmt: skip
-        self.program, self.uses = program, uses_of(graph)
+        self.program, self.ops, self.uses = program, graph.ops, uses_of(graph)
         self.groups: list[Group] = []
         self.views: dict[Node, View] = {}
         self.rolls: dict[Op, tuple[Node, list[int]]] = {}
@@ -94,7 +94,8 @@ class Nesting:
             data = node.data if node.data.flags.c_contiguous else node.data.copy(order="C")
             return self.settle(node, self.program.constant(data))
         if not op.call.primitive.is_view or op.call.primitive is SLICE:
-            return self.settle(node, self.computed(node))
+            is_for_nests = not self.uses[node].needs_memory
+            return self.settle(node, self._in_planes(node) if is_for_nests else self.computed(node))
         source = op.operands[0]
         found = _viewed(node, self.view(source))
         found = found or _viewed(node, self.settle(source, self.computed(source)))
@@ -106,6 +107,18 @@ class Nesting:
         target = self.program.scratch(node.spec.shape, node.spec.dtype)
         if target.size:
             self.groups.append(self.statements.assign(target, node))
+        return target
+
+    def _in_planes(self, node: Node) -> View:
+        """`computed`, but if its last axes are unrolled they come first, for contiguous rows."""
+        shape, count = node.spec.shape, unrolled_axes(node.spec.shape)
+        target = self.computed(node)
+        if not count or not self.statements.is_unrolled(target):
+            return target
+        order = [*range(len(shape) - count, len(shape)), *range(len(shape) - count)]
+        planes = self.program.scratch(tuple(shape[axis] for axis in order), node.spec.dtype)
+        target = planes.transpose(inverse(order))
+        self.groups[-1] = self.statements.assign(target, node)
         return target
 
     def emit(self, op: Op, group: Group) -> None:
@@ -140,7 +153,7 @@ class Nesting:
         elif kind is Kind.OPAQUE:
             self._launch(op)
         elif kind is Kind.UPDATE:
-            self.settle(nodes[0], self._writes.update(op, position))
+            self.settle(nodes[0], self._writes.update(op, nodes[0], position))
         else:
             store = {Kind.REDUCE: self._reduce, Kind.SCAN: self._scan, Kind.JOIN: self._join}[kind]
             self.settle(nodes[0], store(op))

@@ -29,6 +29,9 @@ class Statements:
         self._unrolled: set[Buffer] = set()
         """What unrolled nests write. Its readers unroll too, so that they can join those."""
 
+    def is_unrolled(self, target: View) -> bool:
+        return target.buffer in self._unrolled
+
     def assign(
         self, target: View, node: Node, *, combine: str | None = None, updates: bool = False
     ) -> Group:

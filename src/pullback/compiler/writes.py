@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from pullback.compiler.groups import Group
 from pullback.core.node import Node, Op
-from pullback.ir.dtypes import scatter_total
+from pullback.ir.dtypes import DType, scatter_total
 from pullback.ir.views import Buffer, View
 from pullback.ops.indexing.gather import SCATTER
 
@@ -44,15 +44,12 @@ class Writes:
         """False for a value that no op had a use for any more, and that a write has destroyed."""
         return node not in self._lost
 
-    def update(self, op: Op, position: int) -> View:
+    def update(self, op: Op, result: Node, position: int) -> View:
         """Adds the groups of a write, and returns where its result lies."""
         nesting, (base, values, *_) = self._nesting, op.operands
         is_scatter, adds = op.call.primitive is SCATTER, op.call.params.get("mode") == "add"
-        dtype, indices = base.spec.dtype, op.call.operands[2:]
-        if is_scatter and adds:
-            dtype = scatter_total(dtype, indices[0].size, prod(base.spec.shape[: len(indices)]))
-        if dtype != base.spec.dtype:
-            return self._add_widened(op, nesting.program.scratch(base.spec.shape, dtype))
+        if _total_dtype(op) != base.spec.dtype:
+            return self._add_widened(op, result)
         target = self._taken_over(op, position) or nesting.computed(base)
         if target.buffer in self._state:
             self._log(op, target)
@@ -65,11 +62,20 @@ class Writes:
             )
         return target
 
-    def _add_widened(self, op: Op, total: View) -> View:
-        nesting, base = self._nesting, op.operands[0]
-        rounded = nesting.program.scratch(base.spec.shape, base.spec.dtype)
-        nesting.groups.append(nesting.convert(total, nesting.view(base)))
+    def _add_widened(self, op: Op, result: Node) -> View:
+        """A chain of such sums stays wide, and is rounded once, at its end."""
+        nesting, spec, wide = self._nesting, result.spec, _total_dtype(op)
+        total = nesting.view(op.operands[0])
+        if total.dtype != wide:
+            narrow, total = total, nesting.program.scratch(spec.shape, wide)
+            nesting.groups.append(nesting.convert(total, narrow))
         nesting.emit(op, nesting.statements.scatter(total, op))
+        use = nesting.uses[result]
+        if use.readers == 1 and use.last < len(nesting.ops):
+            reader = nesting.ops[use.last]
+            if result not in reader.operands[1:] and _total_dtype(reader) == wide:
+                return total
+        rounded = nesting.program.scratch(spec.shape, spec.dtype)
         nesting.groups.append(nesting.convert(rounded, total))
         return rounded
 
@@ -118,3 +124,11 @@ class Writes:
             save, restore = nesting.convert(log, window), nesting.convert(window, log)
         restore.is_undo = True
         nesting.groups += [save, restore]
+
+
+def _total_dtype(op: Op) -> DType:
+    """The dtype in which an op changes its first operand."""
+    table, indices = op.call.operands[0], op.call.operands[2:]
+    if op.call.primitive is not SCATTER or op.call.params["mode"] != "add" or not indices[0].size:
+        return table.dtype
+    return scatter_total(table.dtype, indices[0].size, prod(table.shape[: len(indices)]))

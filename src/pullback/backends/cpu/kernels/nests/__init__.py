@@ -4,7 +4,9 @@
 |---|---|
 | `schedule` | Which axis the vectors run along, and the size of a tile |
 | `rows` | The loops over tiles and rows, and the passes over each row |
-| `columns` | One vector of a pass: its reads, its arithmetic and its writes |
+| `columns` | The loop of one pass, and its arithmetic |
+| `reads`, `writes` | How a vector comes in and goes out |
+| `places` | Addresses |
 """
 
 from math import prod
@@ -21,7 +23,7 @@ from pullback.ir.formula import Instruction
 from pullback.ir.nest import Checked, Load, Nest
 from pullback.ir.sizes import ceil_div
 
-_ZEROS = np.zeros((4, MOST_DELTA), np.complex128)
+_ZEROS = np.zeros((6, MOST_DELTA), np.complex128)
 """What a load reads in place of an element that its guards rule out."""
 
 
@@ -36,7 +38,7 @@ def launch(program: CpuProgram, nest: Nest) -> None:
     nest, tile_strides, finishers = tiles.kept_apart(program, nest, grid)
     recipe, numbers = recipe_of(nest, tile_strides)
     is_guarded = any(place.guards for place in recipe.places)
-    zeros = program.constant(_ZEROS).narrow(0, 1, 1) if is_guarded else None
+    zeros = program.constant(_ZEROS).narrow(0, 2, 1) if is_guarded else None
     per_chunk = ceil_div(prod(grid), wanted)
     step = program.launch(
         rows.nest, ceil_div(prod(grid), per_chunk), numbers, nest.shape, cuts.sizes, grid[1:],

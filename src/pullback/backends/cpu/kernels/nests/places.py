@@ -5,12 +5,19 @@ from functools import reduce
 from operator import and_
 from typing import Any, NamedTuple
 
+from pullback.backends.cpu.kernels.nests.schedule import Style
 from pullback.backends.cpu.kernels.strided import from_parts, parts_of
 from pullback.codegen import formulas
 from pullback.codegen.language import Builder, Pointer, Span, Value
-from pullback.codegen.recipes import Place, Read, Write
+from pullback.codegen.recipes import Place, Recipe, Write
 from pullback.ir.dtypes import int64, working
 from pullback.ir.nest import COMBINERS
+
+LANE_BYTES = 256
+"""The workspace starts with this much for each register, for taking its vector apart."""
+
+MOST_INTERLEAVED = 4
+"""Elements up to this far apart are moved as whole vectors, and shuffled."""
 
 
 class Cursor(NamedTuple):
@@ -60,6 +67,24 @@ class Cursor(NamedTuple):
         return isinstance(self.step, int) and self.step == step
 
 
+class Row(NamedTuple):
+    """The row at hand, from column `first` to `last`."""
+
+    k: Builder
+    recipe: Recipe
+    style: Style
+    zeros: Pointer | None
+    first: Value
+    last: Value
+    cursors: list[Cursor]
+    scalars: dict[int, Any]
+    """The registers that are the same all along it."""
+    kept: dict[int, Pointer]
+    """Where earlier passes left registers."""
+    is_first: Sequence[Value | None]
+    """For each write that combines rows, whether this is its first in the tile."""
+
+
 def gated(k: Builder, cursor: Cursor, address: Pointer, zeros: Pointer | None) -> Pointer:
     """`address`, or that of some zeros if a guard does not hold."""
     if cursor.gate is None or zeros is None:
@@ -83,18 +108,6 @@ def shuffled(k: Builder, value: Any, picks: Sequence[int]) -> Any:
 def from_lanes(k: Builder, scalars: Iterable[Any]) -> Any:
     columns = zip(*map(parts_of, scalars), strict=True)
     return from_parts([k.from_lanes(parts) for parts in columns])
-
-
-def read_lanes(
-    k: Builder, cursor: Cursor, reads: Sequence[Read], columns: Sequence[Value],
-    vectors: Mapping[int, Value], zeros: Pointer | None,
-) -> list[Any]:  # fmt: skip
-    """Each of `reads` at one place, lane by lane. `vectors` has the registers that it needs."""
-    addresses = []
-    for lane, column in enumerate(columns):
-        own = cursor.knowing({at: k.lane(vectors[at], lane) for at in cursor.needs})
-        addresses.append(gated(k, own, own.at(column), zeros))
-    return [from_lanes(k, (address[read.delta] for address in addresses)) for read in reads]
 
 
 def put(

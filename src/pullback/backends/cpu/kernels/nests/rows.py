@@ -9,8 +9,8 @@ from functools import reduce
 from operator import and_
 from typing import Any
 
-from pullback.backends.cpu.kernels.nests.columns import LANE_BYTES, Pass, Row, check_index
-from pullback.backends.cpu.kernels.nests.places import Cursor, gated, put
+from pullback.backends.cpu.kernels.nests.columns import Pass, check_index
+from pullback.backends.cpu.kernels.nests.places import LANE_BYTES, Cursor, Row, gated, put
 from pullback.backends.cpu.kernels.nests.schedule import Style
 from pullback.backends.cpu.kernels.strided import advance, unravel
 from pullback.codegen import formulas

@@ -27,7 +27,7 @@ _STREAMED_BYTES = 8 << 20
 _MOST_COLUMNS = 2048
 """How many running results a tile keeps for its columns, so that they stay in the first cache."""
 
-_MOST_COPIES = 8
+_MOST_COPIES, _COPIED_BYTES = 8, 4 << 20
 _SHORT_STRIDE = 24
 
 
@@ -160,17 +160,19 @@ def tiles_of(nest: Nest, lanes: int) -> tuple[Tiles, int]:
     if cuts_rows:
         tiles.spread(last, wanted, 512 if last in reduced else 64, 64)
     if updated and not _is_ordered(nest) and prod(tiles.grid) == 1:
-        # Each tile adds into a copy of its own, which costs about as much as it has elements.
-        size = max(
-            store.view.buffer.nbytes // store.view.dtype.itemsize
-            for store in nest.stores
-            if store.updates
-        )
-        copies = min(wanted, _MOST_COPIES, max(nest.size * work // (8 * size), 1))
+        copies = min(wanted, _copies_for(nest, work))
         axis = min(updated)
         if axis < last or not nest.needs_whole_rows:
             tiles.spread(axis, 1 << (copies.bit_length() - 1))
     return tiles, wanted
+
+
+def _copies_for(nest: Nest, work: int) -> int:
+    """How many tiles of a scatter pay for the copy of the whole table that each adds into."""
+    views = [store.view for store in nest.stores if store.updates]
+    nbytes = max(view.buffer.nbytes for view in views)
+    repaid = nest.size * work * views[0].dtype.itemsize // (8 * nbytes)
+    return max(min(repaid, _MOST_COPIES, max(_COPIED_BYTES // nbytes, 2)), 1)
 
 
 def style_of(nest: Nest, tiles: Tiles, lanes: int) -> Style:
