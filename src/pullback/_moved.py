@@ -23,11 +23,13 @@ _OPS = {
     "shapes": ("matrices", "slicing", "tiling"),
     "values": ("conversion", "creation", "inspection", "state"),
 }
-_TRANSFORMS = ("branch", "jacobians", "recompute", "scanning", "vectorize")
+_TRANSFORMS = ("jacobians", "recompute", "vectorize")
 
 _MOVED = {
     **{f"ops.{name}": f"ops.{folder}.{name}" for folder, names in _OPS.items() for name in names},
     **{f"autodiff.{name}": f"transforms.{name}" for name in _TRANSFORMS},
+    "autodiff.branch": "transforms.control.branches",
+    "autodiff.scanning": "transforms.control.loops",
     "backends.cpu.threads": "backends.cpu.runtime.threads",
     "graph": "capture",
     "graph.compiler": "capture.compiled",

@@ -116,8 +116,8 @@ def test_ctrl_c_stops_an_endless_loop_and_changes_nothing(shape):
         settle(pb.ones(shape))
     last_never_ends = np.ones(shape, "f4")
     last_never_ends[-1] = -1
-    threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt):  # On a busy machine it may come before `start` returns.
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
         settle(pb.tensor(last_never_ends))
     assert calls.item() == 3
 
