@@ -27,5 +27,6 @@ nav:
       - reference.md
   - Contributing:
       - architecture.md
+      - fusion.md
       - native.md
       - extending.md

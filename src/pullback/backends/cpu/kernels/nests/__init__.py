@@ -17,6 +17,7 @@ from pullback.backends import tiles
 from pullback.backends.cpu.kernels import reduce, transpose
 from pullback.backends.cpu.kernels.nests import rows, schedule
 from pullback.backends.cpu.program import CpuProgram
+from pullback.codegen import formulas
 from pullback.codegen.recipes import MOST_DELTA, recipe_of
 from pullback.ir.failures import out_of_range
 from pullback.ir.formula import Instruction
@@ -33,6 +34,7 @@ def launch(program: CpuProgram, nest: Nest) -> None:
         return
     lanes = schedule.lanes_of(program.target, nest)
     nest = schedule.with_packed_operands(program, schedule.arranged(nest, lanes))
+    lanes *= schedule.vectors_at_once(nest, lanes)
     cuts, wanted = schedule.tiles_of(nest, lanes)
     grid = cuts.grid
     nest, tile_strides, finishers = tiles.kept_apart(program, nest, grid)
@@ -58,6 +60,8 @@ def _launch_reduction(program: CpuProgram, nest: Nest) -> bool:
     if reduction is None:
         return False
     formula, result, operands, axes = reduction
+    if formulas.cost(formula) > 8:
+        return False
     if len(operands) > 2 and any(abs(view.strides[-1]) > 1 for view in operands):
         return False  # Unrolled axes.
     kind = nest.stores[0].combine or ""

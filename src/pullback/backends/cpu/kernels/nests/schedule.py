@@ -27,6 +27,7 @@ _STREAMED_BYTES = 8 << 20
 _MOST_COLUMNS = 2048
 """How many running results a tile keeps for its columns, so that they stay in the first cache."""
 
+_INTERLEAVED_FROM = 1 << 11
 _MOST_COPIES, _COPIED_BYTES = 8, 4 << 20
 _SHORT_STRIDE = 24
 
@@ -48,6 +49,22 @@ def lanes_of(target: Target, nest: Nest) -> int:
     indices = {at for item in addressed for at, _ in item.terms}
     dtypes = {value.dtype for at, value in enumerate(nest.values) if at not in indices}
     return lanes_for(target, list(dtypes))
+
+
+def vectors_at_once(nest: Nest, lanes: int) -> int:
+    """A long formula is a chain that the processor cannot see past, so several go side by side."""
+    if nest.size < _INTERLEAVED_FROM or nest.shape[-1] < 8 * lanes or len(nest.values) > 64:
+        return 1
+    names = [value.name for value in nest.values if type(value) is Instruction]
+    chains = sum(formulas.instruction_cost(name) > 8 for name in names)
+    is_plain = all(-1 <= steps[-1] <= 1 for steps in nest.all_strides()) and not any(
+        type(item) is Position or getattr(item, "terms", ()) or getattr(item, "is_running", False)
+        for item in (*nest.values, *nest.stores)
+    )
+    if not (chains and is_plain):
+        return 1
+    is_large = nest.size >= 32 * _INTERLEAVED_FROM and nest.shape[-1] >= 32 * lanes
+    return 4 if is_large and lanes <= 8 and not nest.needs_whole_rows else 2
 
 
 def work_of(nest: Nest) -> int:
@@ -202,7 +219,7 @@ def _can_stream(nest: Nest, lanes: int) -> bool:
         store.view.size * store.view.dtype.itemsize >= _STREAMED_BYTES
         and store.view.is_contiguous
         and store.view.dtype not in COMPLEX
-        and lanes * store.view.dtype.itemsize == LINE_BYTES
+        and lanes * store.view.dtype.itemsize % LINE_BYTES == 0
         and store.view.buffer not in read
         and not store.combine
         and Checked not in map(type, nest.values)
