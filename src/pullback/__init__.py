@@ -17,6 +17,7 @@ from pullback.backends.cpu.runtime.threads import get_num_threads, set_num_threa
 from pullback.backends.cuda import allow_tf32
 from pullback.backends.settings import kernel_stats
 from pullback.core import hints as _hints
+from pullback.core import primitive as _primitive
 from pullback.core.devices import Device, device, devices, synchronize
 from pullback.core.dtypes import get_default_dtype, set_default_dtype
 from pullback.core.errors import CompileError
@@ -240,6 +241,31 @@ _LAZY = {
     "while_loop": "transforms.control.loops",
 }
 """The module that each lazy name comes from. A name that equals it is the module itself."""
+
+_WITH_PRIMITIVES = (
+    "ops",
+    "autodiff",
+    "transforms",
+    "linalg",
+    "fft",
+    "special",
+    "random",
+    "sparse",
+    "nn",
+)
+
+
+def _import_primitives() -> None:
+    """A graph file may name a primitive whose module nothing has imported yet."""
+    import pkgutil
+
+    for name in _WITH_PRIMITIVES:
+        package = _importlib.import_module(f"pullback.{name}")
+        for module in pkgutil.walk_packages(package.__path__, f"pullback.{name}."):
+            _importlib.import_module(module.name)
+
+
+_primitive.importers.append(_import_primitives)
 
 if _typing.TYPE_CHECKING:
     from pullback import distributed, fft, interop, linalg, nn, optim, random, sparse, special

@@ -13,16 +13,12 @@ from pullback.autodiff.trace import Trace
 from pullback.core.dispatch import compose
 from pullback.core.graph import Graph
 from pullback.core.node import Node, Op
+from pullback.core.primitive import Linearity
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INEXACT
 from pullback.ops.elementwise.base import Composite, Pointwise
-from pullback.ops.shapes.movement import Movement
 
 is_required = ContextVar("is_required", default=False)
-
-_ADDITIVE = {"add", "subtract", "where", "complex", "negative", "cast", "conj", "real", "imag"}
-_PRODUCTS = {"multiply", "chain", "absorbing_product", "matmul"}
-_QUOTIENTS = {"divide", "chain_divide"}
 
 
 class _Degree(Enum):
@@ -47,7 +43,7 @@ def required(flag: bool = True) -> Iterator[None]:
 def is_linear(trace: Trace) -> bool:
     """Whether a traced function is linear in its inputs.
 
-    Operations that the tables above do not list are judged by their own reverse rules: the
+    Operations that declare no `linearity` are judged by their own reverse rules: the
     gradient of a linear function does not depend on the point at which it is taken.
     """
     graph, count = trace.graph(), len(trace.inputs)
@@ -76,7 +72,7 @@ def _of_results(op: Op, operands: list[_Degree]) -> list[_Degree]:
     call = op.call
     if _Degree.LINEAR in operands and not op.passes_gradients:
         return [_Degree.OTHER] * len(call.results)
-    if isinstance(call.primitive, Composite) and call.primitive.name not in _PRODUCTS:
+    if isinstance(call.primitive, Composite) and call.primitive.linearity is None:
         trace = Trace("jvp", lambda *inputs: compose(call, inputs), call.operands)
         return _degrees(trace.graph(), operands + [_Degree.CONSTANT] * len(trace.free))
     if call.primitive.name == "custom_vjp":  # Its own rule speaks for it, however it is computed.
@@ -94,20 +90,20 @@ def _combined(op: Op, operands: list[_Degree]) -> _Degree:
     if _Degree.OTHER in operands:
         return _Degree.OTHER
     count = operands.count(_Degree.LINEAR)
-    if primitive.name in _ADDITIVE or isinstance(primitive, Movement):
+    if primitive.linearity is Linearity.JOINT:
         pairs = zip(operands, op.call.operands, strict=True)
         terms = {degree for degree, spec in pairs if spec.dtype in INEXACT} - {_Degree.ZERO}
         if len(terms) > 1:
             return _Degree.OTHER
         is_zero = not terms and (_Degree.CONSTANT not in operands or _has_floats(op))
         return _Degree.ZERO if is_zero else _Degree.LINEAR if count else _Degree.CONSTANT
-    if primitive.name in _PRODUCTS:
+    if primitive.linearity is Linearity.EACH:
         if _Degree.ZERO in operands:
             return _Degree.ZERO
         return (_Degree.CONSTANT, _Degree.LINEAR, _Degree.OTHER)[count]
     if not count:
         return _Degree.CONSTANT
-    is_scaling = primitive.name in _QUOTIENTS and operands[1] is not _Degree.LINEAR
+    is_scaling = primitive.linearity is Linearity.FIRST and operands[1] is not _Degree.LINEAR
     return _Degree.OTHER if isinstance(primitive, Pointwise) and not is_scaling else _Degree.LINEAR
 
 

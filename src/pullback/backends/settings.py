@@ -17,6 +17,9 @@ def choice(variable: str, allowed: Collection[str]) -> str:
 kernels = choice("PULLBACK_KERNELS", ("twin", "native"))
 """Whether twins or native kernels are forced. `core.calls.use_kernels` changes it."""
 
+uses_tf32 = False
+"""See `allow_tf32`."""
+
 guard = choice("PULLBACK_GUARD", ("before", "after"))
 """For tests: on which side of every buffer a protected page lies. "auto" means on neither."""
 

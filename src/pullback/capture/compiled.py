@@ -15,7 +15,7 @@ from pullback.capture.entry import RESIZED, UNAUDITED, Entry
 from pullback.capture.guards import Miss
 from pullback.capture.recovery import is_pending
 from pullback.capture.trace import TracedCall
-from pullback.compiler.explain import describe_plan
+from pullback.compiler.explain import STAGES, describe_plan, describe_stage
 from pullback.core import tree
 from pullback.core.errors import CompileError
 from pullback.core.modes import modes
@@ -170,14 +170,22 @@ class Compiled(Generic[Parameters, Result]):
         """The recording that was last used."""
         return self._entries[0] if self._entries else None
 
-    def explain(self) -> str:
-        """Why it last recorded, and the kernels and buffers of the plan that it last ran."""
+    def explain(self, stage: str | None = None) -> str:
+        """Why it last recorded, and the kernels and buffers of the plan that it last ran.
+
+        Or one `stage` of the compiler, in full: `"graph"` as it was recorded, `"simplified"`,
+        `"groups"` or `"program"`. The text is for people, and may change between releases.
+        """
+        if stage not in (None, *STAGES):
+            raise ValueError(f"explain: stage must be one of {STAGES}, got {stage!r}")
         if self.latest is None:
             return f"{self._name}: not called yet"
         count = f"{self.recordings} recording{'s' * (self.recordings != 1)}"
         title = f"{self._name}: {count}, the last because {self._reason}"
         if why := self.latest.why_plain:
             return f"{title}\nIt runs uncompiled, because {why}. Call backward inside it."
+        if stage is not None:
+            return describe_stage(stage, self.latest.trace.graph, self.latest.plan)
         return f"{title}\n{describe_plan(self.latest.plan)}"
 
 

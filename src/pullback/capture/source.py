@@ -1,7 +1,13 @@
 """A Python function under construction. Values enter it by name, never as text."""
 
+import linecache
+import weakref
 from collections.abc import Callable
+from itertools import count
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
+
+_numbers = count(1)
 
 
 class Source:
@@ -18,7 +24,7 @@ class Source:
         if value is None or isinstance(value, bool):
             return repr(value)
         if id(value) not in self._names:
-            self._names[id(value)] = f"c{len(self._names)}"
+            self._names[id(value)] = f"{_hint(value)}_{len(self._names)}"
             self.globals[self._names[id(value)]] = value
         return self._names[id(value)]
 
@@ -32,7 +38,18 @@ class Source:
         return f"v{self._locals}"
 
     def define(self, parameters: str, title: str) -> Callable[..., Any]:
-        text = "\n ".join([f"def run({parameters}):", *self.lines])
-        exec(compile(text, f"<{title}>", "exec"), self.globals)
+        """The function. Tracebacks and profilers show its lines, for as long as it lives."""
+        lines = [f"def run({parameters}):\n", *(f"    {line}\n" for line in self.lines)]
+        path = f"<{title}, number {next(_numbers)}>"
+        exec(compile("".join(lines), path, "exec"), self.globals)
         function: Callable[..., Any] = self.globals.pop("run")
+        linecache.cache[path] = (sum(map(len, lines)), None, lines, path)
+        weakref.finalize(function, linecache.cache.pop, path, None)
         return function
+
+
+def _hint(value: Any) -> str:
+    """A word for readers of the source: the name of a function or class, or else of its type."""
+    is_named = issubclass(type(value), type | FunctionType | BuiltinFunctionType)
+    word = (value if is_named else type(value)).__name__.strip("_")
+    return word if word.isascii() and word.isidentifier() else "value"

@@ -6,8 +6,12 @@ from itertools import groupby
 
 from pullback.compiler.groups import Group
 from pullback.compiler.plan import Plan
+from pullback.core.graph import Graph
 from pullback.ir.control import Begin, Control, End
+from pullback.ir.listing import listing
 from pullback.ir.program import HostCall
+
+STAGES = ("graph", "simplified", "groups", "program")
 
 
 def describe_group(group: Group | None) -> str:
@@ -40,6 +44,19 @@ def describe_plan(plan: Plan | None) -> str:
         f"{in_bytes(getattr(plan.execute, 'scratch_bytes', 0))} of scratch",
     ]
     return "\n".join([*lines, *_describe_steps(plan)])
+
+
+def describe_stage(stage: str, graph: Graph, plan: Plan | None) -> str:
+    """One of `STAGES`, on the way from a recorded graph to its plan."""
+    if stage == "graph":
+        return str(graph)
+    if plan is None:
+        return describe_plan(plan)
+    if stage == "simplified":
+        return str(plan.graph)
+    return (
+        "\n".join(["groups:", *_describe_steps(plan)]) if stage == "groups" else listing(plan.steps)
+    )
 
 
 def _describe_steps(plan: Plan) -> Iterator[str]:

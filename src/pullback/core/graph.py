@@ -1,11 +1,13 @@
 """A recorded function, and running it again through `apply`."""
 
 from collections.abc import Callable, Sequence
+from itertools import count
 from typing import Any, TypeVar
 
 from pullback.core.dispatch import dispatch
 from pullback.core.modes import modes, switched
-from pullback.core.node import Node, Op, ops_behind
+from pullback.core.node import Node, Op, Variable, ops_behind
+from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, constant
 
 T = TypeVar("T")
@@ -35,6 +37,28 @@ class Graph:
 
     def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
         self.inputs, self.outputs, self.ops = list(inputs), list(outputs), ops_behind(outputs)
+
+    def __str__(self) -> str:
+        """A line for each op, with the graphs that it holds indented below it."""
+        numbers = count()
+
+        def named(spec: Spec) -> tuple[str, str]:
+            name = f"v{next(numbers)}"
+            return name, f"{name}: {spec}"
+
+        def on_op(op: Op, operands: list[str]) -> list[str]:
+            results, params = [named(spec) for spec in op.call.results], op.call.params
+            held = [graph for value in params.values() for graph in _graphs_in(value)]
+            plain = [f"{key}={value}" for key, value in params.items() if not _graphs_in(value)]
+            call = f"{op.call.primitive}({', '.join([*operands, *plain])})"
+            lines.append(f"  {', '.join(declared for _, declared in results)} = {call}")
+            lines.extend(f"    {line}" for graph in held for line in str(graph).splitlines())
+            return [name for name, _ in results]
+
+        inputs = [named(node.spec) for node in self.inputs]
+        lines = [f"graph({', '.join(declared for _, declared in inputs)}):"]
+        outputs = self.walk([name for name, _ in inputs], on_op, _describe_leaf)
+        return "\n".join([*lines, f"  return {', '.join(outputs)}"])
 
     def walk(
         self,
@@ -68,3 +92,17 @@ class Graph:
     def replay(self, arguments: Sequence[Tensor]) -> list[Tensor]:
         """The outputs for these inputs: computed, recorded and linked like any other operations."""
         return self.walk(arguments, run_op, constant)
+
+
+def _graphs_in(param: Any) -> list[Graph]:
+    if isinstance(param, tuple):
+        return [graph for item in param for graph in _graphs_in(item)]
+    return [param] if isinstance(param, Graph) else []
+
+
+def _describe_leaf(node: Node) -> str:
+    if isinstance(node, Variable):
+        return repr(node.name)
+    if node.data is None or node.spec.ndim:
+        return f"<{node.spec}>"
+    return str(node.spec.device.backend.to_host(node.data))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from enum import Enum, auto
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -18,8 +19,22 @@ if TYPE_CHECKING:
 PRIMITIVES: dict[str, Primitive] = {}
 """Every primitive of the modules imported so far, by name. Saved graphs use these names."""
 
+importers: list[Callable[[], None]] = []
+"""Functions that import the modules which may add to `PRIMITIVES`. The package supplies one."""
+
 NATIVE_FROM = 1 << 14
 """From this much `work`, an eager operation runs its kernel instead of its twin."""
+
+
+class Linearity(Enum):
+    """How a primitive is linear in its float operands."""
+
+    JOINT = auto()
+    """In all of them together, as a sum is."""
+    EACH = auto()
+    """In each while the others are fixed, as a product is."""
+    FIRST = auto()
+    """In the first while the others are fixed, as a quotient is."""
 
 
 class Primitive:
@@ -48,6 +63,9 @@ class Primitive:
 
     moves_data = False
     """Whether the twin does no arithmetic, and so needs no widening."""
+
+    linearity: Linearity | None = None
+    """If it is not declared, an elementwise primitive is taken not to be linear."""
 
     draws = False
     """Whether it makes random numbers from a state, so `vmap` batches it though no operand is."""

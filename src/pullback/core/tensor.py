@@ -6,7 +6,6 @@ Its methods are one-line calls into the package above, which is bound by the tim
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 from weakref import ref
@@ -111,8 +110,9 @@ class Tensor:
         return pb.ops.values.printing.describe(self, bare=True)
 
     def _repr_html_(self) -> str:
-        html: str = import_module("pullback.drawing.notebook").tensor_html(self)
-        return html
+        from pullback.drawing.notebook import tensor_html
+
+        return tensor_html(self)
 
     def __format__(self, style: str) -> str:
         return format(self.item(), style) if style else str(self)
@@ -173,6 +173,11 @@ class Tensor:
         return pb.autodiff.backward.backward(self, seed, retain_graph=retain_graph)
 
     # Conversions.
+
+    @staticmethod
+    def _stack(items: Sequence[Any]) -> Tensor:
+        """A list that holds tensors, as one. `as_tensor` needs this, and `stack` needs that."""
+        return pb.stack(items)
 
     def numpy(self) -> NDArray[Any]:
         """The values as a read-only NumPy array."""

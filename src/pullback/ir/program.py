@@ -16,6 +16,7 @@ from typing import Any
 from pullback.ir.control import Assign, Begin, End, Exit, Read
 from pullback.ir.dtypes import DType
 from pullback.ir.formula import Formula, single
+from pullback.ir.listing import listing
 from pullback.ir.nest import Nest
 from pullback.ir.sizes import Register, Size, less
 from pullback.ir.views import Buffer, Shape, View, row_major
@@ -59,6 +60,9 @@ class Program(ABC):
         self.undo: list[Any] = []
         """The steps that run if `steps` do not reach their end. See `undoing`."""
         self.undo_flags: list[Register] = []
+
+    def __str__(self) -> str:
+        return listing(self.steps)
 
     def argument(self, shape: Shape, dtype: DType, strides: Shape | None = None) -> View:
         """The next of the arrays that the program is called with."""

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-import pullback as pb
 from pullback.core.arrays import array_from_python, from_array
 from pullback.core.devices import CPU, Device
 from pullback.core.errors import user_operation
@@ -33,7 +32,7 @@ def as_tensor(value: TensorLike, device: Device = CPU) -> Tensor:
             "Apply it to .values, or use .to_dense()"
         )
     if isinstance(value, list | tuple) and holds_tensor(value):
-        return pb.stack(value)
+        return Tensor._stack(value)
     return from_array(array_from_python(value, None), device)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-import pullback as pb
 from pullback.core.devices import DeviceLike, device_or_cpu
 from pullback.core.dtypes import DTypeLike, as_dtype, dtype_or_default
 from pullback.core.handles import array_of
@@ -15,9 +14,13 @@ from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir import dtypes
 from pullback.ir.dtypes import COMPLEX, FLOAT, INTEGER, DType, float64, int64, uint64
 from pullback.ir.views import Shape
+from pullback.ops.elementwise import arithmetic, transcendental
 from pullback.ops.elementwise.base import fuse
+from pullback.ops.indexing import sorting
 from pullback.ops.operands import ShapeLike, as_axis, as_shape, as_tensor
 from pullback.ops.promotion import inexact
+from pullback.ops.reductions import basic
+from pullback.ops.shapes import reshaping
 from pullback.ops.values.conversion import asarray, cast, detach
 from pullback.random.streams import Stream, default_stream
 
@@ -60,7 +63,9 @@ def _unit(stream: Stream, shape: Shape, dtype: DType) -> Tensor:
 
 @fuse
 def _box_muller(radial: Tensor, angular: Tensor) -> Tensor:
-    return pb.sqrt(-2 * pb.log(1 - radial)) * pb.cos(2 * math.pi * angular)
+    return arithmetic.sqrt(-2 * transcendental.log(1 - radial)) * transcendental.cos(
+        2 * math.pi * angular
+    )
 
 
 def _is(value: TensorLike, number: float) -> bool:
@@ -95,8 +100,8 @@ def uniform(
 def _within(values: Tensor, low: TensorLike, high: TensorLike) -> Tensor:
     """Moves values that rounding has taken to `high`, or outside the bounds, back between them."""
     low, high = (asarray(bound, values.dtype, device=values.device) for bound in (low, high))
-    last = pb.nextafter(high, low)
-    return pb.clip(values, pb.minimum(low, last), pb.maximum(low, last))
+    last = arithmetic.nextafter(high, low)
+    return arithmetic.clip(values, arithmetic.minimum(low, last), arithmetic.maximum(low, last))
 
 
 def normal(
@@ -121,7 +126,7 @@ def normal(
     pairs = _unit(_stream(generator, device), (2, *sizes), real)
     values: Tensor = _box_muller(pairs[0], pairs[1])
     if dtype in COMPLEX:
-        values = pb.complex(values[0], values[1]) * math.sqrt(0.5)
+        values = arithmetic.complex(values[0], values[1]) * math.sqrt(0.5)
     values = values if _is(std, 1) else values * std
     return cast(values if _is(mean, 0) else values + mean, dtype)
 
@@ -191,7 +196,7 @@ def permutation(
     """
     if isinstance(x, int | np.integer):
         sizes = as_shape("permutation", int(x))
-        return pb.argsort(_long_words(_stream(generator, device), sizes))
+        return sorting.argsort(_long_words(_stream(generator, device), sizes))
     rows = as_tensor(x, device_or_cpu(device))
     return rows[permutation(len(rows), device=rows.device, generator=generator)]
 
@@ -213,19 +218,19 @@ def categorical(
     tensor([1, 1, 1])
     """
     scores = detach(as_tensor(logits))
-    scores = pb.moveaxis(scores, as_axis("categorical", axis, scores.ndim), -1)
+    scores = reshaping.moveaxis(scores, as_axis("categorical", axis, scores.ndim), -1)
     scores = cast(scores, dtypes.working(inexact(scores.dtype)))
     rows = scores.shape[:-1] if shape is None else as_shape("categorical", shape)
     top = scores.max(-1, keepdims=True)
-    if array_of(top) is not None and not (top.numpy() > -pb.inf).all():
+    if array_of(top) is not None and not (top.numpy() > -math.inf).all():
         raise ValueError("categorical: each row of logits needs an entry above -inf, and no NaN")
-    scores = pb.broadcast_to(scores - top, (*rows, scores.shape[-1]))
+    scores = reshaping.broadcast_to(scores - top, (*rows, scores.shape[-1]))
     words = _stream(generator, scores.device).words(scores.shape)
-    return pb.argmax(_with_gumbel_noise(scores, words), axis=-1)
+    return basic.argmax(_with_gumbel_noise(scores, words), axis=-1)
 
 
 @fuse
 def _with_gumbel_noise(scores: Tensor, words: Tensor) -> Tensor:
     # Wins come from small `unit`, where floats are finest. It is never 0 or 1, so noise is finite.
     unit = (cast(words, scores.dtype) + 0.5) * (2.0**-32 * (1 - 2.0**-23))
-    return scores - pb.log(-pb.log1p(-unit))
+    return scores - transcendental.log(-transcendental.log1p(-unit))

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Hashable, Iterator, Sequence
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import pullback as pb
@@ -90,8 +89,9 @@ class SparseTensor(Container, Overloading):
     # Conversions.
 
     def _repr_html_(self) -> str:
-        html: str = import_module("pullback.drawing.notebook").pattern_html(self)
-        return html
+        from pullback.drawing.notebook import pattern_html
+
+        return pattern_html(self)
 
     def to_dense(self) -> Tensor:
         return sparse.conversion.to_dense(self)

@@ -4,10 +4,8 @@ The file is the line `pullback graph 1`, the length of a JSON header in 8 little
 header, the arrays' bytes one after another, and a CRC-32 of everything before it in 4 bytes.
 """
 
-import importlib
 import json
 import os
-import pkgutil
 import zlib
 from collections.abc import Mapping
 from typing import Any
@@ -24,7 +22,7 @@ from pullback.core.graph import Graph
 from pullback.core.handles import node_of
 from pullback.core.modes import switched
 from pullback.core.node import Node, Op, Variable, leaves_behind
-from pullback.core.primitive import PRIMITIVES, Primitive
+from pullback.core.primitive import PRIMITIVES, Primitive, importers
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, constant, wrap
 from pullback.ir.dtypes import int64
@@ -46,7 +44,6 @@ _PARAM_TYPES: dict[str, Any] = {
     **dict.fromkeys(["tuple", "Shape", "Bounds"], tuple),
     **dict.fromkeys(["dtype", "DType"], np.dtype),
 }
-_PACKAGES = ("ops", "autodiff", "transforms", "linalg", "fft", "special", "random", "sparse", "nn")
 
 
 class _Writer:
@@ -189,11 +186,8 @@ def _check_types(primitive: Primitive, params: dict[str, Any]) -> None:
 
 def _primitive(name: str) -> Primitive:
     if name not in PRIMITIVES:  # It may belong to a module that nothing has imported yet.
-        for package in (importlib.import_module(f"pullback.{each}") for each in _PACKAGES):
-            for module in pkgutil.walk_packages(
-                getattr(package, "__path__", []), f"{package.__name__}."
-            ):
-                importlib.import_module(module.name)
+        for import_primitives in importers:
+            import_primitives()
     if name not in PRIMITIVES or PRIMITIVES[name].has_effects:
         raise ValueError(f"it uses the operation {name!r:.60}, which this version cannot load")
     return PRIMITIVES[name]

@@ -13,15 +13,13 @@ import ctypes
 import sys
 from importlib.util import find_spec
 
-from pullback.backends import Backend
+from pullback.backends import Backend, settings
 
 _DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _OLDEST_DRIVER = 13_000
 _NO_DEVICE = 100
 _EXTRA = "the cuda extra is not installed. In a clone of pullback, run: pip install '.[cuda]'"
 _NEEDED_DRIVER = "Install NVIDIA's driver, release 580 or later"
-
-uses_tf32 = False
 
 
 def allow_tf32(flag: bool = True) -> None:
@@ -31,8 +29,7 @@ def allow_tf32(flag: bool = True) -> None:
 
     >>> pb.allow_tf32(False)
     """
-    global uses_tf32
-    uses_tf32 = bool(flag)
+    settings.uses_tf32 = bool(flag)
 
 
 def _has_packages() -> bool:

@@ -42,7 +42,7 @@ class CudaBackend(Backend):
         """Held while a program is enqueued: its words, cuBLAS and graphs' buffers are shared."""
         self._processors: int = self.device.attributes["MultiProcessorCount"]
         self.memory_bytes: int = self.device.mem_info[1]
-        self.captured = WeakSet[Captured]()
+        self.captured: WeakSet[Captured] = WeakSet()
         self._functions: dict[Kernel, Any] = {}
 
     def on_device(self, function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:

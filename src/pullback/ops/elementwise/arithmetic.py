@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-import pullback as pb
 from pullback.core.calls import Call
 from pullback.core.dispatch import apply, as_view_of
 from pullback.core.handles import array_of, history_of, node_of, spec_of
 from pullback.core.modes import modes
 from pullback.core.node import Node
-from pullback.core.primitive import Primitive
+from pullback.core.primitive import Linearity, Primitive
 from pullback.core.tape import History, Link
 from pullback.core.tensor import Tensor, TensorLike, resolve, wrap
 from pullback.ir import dtypes
@@ -93,10 +92,20 @@ def _share(g: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
     return where(loses, 0, where(ties, g * 0.5, g))
 
 
-ADD = Elementwise("add", "add", lambda g: g, lambda g: g)
-SUBTRACT = Elementwise("subtract", "subtract", lambda g: g, lambda g: -g, takes=NUMERIC)
-NEGATIVE = Elementwise("negative", "negative", lambda g: -g, takes=NUMERIC)
-MULTIPLY = Elementwise("multiply", "multiply", lambda g, y: along(g, y), lambda g, x: along(g, x))
+ADD = Elementwise("add", "add", lambda g: g, lambda g: g, linearity=Linearity.JOINT)
+SUBTRACT = Elementwise(
+    "subtract", "subtract", lambda g: g, lambda g: -g, takes=NUMERIC, linearity=Linearity.JOINT
+)
+NEGATIVE = Elementwise(
+    "negative", "negative", lambda g: -g, takes=NUMERIC, linearity=Linearity.JOINT
+)
+MULTIPLY = Elementwise(
+    "multiply",
+    "multiply",
+    lambda g, y: along(g, y),
+    lambda g, x: along(g, x),
+    linearity=Linearity.EACH,
+)
 CHAIN = Elementwise(
     "chain",
     _chain_twin,
@@ -104,6 +113,7 @@ CHAIN = Elementwise(
     lambda g, x: chain(conjugated(x), g),
     takes=INEXACT,
     cost=8,
+    linearity=Linearity.EACH,
 )
 DIVIDE = Elementwise(
     "divide",
@@ -111,6 +121,7 @@ DIVIDE = Elementwise(
     lambda g, y: over(g, y),
     lambda g, y, out: over(along(g, -out), y),
     takes=INEXACT,
+    linearity=Linearity.FIRST,
 )
 CHAIN_DIVIDE = Elementwise(
     "chain_divide",
@@ -119,6 +130,7 @@ CHAIN_DIVIDE = Elementwise(
     lambda g, x, y: -over(chain(conjugated(x), over(g, y)), y),
     takes=INEXACT,
     cost=8,
+    linearity=Linearity.FIRST,
 )
 FLOOR_DIVIDE = Elementwise("floor_divide", _floor_divide_twin, flat, flat, takes=REAL, cost=4)
 REMAINDER = Elementwise(
@@ -128,7 +140,7 @@ POW = Elementwise(
     "pow",
     _power_twin,
     lambda g, x, y: along(g, chain(y, x ** (y - 1))),
-    lambda g, x, out: along(g, out * pb.log(where(x == 0, 1, x))),
+    lambda g, x, out: along(g, out * where(x == 0, 1, x).log()),
     takes=NUMERIC,
     is_precise=True,
     cost=4,
@@ -137,7 +149,7 @@ NEGATIVE_POWER = Composite(  # Its derivative overflows before its value, so is 
     "negative_power",
     lambda x, y: binary(POW, x, y),
     lambda g, x, y, out: over(along(g, y * out), x),
-    lambda g, x, out: along(g, out * pb.log(where(x == 0, 1, x))),
+    lambda g, x, out: along(g, out * where(x == 0, 1, x).log()),
 )
 SQUARE = Composite("square", lambda x: x * x, lambda g, x: along(g, 2 * x))
 SQRT = Elementwise("sqrt", "sqrt", lambda g, out: along(g, 0.5 / out), takes=INEXACT)
@@ -184,10 +196,19 @@ FLOOR = Elementwise("floor", "floor", flat, takes=FLOAT)
 CEIL = Elementwise("ceil", "ceil", flat, takes=FLOAT)
 TRUNC = Elementwise("trunc", "trunc", flat, takes=FLOAT)
 ROUND = Elementwise("round", "rint", flat, takes=INEXACT)
-CONJ = Elementwise("conj", "conj", lambda g: conjugated(g), takes=COMPLEX)
-REAL_PART = Elementwise("real", "real", lambda g: g, takes=COMPLEX, gives=dtypes.real_part)
+CONJ = Elementwise(
+    "conj", "conj", lambda g: conjugated(g), takes=COMPLEX, linearity=Linearity.JOINT
+)
+REAL_PART = Elementwise(
+    "real", "real", lambda g: g, takes=COMPLEX, gives=dtypes.real_part, linearity=Linearity.JOINT
+)
 IMAG_PART = Elementwise(
-    "imag", "imag", lambda g: complex(0, g), takes=COMPLEX, gives=dtypes.real_part
+    "imag",
+    "imag",
+    lambda g: complex(0, g),
+    takes=COMPLEX,
+    gives=dtypes.real_part,
+    linearity=Linearity.JOINT,
 )
 FROM_PARTS = Elementwise(
     "complex",
@@ -196,6 +217,7 @@ FROM_PARTS = Elementwise(
     lambda g: imag(g),
     takes=FLOAT - dtypes.HALF,
     gives=dtypes.complex_of,
+    linearity=Linearity.JOINT,
 )
 
 

@@ -13,7 +13,7 @@ from pullback.core.graph import Graph
 from pullback.core.handles import array_of, node_of, spec_of
 from pullback.core.modes import modes, switched
 from pullback.core.node import Node, Op, leaves_behind
-from pullback.core.primitive import NATIVE_FROM, PRIMITIVES, Primitive
+from pullback.core.primitive import NATIVE_FROM, PRIMITIVES, Linearity, Primitive
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, wrap
@@ -105,8 +105,11 @@ class Elementwise(Pointwise):
         gives: Callable[[DType], DType] | None = None,
         is_precise: bool = False,
         cost: int = 1,
+        register: bool = True,
+        linearity: Linearity | None = None,
     ) -> None:
-        super().__init__(name, rules)
+        super().__init__(name, rules, register=register)
+        self.linearity = linearity
         self._function, self._takes, self._gives = function, takes, gives
         self.is_precise, self.cost = is_precise, cost
 
@@ -160,9 +163,11 @@ class Composite(Pointwise):
         function: Callable[..., Any],
         *rules: Callable[..., Tensor] | None,
         register: bool = True,
+        linearity: Linearity | None = None,
         at_any_size: bool = False,
     ) -> None:
         super().__init__(name, rules, register=register)
+        self.linearity = linearity
         self._function, self._at_any_size = function, at_any_size
         self._traced: dict[tuple[Spec, ...], tuple[Formula, list[Node]]] = {}
 

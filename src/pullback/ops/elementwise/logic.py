@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any
 
 from pullback.core.dispatch import apply
+from pullback.core.primitive import Linearity
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir.dtypes import COMPLEX, FLOAT, INEXACT, INTEGER, REAL, SIGNED, DType, bool_
@@ -42,7 +43,13 @@ BITWISE_XOR = Elementwise("bitwise_xor", "bitwise_xor", takes=_BITS)
 LEFT_SHIFT = Elementwise("bitwise_left_shift", "left_shift", takes=INTEGER)
 RIGHT_SHIFT = Elementwise("bitwise_right_shift", "right_shift", takes=INTEGER)
 WHERE = Where(
-    "where", "where", None, lambda g, x: where(x, g, 0), lambda g, x: where(x, 0, g), cost=8
+    "where",
+    "where",
+    None,
+    lambda g, x: where(x, g, 0),
+    lambda g, x: where(x, 0, g),
+    cost=8,
+    linearity=Linearity.JOINT,
 )
 
 

@@ -48,6 +48,11 @@ def _checked(xp: Any, shape: Shape, indices: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(index.astype(int64) if index.dtype == uint64 else index for index in indices)
 
 
+def _row_numbers(xp: Any, x: Any, key: Sequence[Any]) -> Any:
+    """For each position of the indices, its place when the indexed axes are flattened."""
+    return xp.ravel_multi_index([index.ravel() for index in key], x.shape[: len(key)], mode="wrap")
+
+
 def _with_batch_index(
     size: int, batched: Sequence[bool], indices: Sequence[Tensor]
 ) -> list[Tensor]:
@@ -105,13 +110,17 @@ class Scatter(IndexedWrite):
         key = _checked(xp, x.shape, indices)
         if mode == "add":
             wide = scatter_total(x.dtype, key[0].size, prod(x.shape[: len(key)]))
-            total = x.astype(wide, copy=False)
-            xp.add.at(total, key, values.astype(total.dtype, copy=False))
-            x[...] = total
+            if wide == x.dtype:
+                xp.add.at(x, key, values)
+            elif values.size:  # Only the rows that are added to are widened.
+                rows, places = xp.unique(_row_numbers(xp, x, key), return_inverse=True)
+                touched = xp.unravel_index(rows, x.shape[: len(key)])
+                total = x[touched].astype(wide)
+                xp.add.at(total, places.reshape(key[0].shape), values.astype(wide))
+                x[touched] = total.astype(x.dtype)
         elif values.size:
             # Array libraries do not promise which of several writes wins, so only the last is made.
-            leading = x.shape[: len(key)]
-            flat = xp.ravel_multi_index([index.ravel() for index in key], leading, mode="wrap")
+            flat = _row_numbers(xp, x, key)
             last = flat.size - 1 - xp.unique(flat[::-1], return_index=True)[1]
             rows = values.reshape(flat.size, *x.shape[len(key) :])
             x[tuple(index.ravel()[last] for index in key)] = rows[last]

@@ -11,7 +11,7 @@ from pullback.core.errors import user_operation
 from pullback.core.handles import node_of, spec_of
 from pullback.core.modes import modes
 from pullback.core.node import Node
-from pullback.core.primitive import Primitive
+from pullback.core.primitive import Linearity, Primitive
 from pullback.core.protocols import Overloading
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
@@ -36,6 +36,7 @@ class Matmul(Primitive):
 
     kernel = "gemm.matmul"
     takes_epilogue = True
+    linearity = Linearity.EACH
 
     def infer(self, a: Spec, b: Spec, *, transposes: tuple[bool, bool]) -> Spec:
         if a.dtype is bool_ or a.dtype is not b.dtype:

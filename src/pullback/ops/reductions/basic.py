@@ -8,7 +8,7 @@ from typing import Any
 from pullback.core.dispatch import apply, dispatch
 from pullback.core.dtypes import DTypeLike, as_dtype
 from pullback.core.handles import spec_of
-from pullback.core.primitive import Primitive
+from pullback.core.primitive import Linearity, Primitive
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Axes, Tensor, TensorLike
@@ -79,6 +79,7 @@ ABSORBING_PRODUCT = Composite(  # 0 if either factor is, although the other may 
     lambda x, y: where(y == 0, 0, chain(x, y)),
     lambda g, y: along(g, y),
     lambda g, x: chain(conjugated(x), g),
+    linearity=Linearity.EACH,
 )
 
 

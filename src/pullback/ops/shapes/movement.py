@@ -10,7 +10,7 @@ from pullback.core.arrays import literal
 from pullback.core.calls import Call
 from pullback.core.dispatch import apply, dispatch
 from pullback.core.handles import array_of, spec_of
-from pullback.core.primitive import NATIVE_FROM, Primitive
+from pullback.core.primitive import NATIVE_FROM, Linearity, Primitive
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
@@ -24,6 +24,7 @@ class Movement(Primitive):
     """A primitive that only moves elements, so its reverse rule needs nothing but shapes."""
 
     moves_data = True
+    linearity = Linearity.JOINT
 
     def reads(self, needs: Sequence[bool]) -> Sequence[int]:
         return ()

@@ -15,6 +15,7 @@ from pullback.core.errors import user_site
 from pullback.core.handles import history_of, node_of, spec_of
 from pullback.core.modes import modes, no_grad
 from pullback.core.node import Node
+from pullback.core.primitive import Linearity
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike, resolve, wrap
@@ -78,7 +79,7 @@ class Transfer(Movement):
         return apply(self, x, **params)
 
 
-CAST = Cast("cast", "astype", lambda g: g)
+CAST = Cast("cast", "astype", lambda g: g, linearity=Linearity.JOINT)
 IDENTITY = Identity("identity")
 IDENTITY.is_identity = True
 TRANSFER = Transfer("transfer")

@@ -5,6 +5,7 @@ loop over them, so Ctrl-C cannot leave a step's parameters half updated.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from operator import call
 from typing import Any, TypeAlias
@@ -57,3 +58,13 @@ def bind_launch(step: KernelLaunch, function: Any, locate: Locate) -> Binding:
 def bind_gemm(step: Gemm, library: cublas.Cublas, locate: Locate) -> Binding:
     gemm, places = library.bind(step), [locate(view) for view in step.views]
     return lambda bases, stream: gemm(*[bases[base] + offset for base, offset in places])
+
+
+@dataclass(eq=False)
+class Segment:
+    """Launches that are enqueued together, or else one step in Python."""
+
+    steps: list[Any]
+    bindings: list[Binding] = field(default_factory=list)
+    can_fail: bool = False
+    uses_cublas: bool = False

@@ -9,7 +9,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from pullback.backends import cuda
+from pullback.backends import settings
 from pullback.backends.cuda.program import Gemm
 from pullback.ir import dtypes
 from pullback.ir.dtypes import DType
@@ -65,7 +65,7 @@ def _one_and_zero(dtype: DType) -> tuple[Any, int, int]:
 def _compute_type(dtype: DType) -> int:
     if dtypes.real_part(dtype) == dtypes.float64:
         return _COMPUTE_64F
-    return _COMPUTE_TF32 if cuda.uses_tf32 and dtype not in dtypes.HALF else _COMPUTE_32F
+    return _COMPUTE_TF32 if settings.uses_tf32 and dtype not in dtypes.HALF else _COMPUTE_32F
 
 
 def _layout(view: View) -> tuple[int, tuple[int, int, int]]:

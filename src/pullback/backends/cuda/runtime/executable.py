@@ -11,11 +11,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import groupby
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cupy
 
@@ -23,26 +23,14 @@ from pullback.backends import settings
 from pullback.backends.cuda.program import CudaProgram, Gemm, KernelLaunch
 from pullback.backends.cuda.runtime import calls, replay, staging
 from pullback.backends.cuda.runtime.addressing import Addressing, Memory
-from pullback.backends.cuda.runtime.calls import Binding, Call
+from pullback.backends.cuda.runtime.calls import Binding, Call, Segment
+from pullback.backends.cuda.runtime.gpu import Gpu
 from pullback.backends.stacks import Stacks
 from pullback.ir.control import Begin, Control, Reserve, Write, walk
 from pullback.ir.dtypes import uint8
 from pullback.ir.program import HostCall
 from pullback.ir.sizes import evaluate
 from pullback.ir.views import Buffer, View
-
-if TYPE_CHECKING:
-    from pullback.backends.cuda.backend import CudaBackend
-
-
-@dataclass(eq=False)
-class Segment:
-    """Launches that are enqueued together, or else one step in Python."""
-
-    steps: list[Any]
-    bindings: list[Binding] = field(default_factory=list)
-    can_fail: bool = False
-    uses_cublas: bool = False
 
 
 @dataclass(eq=False)
@@ -62,7 +50,7 @@ class _Run(Memory):
 class CudaExecutable:
     """Runs a program: `executable(arrays)`, with one CuPy array for each of its arguments."""
 
-    def __init__(self, backend: CudaBackend, program: CudaProgram) -> None:
+    def __init__(self, backend: Gpu, program: CudaProgram) -> None:
         self.backend, self.steps = backend, program.steps
         self._flag, self._errors = program.flag, program.errors
         # The flag is cleared before a segment's first launch, so it lives from the very start.

@@ -10,14 +10,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from pullback.backends import cuda
+from pullback.backends import settings
 from pullback.backends.cuda.runtime import calls
-from pullback.backends.cuda.runtime.staging import Staging
-
-if TYPE_CHECKING:
-    from pullback.backends.cuda.runtime.executable import CudaExecutable, Segment
+from pullback.backends.cuda.runtime.calls import Call, Segment
+from pullback.backends.cuda.runtime.gpu import Gpu
+from pullback.backends.cuda.runtime.staging import Staging, Usage
 
 FEWEST_LAUNCHES = 6
 """A replay takes three launches of its own, so a shorter program would gain little."""
@@ -28,6 +27,19 @@ _STAGED_BYTES_PER_LAUNCH = 1 << 20
 
 _KEPT_SHARE = 8
 """Graphs keep their memory between calls, so together they may take only this part of a GPU's."""
+
+
+class Replayable(Protocol):
+    """What capturing needs of a program that is ready to run."""
+
+    backend: Gpu
+    used: dict[int, Usage]
+    segments: list[Segment]
+    scratch_bytes: int
+
+    def prepare(
+        self, segment: Segment, bases: Sequence[int], stream: Any, home: Any
+    ) -> list[Call]: ...
 
 
 @dataclass(eq=False)
@@ -52,10 +64,10 @@ class Replay:
         self._captured: Captured | None = None
 
     def prepare(
-        self, program: CudaExecutable, addresses: Sequence[int], misplaced: list[int], stream: Any
+        self, program: Replayable, addresses: Sequence[int], misplaced: list[int], stream: Any
     ) -> Captured | None:
         """The graphs that serve this call, or None if it should launch its steps one by one."""
-        setting = stream.ptr, cuda.uses_tf32
+        setting = stream.ptr, settings.uses_tf32
         if setting != self._setting:
             self._setting, self._calls, self._captured = setting, 0, None
             self._fixed = {at: addresses[at] for at in program.used if at not in self._moving}
@@ -69,13 +81,13 @@ class Replay:
             self._captured = self._capture(program, addresses, stream)
         return self._captured
 
-    def _is_worthwhile(self, program: CudaExecutable) -> bool:
+    def _is_worthwhile(self, program: Replayable) -> bool:
         staged = sum(program.used[at].stop - program.used[at].start for at in self._moving)
         backend = program.backend
         kept = staged + program.scratch_bytes + sum(each.nbytes for each in backend.captured)
         return staged <= self._most_staged and kept <= backend.memory_bytes // _KEPT_SHARE
 
-    def _capture(self, program: CudaExecutable, addresses: Sequence[int], home: Any) -> Captured:
+    def _capture(self, program: Replayable, addresses: Sequence[int], home: Any) -> Captured:
         staging = Staging(program.backend, program.used, self._moving)
         scratch = program.backend.allocate(program.scratch_bytes)
         bases = [*staging.redirected(addresses), scratch.ptr, 0]

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pullback.backends.cuda.program import VECTOR_BYTES, KernelLaunch
 from pullback.backends.cuda.runtime.calls import Call, as_parameter
+from pullback.backends.cuda.runtime.gpu import Gpu
 from pullback.backends.cuda.source import Kernel
 from pullback.ir.sizes import Expression, ceil_div
 from pullback.ir.views import View
-
-if TYPE_CHECKING:
-    from pullback.backends.cuda.backend import CudaBackend
 
 _MOST_COPIES = 128
 _COPY = Kernel("copies", "copy_ranges", 256, f"Range ranges[{_MOST_COPIES}];\n")
@@ -72,9 +70,7 @@ def usages(steps: Iterable[Any]) -> dict[int, Usage]:
 class Staging:
     """A block with an aligned stand-in for each of the arguments at `positions`."""
 
-    def __init__(
-        self, backend: CudaBackend, used: dict[int, Usage], positions: Collection[int]
-    ) -> None:
+    def __init__(self, backend: Gpu, used: dict[int, Usage], positions: Collection[int]) -> None:
         self._used, size, offsets = used, 0, {}
         for position in positions:
             size += ceil_div(max(-used[position].start, 0), _ALIGNMENT) * _ALIGNMENT
