@@ -12,8 +12,8 @@ from pullback.ir.dtypes import int64
 from pullback.ops.elementwise.arithmetic import conjugated
 from pullback.ops.indexing.gather import GATHER
 from pullback.sparse import checks
+from pullback.sparse.factor_primitives import CHOLESKY
 from pullback.sparse.pattern import Pattern, index_tensor
-from pullback.sparse.primitives.cholesky import CHOLESKY
 from pullback.sparse.primitives.layout import check_fits, rows_of_entries
 from pullback.sparse.structure import Indices, indptr_of, inverse_of
 from pullback.sparse.tensor import SparseTensor
