@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cupy
 import numpy as np
@@ -15,11 +15,9 @@ import numpy as np
 from pullback.backends import arena
 from pullback.backends.cuda.program import VECTOR_BYTES
 from pullback.backends.cuda.runtime import staging
+from pullback.backends.cuda.runtime.gpu import Gpu
 from pullback.ir.sizes import Expression, Register, Size, evaluate
 from pullback.ir.views import Buffer, View
-
-if TYPE_CHECKING:
-    from pullback.backends.cuda.backend import CudaBackend
 
 _SCRATCH, _ABSOLUTE = -2, -1
 
@@ -34,7 +32,7 @@ class Memory:
 
 
 class Addressing:
-    def __init__(self, backend: CudaBackend, steps: Sequence[Any], lasting: Sequence[View]) -> None:
+    def __init__(self, backend: Gpu, steps: Sequence[Any], lasting: Sequence[View]) -> None:
         self._backend = backend
         self._offsets, self.scratch_bytes = arena.place(steps, lasting)
         self._constants: dict[Buffer, Any] = {}
