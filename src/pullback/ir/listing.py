@@ -27,17 +27,17 @@ class _Names:
 
 def _line(step: Any, names: _Names) -> str:
     match step:
-        case Begin(title):
+        case Begin(title=title):
             return f"{title}:"
-        case Exit(_, unless):
+        case Exit(unless=unless):
             return f"leave unless {unless}"
-        case Assign(register, value):
+        case Assign(register=register, value=value):
             return f"{register} = {value}"
-        case Read(register, source):
+        case Read(register=register, source=source):
             return f"{register} = read({names.view(source)})"
-        case Write(target, value):
+        case Write(target=target, value=value):
             return f"write({names.view(target)}, {value})"
-        case Reserve(buffer, nbytes):
+        case Reserve(buffer=buffer, nbytes=nbytes):
             return f"reserve({names.buffer(buffer)}, {nbytes} bytes)"
     return f"{step.name}({', '.join(map(names.view, dict.fromkeys(step.views)))})"
 
