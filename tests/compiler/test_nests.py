@@ -86,7 +86,7 @@ def test_is_one_nest_that_stores_only_its_results(rng, device, function, shape):
 def test_a_kernel_serves_every_size(rng):
     plan_of(softmax, rng.standard_normal((11, 106)))
     before = pb.kernel_stats()
-    plan_of(softmax, rng.standard_normal((57, 99)))
+    plan_of(softmax, rng.standard_normal((17, 99)))
     assert [pb.kernel_stats()[key] - before[key] for key in ("compiled", "loaded")] == [0, 0]
 
 
