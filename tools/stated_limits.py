@@ -15,9 +15,11 @@ def of_saturation(case, part):
     return ROUNDING * case.seeds.max() if part == "gradient" else 0
 
 
-def of_gate(case, part):
-    """A gate that is nearly shut is right to a rounding of 1, and multiplies the operand."""
-    return ROUNDING * (case.seeds.max() if part == "gradient" else min(sizes(case)[0], 10))
+def of_normalisation(case, part):
+    """The cotangent times the weight times the operand must be in range."""
+    x, weight, *_ = sizes(case)
+    is_beyond = case.seeds.max() * weight * np.clip(x, 1, 1e19) > 1e36
+    return np.inf if part == "gradient" and is_beyond else 0
 
 
 def of_attention(case, part):
@@ -40,6 +42,7 @@ def beyond(power):
 
 STATED = {
     **dict.fromkeys(["tanh", "tan", "atan", "sigmoid", "softmax", "sparse softmax"], of_saturation),
+    **dict.fromkeys(["layer_norm", "rms_norm"], of_normalisation),
     "attention": of_attention,
     "linalg.det singular": of_cofactors,
     "checkpoint": beyond(18),

@@ -97,15 +97,20 @@ def exact(case, rng=None):
 
 
 def with_each_seed(row, arrays, power):
-    """Each result is seeded alone: with 1, and with what brings a far gradient back to 1."""
+    """Each result is seeded alone: with 1, and with the cotangents that its scale would bring.
+
+    Those are the one that gives a gradient of 1, and those of the result's square and logarithm.
+    """
     for seeds in np.eye(len(values_of(row, arrays))):
         case = Case(row, arrays, power, seeds)
         values, gradients = exact(case)
         yield case, values, gradients
         steepness, size = size_of(gradients), size_of([values[seeds.argmax()]])
-        if size > LEAST and 0 < steepness < np.inf and not 1e-9 < steepness < 1e9:
-            seed = np.clip(1 / steepness, 10.0**-MOST_POWER, 10.0**MOST_POWER)
-            case = replace(case, seeds=seeds * 2.0 ** round(np.log2(seed)))
+        if not (LEAST < size < GREATEST and 0 < steepness < np.inf):
+            continue
+        powers = np.clip(np.log10([1 / steepness, size, 1 / size]), -MOST_POWER, MOST_POWER)
+        for far in {5 * round(each / 5) for each in powers if abs(each) > 9}:
+            case = replace(case, seeds=seeds * 10.0**far)
             yield case, *exact(case)
 
 

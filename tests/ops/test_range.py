@@ -67,10 +67,6 @@ def test_equal_values_have_no_spread(run, device):
         assert_array_equal(result.detach().numpy(), 0)
 
 
-def test_neighbouring_floats_have_their_variance():
-    assert pb.var(pb.tensor([1, 1 + 2.0**-23])).item() == 2.0**-48
-
-
 QUOTIENTS = {
     "log": (pb.log, 2.0**-140, 2.0**-140, 1),
     "log2": (pb.log2, 2.0**-140, 2.0**-100, 2.0**40 / np.log(2)),

@@ -9,7 +9,13 @@ from tools.sweep_scales import rows, sweep
 
 ROWS = {row.name: row for row in rows()}
 DELICATE = ["divide", "negative powers", "asin", "atan", "atanh", "atan2", "log1p", "betaln"]
-DELICATE += ["layer_norm", "linalg.vector_norm 2", "linalg.pinv", "linalg.svd", "linalg.eigh"]
+DELICATE += [
+    "layer_norm",
+    "linalg.vector_norm 2",
+    "linalg.vector_norm 3",
+    "linalg.pinv",
+    "linalg.svd",
+]
 
 
 @pytest.mark.parametrize("name", DELICATE)

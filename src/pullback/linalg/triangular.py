@@ -23,6 +23,7 @@ from pullback.linalg.lapack import (
 )
 from pullback.linalg.systems import SOLVE_TRIANGULAR
 from pullback.linalg.vectors import leading_columns, or_zeros
+from pullback.ops.reductions.norms import usable_scale
 from pullback.ops.shapes.matrices import diagonal, from_diagonal, tril
 from pullback.ops.shapes.slicing import concat
 
@@ -85,6 +86,10 @@ class Qr(OnMatrices):
         (q, r), (to_q, to_r) = step.results, or_zeros(step, gs)
         q, to_q = q[..., :count], leading_columns("qr", to_q, count)
         r, to_r = r[..., :count, :], to_r[..., :count, :]
+        # Divided by a middling pivot, R can be multiplied by a cotangent of any scale.
+        pivots = abs(diagonal(r)).sqrt()
+        scale = usable_scale(pivots.max(-1) * pivots.min(-1))[..., None, None]
+        r, to_q = r / scale, to_q / scale
         total = to_q + times(q, _mirrored(times(r, adjoint(to_r)) - times(adjoint(to_q), q)))
         # Each pivot is measured against its own column, whose scale does not matter.
         is_dependent = (abs(diagonal(r)) <= resolution(r.mT)[..., 0]).any(-1)[..., None, None]

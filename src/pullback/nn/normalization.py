@@ -12,7 +12,7 @@ from pullback.nn.module import Module, Parameter
 from pullback.ops.elementwise.base import fuse
 from pullback.ops.networks.normalization import layer_norm, rms_norm
 from pullback.ops.operands import ShapeLike, as_shape, as_tensor
-from pullback.ops.reductions.statistics import from_first
+from pullback.ops.reductions.statistics import center
 from pullback.ops.values.conversion import cast
 
 
@@ -176,8 +176,7 @@ class BatchNorm(Module):
                 f"BatchNorm: training needs more than one value for each channel, got {x.shape}. "
                 "Use a larger batch, or call eval()"
             )
-        shifted, first = from_first(x, axes)
-        mean = first.flatten() + shifted.mean(axes)
+        mean = center(x, axes).flatten()
         variance = (x - mean).square().mean(axes)
         if self.track_running_stats:
             self._remember(mean, variance * (count / (count - 1)))

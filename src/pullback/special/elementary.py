@@ -28,6 +28,21 @@ def _times_logarithm(x: Tensor, y: Tensor, logarithm: Tensor) -> Tensor:
     return where(isnan(y), y, chain(x, where(is_masked, 0, logarithm)))
 
 
+@in_double
+def _xlogy(x: Tensor, y: Tensor) -> Tensor:
+    return _times_logarithm(x, y, log(y))
+
+
+@in_double
+def _xlog1py(x: Tensor, y: Tensor) -> Tensor:
+    return _times_logarithm(x, y, log1p(y))
+
+
+@in_double
+def _entr(x: Tensor) -> Tensor:
+    return where(x < 0, -inf, 0 - _times_logarithm(x, x, log(x)))
+
+
 def sinc(x: TensorLike, /) -> Tensor:
     """`sin(πx) / (πx)`, and 1 at 0.
 
@@ -61,8 +76,7 @@ def xlogy(x: TensorLike, y: TensorLike, /) -> Tensor:
     >>> pb.special.xlogy(pb.tensor(0.0), 0.0)
     tensor(0.)
     """
-    x, y = real_operands("xlogy", x, y)
-    return _times_logarithm(x, y, log(y))
+    return _xlogy(x, y)
 
 
 def xlog1py(x: TensorLike, y: TensorLike, /) -> Tensor:
@@ -71,8 +85,7 @@ def xlog1py(x: TensorLike, y: TensorLike, /) -> Tensor:
     >>> pb.special.xlog1py(pb.tensor(0.0), -1.0)
     tensor(0.)
     """
-    x, y = real_operands("xlog1py", x, y)
-    return _times_logarithm(x, y, log1p(y))
+    return _xlog1py(x, y)
 
 
 def entr(x: TensorLike, /) -> Tensor:
@@ -81,5 +94,4 @@ def entr(x: TensorLike, /) -> Tensor:
     >>> pb.special.entr(pb.tensor([0.5, 0.5, 0.0])).sum()
     tensor(0.6931472)
     """
-    (x,) = real_operands("entr", x)
-    return where(x < 0, -inf, 0 - xlogy(x, x))
+    return _entr(x)

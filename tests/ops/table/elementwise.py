@@ -47,7 +47,7 @@ ROWS = [
     Row(
         "length",
         lambda x: (apply(LENGTH, x), apply(LENGTH, x) ** 2),
-        lambda x: (np.sqrt(x), x),
+        lambda x: (np.sqrt(x), np.sqrt(x) ** 2),
         [[Draw((5,), *POSITIVE)]],
     ),
     unary("reciprocal", INEXACT, POSITIVE),

@@ -29,7 +29,8 @@ def count_less(correction: float, shape: Shape, axes: Sequence[int]) -> float:
     return max(prod(shape[axis] for axis in axes) - correction, 0) or nan
 
 
-def _usable_scale(size: Tensor) -> Tensor:
+def usable_scale(size: Tensor) -> Tensor:
+    """`size` as a constant to divide by: 1 where it is 0 or not finite."""
     return detach(where(isfinite(size) & (size > 0), size, 1))
 
 
@@ -48,11 +49,18 @@ def _sum_of_squares(x: Tensor, axes: Shape) -> tuple[Tensor, Tensor | None]:
             return total, None
     if dtype is float32 or not x.size:
         return _wide_squares(x).sum(axes, keepdims=True), None
-    scale = _usable_scale(abs(x).max(axes, keepdims=True))
+    scale = usable_scale(abs(x).max(axes, keepdims=True))
     return squared_sizes(x / scale).sum(axes, keepdims=True), scale
 
 
-class EuclideanNorm(Primitive):
+class _AlongAxes(Primitive):
+    def batch(
+        self, size: int, batched: Sequence[bool], x: Tensor, *, axes: Shape, **params: Any
+    ) -> Tensor:
+        return apply(self, x, axes=tuple(axis + 1 for axis in axes), **params)
+
+
+class EuclideanNorm(_AlongAxes):
     """Of single or double precision. With a `correction`, the root of a mean square instead."""
 
     def infer(self, x: Spec, *, axes: Shape, keepdims: bool, correction: float | None) -> Spec:
@@ -71,11 +79,6 @@ class EuclideanNorm(Primitive):
     def reverse(self, step: Step, g: Tensor) -> list[Tensor]:
         x, norm = step.values
         return [_through_norm(_spread_back(step, g), x, _kept(step, norm))]
-
-    def batch(
-        self, size: int, batched: Sequence[bool], x: Tensor, *, axes: Shape, **params: Any
-    ) -> Tensor:
-        return apply(self, x, axes=tuple(axis + 1 for axis in axes), **params)
 
 
 class SquaredNorm(EuclideanNorm):
@@ -112,11 +115,42 @@ EUCLIDEAN_NORM = EuclideanNorm("euclidean_norm")
 SMOOTH_SQUARES[EUCLIDEAN_NORM] = SquaredNorm("squared_norm")
 
 
+class PowerNorm(_AlongAxes):
+    """Of any other finite `order`, for sizes that are not negative. It keeps the axes.
+
+    The powers are taken of the sizes relative to the extreme one, and the gradient needs no scale.
+    """
+
+    def infer(self, sizes: Spec, *, axes: Shape, order: float) -> Spec:
+        return SUM.infer(sizes, axes=axes, keepdims=True, dtype=sizes.dtype)
+
+    def composition(self, sizes: Tensor, *, axes: Shape, order: float) -> Tensor:
+        scale = usable_scale(_extreme(sizes, axes, order))
+        return _sum_of_powers(sizes / scale, axes, order) ** (1 / order) * scale
+
+    def reverse(self, step: Step, g: Tensor) -> list[Tensor]:
+        (sizes, norm), axes, order = step.values, step.params["axes"], step.params["order"]
+        ratios = sizes / usable_scale(_extreme(sizes, axes, order))
+        shares = ratios ** (order - 1) * _sum_of_powers(ratios, axes, order) ** (1 / order - 1)
+        return [chain(g, where((sizes == 0) | (norm == 0), 0, shares))]
+
+
+def _extreme(sizes: Tensor, axes: Shape, order: float) -> Tensor:
+    return sizes.max(axes, keepdims=True) if order > 0 else sizes.min(axes, keepdims=True)
+
+
+def _sum_of_powers(ratios: Tensor, axes: Shape, order: float) -> Tensor:
+    return where(ratios == 0, 0 if order > 0 else inf, ratios**order).sum(axes, keepdims=True)
+
+
+POWER_NORM = PowerNorm("power_norm")
+
+
 def norm_along(x: Tensor, axes: Shape, order: float, keepdims: bool = False) -> Tensor:
     """The norm of any order, for `x` in single or double precision."""
+    axes = tuple(sorted(axes))
     if order == 2:
-        rising = tuple(sorted(axes))
-        return apply(EUCLIDEAN_NORM, x, axes=rising, keepdims=bool(keepdims), correction=None)
+        return apply(EUCLIDEAN_NORM, x, axes=axes, keepdims=bool(keepdims), correction=None)
     kept = _of_sizes(abs(x), axes, order)
     return kept if keepdims else kept.squeeze(axes)
 
@@ -126,10 +160,6 @@ def _of_sizes(sizes: Tensor, axes: Shape, order: float) -> Tensor:
         return sizes.sum(axes, keepdims=True)
     if order == 0:
         return where(sizes != 0, 1, sizes).sum(axes, keepdims=True)
-    extreme = sizes.max(axes, keepdims=True) if order > 0 else sizes.min(axes, keepdims=True)
     if abs(order) == inf:
-        return extreme
-    # High powers would overflow, so they are taken of the sizes relative to the extreme one.
-    scale = _usable_scale(extreme)
-    powers = where(sizes == 0, 0 if order > 0 else inf, (sizes / scale) ** order)
-    return where(extreme == 0, 0, powers.sum(axes, keepdims=True) ** (1 / order) * scale)
+        return _extreme(sizes, axes, order)
+    return apply(POWER_NORM, sizes, axes=axes, order=float(order))

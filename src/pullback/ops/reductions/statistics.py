@@ -1,6 +1,5 @@
 """Means, spreads and other summaries that are composed from reductions."""
 
-from collections.abc import Sequence
 from math import inf, prod
 
 from pullback.core.dispatch import apply
@@ -39,19 +38,20 @@ def mean(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tens
     return cast(divide(total, prod(map(spec.shape.__getitem__, axes))), dtype)
 
 
-def from_first(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """`x` less its first element along `axes`, and that element.
+def center(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """The mean, with the axes kept, from the distances to the first element.
 
-    The mean of equal values is rounded, so that they would seem to be spread around it. Their
-    distances from one of them are exactly 0.
+    It is exact for equal values, which would seem to be spread around a rounded mean.
     """
+    if not x.size:
+        return mean(x, axes, keepdims=True)
     first = detach(x)[tuple(slice(1 if at in axes else None) for at in range(x.ndim))]
-    return x - first, first
+    return first + mean(x - first, axes, keepdims=True)
 
 
 def _deviations(x: Tensor, axes: tuple[int, ...]) -> Tensor:
-    shifted, _ = from_first(cast(x, working(inexact(x.dtype))), axes)
-    return shifted - mean(shifted, axes, keepdims=True)
+    x = cast(x, working(inexact(x.dtype)))
+    return x - center(x, axes)
 
 
 def var(
