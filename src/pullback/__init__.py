@@ -186,7 +186,7 @@ _LAZY = {
     "fft": "fft",
     "finfo": "ops.values.inspection",
     "fori_loop": "transforms.control.loops",
-    "from_dlpack": "interop.dlpack",
+    "from_dlpack": "ops.values.dlpack",
     "hessian": "transforms.jacobians",
     "iinfo": "ops.values.inspection",
     "interop": "interop",
@@ -275,7 +275,6 @@ if _typing.TYPE_CHECKING:
     from pullback.autodiff.forward import jvp
     from pullback.capture.compiled import compile
     from pullback.drawing.files import draw
-    from pullback.interop.dlpack import from_dlpack
     from pullback.io.checkpoints import load, save
     from pullback.nn.precision import autocast
     from pullback.ops.elementwise.numerics import allclose, angle, isclose, nan_to_num
@@ -297,6 +296,7 @@ if _typing.TYPE_CHECKING:
     from pullback.ops.reductions.cumulative import cumulative_prod, cumulative_sum, diff
     from pullback.ops.shapes.matrices import diag, tril, triu
     from pullback.ops.shapes.tiling import meshgrid, pad, repeat, roll, tile
+    from pullback.ops.values.dlpack import from_dlpack
     from pullback.ops.values.inspection import (
         __array_namespace_info__,
         can_cast,

@@ -23,6 +23,9 @@ uses_tf32 = False
 guard = choice("PULLBACK_GUARD", ("before", "after"))
 """For tests: on which side of every buffer a protected page lies. "auto" means on neither."""
 
+checks = choice("PULLBACK_CHECK", ("on",)) == "on"
+"""Whether every compiled function is checked at every call, as by `compile(f, check=True)`."""
+
 imported_at = time.time()
 """A source file that is newer than this may differ from the code that is running."""
 

@@ -1,58 +1,15 @@
 """Whether a second recording of a function shows that replaying the first would be wrong."""
 
-from __future__ import annotations
-
-import gc
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from inspect import getattr_static
-from io import IOBase
-from operator import length_hint
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from pullback.capture.facts import is_plain, same
-from pullback.capture.reach import Reach
+from pullback.capture.facts import same
+from pullback.capture.trace import TracedCall
 from pullback.core.calls import Call
 from pullback.core.graph import Graph
 from pullback.core.node import Node, Op
-
-if TYPE_CHECKING:
-    from pullback.capture.trace import TracedCall
-
-
-def hidden_states(reach: Reach) -> dict[str, Any]:
-    """The state of every iterator and every foreign source of random numbers, by its name."""
-    sources: list[tuple[Any, str]] = [
-        (sys.modules.get(name), name) for name in ("random", "numpy.random")
-    ]
-    states: dict[str, Any] = {}
-    for source, label in (*sources, *reach.generators):
-        if hasattr(source, "getstate"):
-            states[f"the state of {label}"] = source.getstate()
-        elif hasattr(source, "get_state"):
-            _, key, *rest = source.get_state()
-            states[f"the state of {label}"] = key.tobytes(), *rest
-        elif hasattr(source, "bit_generator"):
-            states[f"the state of {label}"] = repr(source.bit_generator.state)
-        elif isinstance(source, Iterator) and not isinstance(source, IOBase):
-            states[f"the iterator {label}"] = _position(source)
-    return states
-
-
-def _position(iterator: Iterator[Any], depth: int = 4) -> list[Any]:
-    """What shows of how far an iterator has got: its own count, and that of those it draws on."""
-    frame = getattr(iterator, "gi_frame", None)
-    marks: list[Any] = [length_hint(iterator), frame and frame.f_lasti]
-    if type(iterator).__name__ == "count":
-        marks.append(repr(iterator))
-    parts = gc.get_referents(iterator) + (list(frame.f_locals.values()) if frame else [])
-    for part in parts:
-        if isinstance(part, Iterator) and not isinstance(part, IOBase) and depth:
-            marks += _position(part, depth - 1)
-        elif is_plain(part):
-            marks.append(repr(part))
-    return marks
 
 
 def difference(first: TracedCall, second: TracedCall) -> str | None:
@@ -63,13 +20,20 @@ def difference(first: TracedCall, second: TracedCall) -> str | None:
         tuple(first.results), tuple(second.results)
     ):
         return "it returned another Python value"
-    for old, new in zip(first.inputs, second.inputs, strict=True):
+    for old, new in zip(first.inputs, second.inputs, strict=False):
         effects = [
             (each.written, each.grad, each.requires_grad, each.grad_of) for each in (old, new)
         ]
         if effects[0] != effects[1]:
             return "it changed other tensors"
     return None
+
+
+def reads_more(first: TracedCall, second: TracedCall) -> bool:
+    """Whether the second took another way through Python, for which the first has no guards."""
+    old, new = ({fact.label for fact in x.reach.facts.values()} for x in (first, second))
+    is_covered = new <= old and second.reach.codes.keys() <= first.reach.codes.keys()
+    return not is_covered or bool(first.reach.unguarded) != bool(second.reach.unguarded)
 
 
 def same_sizes(first: TracedCall, second: TracedCall) -> bool:

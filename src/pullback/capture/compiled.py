@@ -1,5 +1,6 @@
 """`compile`: when to record a function, when to audit it, and when to just run it."""
 
+import os
 import sys
 import threading
 import warnings
@@ -10,17 +11,21 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
-from pullback.capture.audit import difference, same_sizes
+from pullback.backends import settings
+from pullback.capture.audit import difference, reads_more, same_sizes
+from pullback.capture.contents import is_array
 from pullback.capture.entry import RESIZED, UNAUDITED, Entry
 from pullback.capture.guards import Miss
-from pullback.capture.recovery import is_pending
+from pullback.capture.recovery import give_values, is_pending
 from pullback.capture.trace import TracedCall
 from pullback.compiler.explain import STAGES, describe_plan, describe_stage
 from pullback.core import tree
-from pullback.core.errors import CompileError
+from pullback.core.errors import CompileError, UncompiledWarning
 from pullback.core.modes import modes
+from pullback.core.recording import Recording
 from pullback.core.tensor import Tensor
 from pullback.ops.operands import as_tensor
+from pullback.ops.values.dlpack import from_dlpack
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -36,12 +41,13 @@ _MISSES_BEFORE_WARNING = 20
 class Compiled(Generic[Parameters, Result]):
     """What `compile` returns."""
 
-    def __init__(self, function: Callable[Parameters, Result]) -> None:
+    def __init__(self, function: Callable[Parameters, Result], check: bool = False) -> None:
         update_wrapper(self, function, updated=())
-        self._function = function
+        self._function, self._checks = function, check or settings.checks
         self._name = getattr(function, "__name__", type(function).__name__)
         self._entries: list[Entry] = []
-        self._lock = threading.RLock()
+        self._locks: dict[int, threading.RLock] = {}
+        """One for each process, since the thread that held a lock is gone after a `fork`."""
         self._credit, self._misses, self._has_warned = _CREDIT, 0, False
         self._reason = "it had not been called before"
         self.recordings = 0
@@ -78,44 +84,53 @@ class Compiled(Generic[Parameters, Result]):
                 self._put_first(entry)
                 return result
             if result.may_fit and (result is UNAUDITED or self._credit >= 1):
-                with self._lock:
-                    audited = self._audit(entry, result, args, kwargs)
-                return self._run_new(audited, args, kwargs)
+                return self._record(partial(self._audit, entry, result), args, kwargs, arrays)
             reason = reason or result.reason
         if any(isinstance(x, Tensor) and is_pending(x) for x in (*args, *kwargs.values())):
             return self._function(*args, **kwargs)
         if self._credit < 1:
             self._note_miss(reason)
             return self._function(*args, **kwargs)
-        with self._lock:
-            is_overtaken = self.recordings != recordings
-            added = None if is_overtaken else self._record(reason, args, kwargs, arrays)
-        if is_overtaken:  # What another thread has recorded meanwhile may fit.
-            return self._call_slowly(args, kwargs)
-        return self._run_new(added, args, kwargs) if added else self._function(*args, **kwargs)
+        return self._record(partial(self._add, reason), args, kwargs, arrays, recordings)
 
     def _record(
-        self, reason: str | None, args: Any, kwargs: Any, arrays: list[Tensor]
-    ) -> Entry | None:
-        """A new entry, unless the function uses an expression."""
-        trace = TracedCall(self._function, self._name, args, kwargs, may_set_up=True)
-        if trace.is_symbolic:
-            return None
-        _refuse_writes(trace, arrays)
-        return self._add(trace, reason)
+        self,
+        entry_for: Callable[[TracedCall], Entry],
+        args: Any,
+        kwargs: Any,
+        arrays: list[Tensor],
+        recordings: int | None = None,
+    ) -> Any:
+        """Records this call, unless there are no longer so many `recordings`, and then runs it."""
+        recording, entry = Recording(self._name), None
+        try:
+            with self._locks.setdefault(os.getpid(), threading.RLock()):
+                is_overtaken = recordings not in (None, self.recordings)
+                if not is_overtaken:
+                    trace = TracedCall(self._function, args, kwargs, recording)
+                    _refuse_writes(trace, arrays)
+                    entry = None if trace.is_symbolic else entry_for(trace)
+            if entry and entry.is_approved and (entry.trace.refusal or entry.trace.reach.unguarded):
+                self._warn(str(entry.why_plain))
+            # Another thread may have changed what the function reads since it was recorded.
+            if entry and type(result := entry.run(args, kwargs, recording)) is not Miss:
+                return result
+        except BaseException:
+            give_values(recording)
+            raise
+        if is_overtaken:  # What another thread has recorded meanwhile may fit.
+            return self._call_slowly(args, kwargs)
+        give_values(recording)
+        return self._function(*args, **kwargs)
 
-    def _run_new(self, entry: Entry, args: Any, kwargs: Any) -> Any:
-        result = entry.run(args, kwargs, True)
-        # Another thread may have changed what the function reads since it was recorded.
-        return self._function(*args, **kwargs) if type(result) is Miss else result
-
-    def _put_first(self, entry: Entry, replacing: Entry | None = None) -> None:
+    def _put_first(self, entry: Entry, replacing: Entry | None = None) -> Entry:
         self._misses = 0
         if not self._entries or self._entries[0] is not entry:
             others = [each for each in self._entries if each not in (entry, replacing)]
             self._entries = [entry, *others[: MOST_RECORDINGS - 1]]
+        return entry
 
-    def _add(self, trace: TracedCall, reason: str | None) -> Entry:
+    def _add(self, reason: str | None, trace: TracedCall) -> Entry:
         entry = Entry(trace)
         self.recordings += 1
         self._reason = reason or self._reason
@@ -125,45 +140,58 @@ class Compiled(Generic[Parameters, Result]):
         self._misses = misses
         return entry
 
-    def _audit(self, entry: Entry, miss: Miss, args: Any, kwargs: Any) -> Entry:
-        """Records again, and returns the entry that this call should run."""
-        trace = TracedCall(self._function, self._name, args, kwargs, may_set_up=False)
-        if entry.trace.change:  # The first call set things up, so this one is the first to count.
-            settled = Entry(trace)
-            self._put_first(settled, replacing=entry)
-            return settled
+    def _audit(self, entry: Entry, miss: Miss, trace: TracedCall) -> Entry:
+        """The entry that a call should run, which fitted `entry` and was recorded again."""
         found = difference(entry.trace, trace) or entry.other_tensors(trace)
+        runs_plainly = trace.reach.unguarded and not (found or trace.escapes)
+        if trace.change and not runs_plainly:
+            sign = f" ({found})" if found else ""
+            raise CompileError(
+                f"{self._name}: it changes {trace.change} on every call{sign}, and a compiled "
+                "function replays only what it does to tensors. Move that outside the function, "
+                "keep the state in a tensor and update it with .set(), or draw with pb.random"
+            )
+        if entry.trace.change and not runs_plainly:
+            # The first call set things up, so this one is the first to count.
+            return self._put_first(Entry(trace), replacing=entry)
         if found and miss is not UNAUDITED:
-            return self._add(trace, miss.reason)
+            return self._add(miss.reason, trace)
         if found and not same_sizes(entry.trace, trace):
-            return self._add(trace, RESIZED.reason)
+            return self._add(RESIZED.reason, trace)
         if found:
+            cause = trace.reach.unguarded or "something that changes unseen"
             raise CompileError(
                 f"{self._name}: two calls with like arguments did different things: {found}\n"
-                "It depends on something that changes by itself, such as a clock or an iterator. "
-                "Pass that value as a tensor argument"
+                f"It depends on {cause}. Pass that value as an argument, or draw with pb.random"
             )
-        if not entry.is_approved or all(watch.matches > 1 for watch in entry.guards.watches):
+        watches = entry.trace.reach.arrays.values()
+        if not entry.is_approved or all(watch.matches > 1 for watch in watches):
             self._credit = min(self._credit + _REFUND, _CREDIT)
         else:  # A captured array changes with every call.
             self._credit -= 1
-        entry.approve()
-        self._put_first(entry)
-        return entry
+        for watch in watches:
+            watch.accept()
+        if entry.trace.change or reads_more(entry.trace, trace):
+            entry = self._put_first(Entry(trace), replacing=entry)
+        if not self._checks:
+            entry.approve()
+        return self._put_first(entry)
 
     def _note_miss(self, reason: str | None) -> None:
         self._credit += _TRICKLE
         self._misses += 1
-        if self._misses != _MISSES_BEFORE_WARNING:
-            return
-        self._entries = [entry for entry in self._entries if entry.is_approved] or self._entries[:1]
+        if self._misses == _MISSES_BEFORE_WARNING:
+            self._entries = [x for x in self._entries if x.is_approved] or self._entries[:1]
+            self._warn(
+                f"its calls never repeat: {reason}. Pass numbers and arrays that change as "
+                "tensors, and pad inputs to a few shapes"
+            )
+
+    def _warn(self, why: str) -> None:
         if not self._has_warned:
             self._has_warned = True
-            warnings.warn(
-                f"{self._name} is running uncompiled, because its calls never repeat: {reason}. "
-                "Pass numbers and arrays that change as tensors, and pad inputs to a few shapes",
-                stacklevel=4,
-            )
+            message = f"{self._name} is running uncompiled, because {why}"
+            warnings.warn(message, UncompiledWarning, stacklevel=5)
 
     @property
     def latest(self) -> Entry | None:
@@ -183,7 +211,7 @@ class Compiled(Generic[Parameters, Result]):
         count = f"{self.recordings} recording{'s' * (self.recordings != 1)}"
         title = f"{self._name}: {count}, the last because {self._reason}"
         if why := self.latest.why_plain:
-            return f"{title}\nIt runs uncompiled, because {why}. Call backward inside it."
+            return f"{title}\nIt runs uncompiled, because {why}."
         if stage is not None:
             return describe_stage(stage, self.latest.trace.graph, self.latest.plan)
         return f"{title}\n{describe_plan(self.latest.plan)}"
@@ -205,31 +233,36 @@ class CompiledObject(Compiled[Parameters, Result]):
 
 
 def _with_tensors(arguments: Any, converted: list[Tensor]) -> Any:
-    """The arguments with tensors in place of NumPy arrays."""
-    leaves, structure = tree.flatten(arguments, keeps=_holds_no_array)
+    """The arguments with tensors in place of other libraries' arrays."""
+    # A record without arrays is passed on as it is, since the function may use it as a key.
+    leaves, structure = tree.flatten(
+        arguments, keeps=lambda record: not any(map(is_array, tree.flatten(record)[0]))
+    )
     for at, leaf in enumerate(leaves):
-        if isinstance(leaf, np.ndarray):
-            leaves[at] = as_tensor(leaf)
+        if is_array(leaf):
+            is_numpy = isinstance(leaf, np.ndarray)
+            leaves[at] = as_tensor(leaf) if is_numpy else from_dlpack(leaf, copy=True)
             converted.append(leaves[at])
     return tree.unflatten(structure, leaves) if converted else arguments
-
-
-def _holds_no_array(record: Any) -> bool:
-    """Then the function is given the dataclass itself, which it may use as a key."""
-    return not any(isinstance(leaf, np.ndarray) for leaf in tree.flatten(record)[0])
 
 
 def _refuse_writes(trace: TracedCall, arrays: list[Tensor]) -> None:
     written = {id(known.tensor) for known in trace.inputs if known.written is not None}
     if not written.isdisjoint(map(id, arrays)):
-        raise CompileError(f"{trace.name}: it writes to a NumPy argument. Pass a tensor instead")
+        raise CompileError(
+            f"{trace.name}: it writes to a NumPy argument, or to another library's array. "
+            "Pass a tensor instead"
+        )
 
 
-def compile(function: Callable[Parameters, Result]) -> Compiled[Parameters, Result]:
+def compile(
+    function: Callable[Parameters, Result], *, check: bool = False
+) -> Compiled[Parameters, Result]:
     """`function` as one native call: it does what `function` does, records again, or raises.
 
     The tensors that it reads and writes are found by watching it run. It records again when a
-    shape, or a Python value that it can reach, has changed. NumPy arguments arrive as tensors.
+    shape, or a Python value that it reads, has changed. Arrays arrive as tensors. With `check`,
+    every call runs `function` too, and raises if that does anything but what was recorded.
 
     >>> total = pb.zeros(())
     >>> @pb.compile
@@ -243,4 +276,4 @@ def compile(function: Callable[Parameters, Result]) -> Compiled[Parameters, Resu
     if not callable(function):
         raise TypeError(f"compile: needs a function, got {type(function).__name__}")
     is_function = isinstance(function, FunctionType | MethodType | partial)
-    return Compiled(function) if is_function else CompiledObject(function)
+    return (Compiled if is_function else CompiledObject)(function, check)

@@ -27,9 +27,9 @@ def why_not_linkable(trace: TracedCall) -> str | None:
     if trace.change or not any(trace.ends):
         return None
     if any(isinstance(result, Value) and result.is_leaf for result in trace.results):
-        return "it returns a leaf that it made"
+        return "it returns a leaf that it made. Call backward inside it"
     if _has_users_rule(trace.graph):
-        return "the backward of a custom_vjp runs after it has returned, and may read anything"
+        return "the backward of a custom_vjp runs after it has returned. Call backward inside it"
     return None
 
 

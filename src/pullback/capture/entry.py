@@ -4,8 +4,9 @@ from functools import lru_cache, partial
 from typing import Any
 
 from pullback.capture.differentiable import Differentiable, why_not_linkable
-from pullback.capture.facts import HELPERS
+from pullback.capture.facts import UNREADABLE, same
 from pullback.capture.guards import Guards, Miss
+from pullback.capture.recovery import run_plainly
 from pullback.capture.source import Source
 from pullback.capture.trace import Held, TracedCall, Value
 from pullback.compiler.plan import Plan, Runner, copied
@@ -38,45 +39,50 @@ def _owned(tensor: Tensor) -> Any:
 class Entry:
     """`run(args, kwargs)` gives the function's result, or a `Miss`.
 
-    Until `approve` is called, a call that fits gets `UNAUDITED`, unless it passes `trusted=True`.
+    Until `approve` is called, a call that fits gets `UNAUDITED`, unless it passes the recording
+    that it has just made.
     """
 
     def __init__(self, trace: TracedCall) -> None:
         self.trace = trace
         self.plan: Plan | None = None
-        source = self._source = Source(**HELPERS, new=object.__new__, approved=False)
+        source = self._source = Source(same=same, new=object.__new__, approved=False)
         guards = self.guards = Guards(source, trace)
-        checks, source.lines = source.lines, ["try:"]
-        source.lines += [f" {line}" for line in checks]
-        source.add(
-            f"except (LookupError, AttributeError, ValueError): return {source.name(_UNREADABLE)}"
-        )
-        source.add(f"if not (approved or trusted): return {source.name(UNAUDITED)}")
+        source.catch(0, UNREADABLE, source.name(_UNREADABLE))
+        source.add(f"if not (approved or recording): return {source.name(UNAUDITED)}")
         self._tensors = list(guards.tensors)
         self.labels = [guards.labels[at] for at in range(len(trace.inputs))]
-        self.labels += [trace.reach.arrays[id(array)][1] for _, array in trace.arrays]
+        self.labels += [trace.reach.arrays[id(array)].label for _, array in trace.arrays]
         for node, array in trace.arrays:
             self._tensors.append(
                 source.let(f"{source.name(partial(from_array, array, node.spec.device))}()")
             )
         self.why_plain = why_not_linkable(trace)
         """Why a call that fits is left to the function itself, if it is."""
+        plainly = f"{source.name(trace.function)}(*args, **kwargs)"
+        if trace.refusal:
+            self.why_plain = f"it catches this error: {trace.refusal}"
         if self.why_plain:
-            source.add(f"return {source.name(trace.function)}(*args, **kwargs)")
+            source.add(f"return {plainly}")
         else:
-            self._apply_effects(self._compute())
+            if trace.reach.unguarded:
+                self.why_plain = f"it depends on {trace.reach.unguarded}, which cannot be watched"
+                source.add(f"if not recording: return {plainly}")
+            start, outputs = len(source.lines), self._compute()
+            if trace.catches:
+                retry = f"lambda: {plainly}, [{', '.join(self._tensors)}], recording"
+                source.catch(start, Exception, f"{source.name(run_plainly)}({retry})")
+            self._apply_effects(outputs)
         trace.forget_handles()
-        self.run = source.define("args, kwargs, trusted=False", f"compiled {trace.name}")
+        self.run = source.define("args, kwargs, recording=None", f"compiled {trace.name}")
 
     @property
     def is_approved(self) -> bool:
         return bool(self._source.globals["approved"])
 
     def approve(self) -> None:
-        """Notes that a recording made now is the same as this one."""
+        """Lets calls that fit run without an audit."""
         self._source.globals["approved"] = True
-        for watch in self.guards.watches:
-            watch.accept()
 
     def other_tensors(self, trace: TracedCall) -> str | None:
         """Says so if `trace` got a tensor from a place where the guards would not look."""

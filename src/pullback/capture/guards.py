@@ -1,18 +1,21 @@
 """The first half of an entry's function: checking that a recording fits this call."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from pullback.autodiff.listeners import listeners
 from pullback.backends import settings
 from pullback.capture.facts import Fact, is_plain
+from pullback.capture.namespaces import stored_in
 from pullback.capture.source import Source
 from pullback.capture.trace import Input, TracedCall
-from pullback.capture.watch import ArrayWatch
 from pullback.core import dtypes, tree
+from pullback.core.handles import spec_of
 from pullback.core.modes import modes
 from pullback.core.node import Node
 from pullback.core.protocols import Container
+from pullback.core.spec import Spec
 from pullback.core.tape import Leaf
 from pullback.core.tensor import Tensor
 
@@ -29,6 +32,12 @@ def same_value(new: Node, old: Node) -> bool:
     return new.spec is old.spec and bool((host(new.data) == host(old.data)).all())
 
 
+def _attributes_of(mapping: Any) -> tuple[Any, ...]:
+    """What an instance of a subclass of dict holds beside its items."""
+    pairs = [(key, x) for key, x in stored_in(mapping).items() if dict.get(mapping, key) is not x]
+    return isinstance(mapping, defaultdict) and mapping.default_factory, *pairs
+
+
 class Guards:
     """Writes the checks. Then `tensors` and `nodes` name the variables that hold the inputs."""
 
@@ -37,11 +46,14 @@ class Guards:
         self._positions = {id(known.tensor): at for at, known in enumerate(trace.inputs)}
         self._found: dict[int, str] = {}
         self.labels: dict[int, str] = {}
-        self.watches: list[ArrayWatch] = []
         self.fixed: dict[int, Tensor] = {}
         """The inputs that are the same handles in every call."""
 
-        self._take_apart(trace.structure, iter(trace.arguments))
+        self._leaves = trace.arguments[::-1]
+        self._tensors = {
+            key: pair for key, pair in trace.reach.seen.items() if issubclass(type(pair[0]), Tensor)
+        }
+        self._check_arguments(*trace.given)
         grad_enabled, autocast, default = map(source.name, trace.modes)
         self._require(f"{source.name(modes)}.grad_enabled is {grad_enabled}", "no_grad changed")
         self._require(f"{source.name(modes)}.autocast is {autocast}", "autocast changed")
@@ -54,20 +66,20 @@ class Guards:
             f"{source.name(listeners)}.active == {source.name(listeners.active)}",
             "no_sync began or ended, or a DataParallel did",
         )
-        uses = Counter(id(fact.value) for fact in trace.reach.facts)
-        for fact in trace.reach.facts:
+        facts = trace.reach.facts.values()
+        uses = Counter(id(fact.value) for fact in facts)
+        for fact in facts:
             self._check_fact(fact, uses[id(fact.value)])
         self.tensors = [self._find(at) for at in range(len(trace.inputs))]
         self.nodes = [self._check_input(at, known) for at, known in enumerate(trace.inputs)]
+        for key, (tensor, label) in self._tensors.items():
+            if key not in self._positions:  # The function may still have read its shape.
+                self._check_spec(f"{source.name(tensor)}._node", spec_of(tensor), label)
         self._check_aliases()
         operands = {id(array) for _, array in trace.arrays}
-        for array, label in trace.reach.arrays.values():
-            self.watches.append(ArrayWatch(array))
-            self._require(
-                f"{source.name(self.watches[-1])}.holds()",
-                f"{label} changed",
-                id(array) in operands,
-            )
+        for key, watch in trace.reach.arrays.items():
+            is_same = f"{source.name(watch)}.holds()"
+            self._require(is_same, f"{watch.label} changed", may_fit=key in operands)
 
     def _require(self, condition: str, reason: str, may_fit: bool = False) -> None:
         self._source.add(f"if not ({condition}): return {self._source.name(Miss(reason, may_fit))}")
@@ -83,51 +95,54 @@ class Guards:
         else:
             self._require(f"(x := {expression}) is {name} or same(x, {name})", reason)
 
-    def _take_apart(self, structure: tree.Structure, leaves: Any) -> None:
-        assert structure is not None
-        self._reached_records = iter(self._trace.reached_records)
-        positional, named = structure[2]
-        assert positional is not None and named is not None
-        self._require(f"len(args) == {len(positional[2])}", "the number of arguments changed")
-        keywords = f"tuple(kwargs) == {self._source.name(named[1])}" if named[1] else "not kwargs"
+    def _check_arguments(self, args: Any, kwargs: Any) -> None:
+        name = self._source.name
+        self._require(f"len(args) == {len(args)}", "the number of arguments changed")
+        keywords = f"tuple(kwargs) == {name(tuple(kwargs))}" if kwargs else "not kwargs"
         self._require(keywords, "the keyword arguments changed")
-        for at, branch in enumerate(positional[2]):
-            self._argument(f"args[{at}]", branch, leaves, f"argument {at + 1}")
-        for key, branch in zip(named[1], named[2], strict=True):
-            self._argument(f"kwargs[{self._source.name(key)}]", branch, leaves, f"argument {key}")
+        for at, value in enumerate(args):
+            self._check_argument(f"args[{at}]", value, f"argument {at + 1}")
+        for key, value in kwargs.items():
+            self._check_argument(f"kwargs[{name(key)}]", value, f"argument {key}")
 
-    def _argument(
-        self, expression: str, structure: tree.Structure, leaves: Any, label: str
-    ) -> None:
-        source = self._source
-        if structure is None:
-            self._leaf(expression, next(leaves), label)
+    def _check_argument(self, expression: str, value: Any, label: str) -> None:
+        source, reach = self._source, self._trace.reach
+        if (branch := tree.branch_of(value)) is None:
+            self._leaf(expression, self._leaves.pop(), label)
             return
-        kind, static, branches = structure
-        value, reason = source.let(expression), f"the structure of {label} changed"
-        self._require(f"type({value}) is {source.name(kind)}", reason)
-        if is_record := tree.is_record_type(kind):
-            self._check_identity(value, kind, label)
-            value = source.let(f"{source.name(tree.fields_of)}({value})")
-        if is_record or issubclass(kind, dict):
-            self._require(f"tuple({value}) == {source.name(static)}", reason)
-            value = source.let(f"list({value}.values())")
-        elif issubclass(kind, Container):
-            parts = source.let(f"{value}.flatten()")
+        static, children = branch
+        x, reason = source.let(expression), f"the structure of {label} changed"
+        self._require(f"type({x}) is {source.name(type(value))}", reason)
+        if is_record := tree.is_record_type(type(value)):
+            self._check_identity(x, value, label)
+            x = source.let(f"{source.name(tree.fields_of)}({x})")
+        elif type(value) is not dict and isinstance(value, dict):
+            extras = _attributes_of(value)
+            self._require_same(f"{source.name(_attributes_of)}({x})", extras, reason)
+            if not all(is_plain(x) or isinstance(x, type) for x in tree.flatten(extras)[0]):
+                reach.cannot_guard(f"the attributes of {label}")
+        if is_record or isinstance(value, dict | MappingProxyType):
+            self._require(f"tuple({x}) == {source.name(static)}", reason)
+            x = source.let(f"list({x}.values())")
+        elif isinstance(value, Container):
+            parts = source.let(f"{x}.flatten()")
             self._require(f"{parts}[1] == {source.name(static)}", reason)
-            value = source.let(f"{parts}[0]")
-        if kind is not type(None):
-            self._require(f"len({value}) == {len(branches)}", reason)
-        for at, branch in enumerate(branches):
-            self._argument(f"{value}[{at}]", branch, leaves, f"part of {label}")
+            x = source.let(f"{parts}[0]")
+        if value is not None:
+            self._require(f"len({x}) == {len(children)}", reason)
+        for at, child in enumerate(children):
+            start, tensors = len(source.lines), len(self.labels)
+            self._check_argument(f"{x}[{at}]", child, f"part of {label}")
+            if is_record and len(self.labels) == tensors and self._trace.ignores(value, static[at]):
+                del source.lines[start:]
 
-    def _check_identity(self, record: str, kind: type, label: str) -> None:
-        """The function may tell a dataclass from its equals if it can reach one of them itself."""
-        reason = f"{label} is another {kind.__name__}"
-        if (reached := next(self._reached_records)) is not None:
-            self._require(f"{record} is {self._source.name(reached)}", reason)
-        elif others := self._trace.reach.ids_of(kind):
-            self._require(f"id({record}) not in {self._source.name(others)}", reason)
+    def _check_identity(self, variable: str, record: Any, label: str) -> None:
+        """The function may tell a record from its equals if it can reach one of them itself."""
+        seen, reason = self._trace.reach.seen, f"{label} is another {type(record).__name__}"
+        if id(record) in seen:
+            self._require(f"{variable} is {self._source.name(record)}", reason)
+        elif others := {key for key, (value, _) in seen.items() if type(value) is type(record)}:
+            self._require(f"id({variable}) not in {self._source.name(others)}", reason)
 
     def _leaf(self, expression: str, leaf: Any, label: str) -> None:
         if not isinstance(leaf, Tensor):
@@ -141,7 +156,7 @@ class Guards:
         self.labels.setdefault(at, label)
         if at in self._found:
             self._require(f"{expression} is {self._found[at]}", f"{label} is no longer a repeat")
-        elif id(leaf) in self._trace.reach.tensors:
+        elif id(leaf) in self._tensors or id(leaf) in self._trace.reach.keys:
             # The function can also reach it another way, and the graph does not say which it took.
             self._require_same(expression, leaf, f"{label} is another tensor")
         else:
@@ -153,7 +168,7 @@ class Guards:
         self._require(condition, f"{self.labels[at]} is no longer a tensor")
 
     def _check_fact(self, fact: Fact, uses: int) -> None:
-        expression = fact.expression.replace("{}", self._source.name(fact.owner), 1)
+        expression = f"({fact.expression.format(*map(self._source.name, fact.operands))})"
         at = self._positions.get(id(fact.value))
         if at is not None and at not in self.labels:
             self.labels[at] = fact.label
@@ -168,22 +183,26 @@ class Guards:
         known = self._trace.inputs[at]
         self.labels.setdefault(at, "a tensor that it uses")
         if at not in self._found:
-            if known.grad_of is not None and id(known.tensor) not in self._trace.reach.tensors:
+            if known.grad_of is not None and id(known.tensor) not in self._tensors:
                 self.labels[at] = f"the grad of {self.labels.get(known.grad_of, 'a tensor')}"
                 self._take(at, f"{self._find(known.grad_of)}._grad")
             else:
                 self._found[at], self.fixed[at] = self._source.name(known.tensor), known.tensor
         return self._found[at]
 
+    def _check_spec(self, node: str, spec: Spec, label: str, is_resizable: bool = False) -> None:
+        """All that guards ask of a tensor's shape, dtype and device is asked here."""
+        fits = f"{node}.spec is {self._source.name(spec)}"
+        if is_resizable:
+            kind = self._source.name((spec.ndim, spec.dtype, spec.device))
+            fits = f"((x := {node}.spec).ndim, x.dtype, x.device) == {kind}"
+        self._require(fits, f"{label} is no longer {spec}")
+
     def _check_input(self, at: int, known: Input) -> str:
         source, tensor, label = self._source, self._found[at], self.labels[at]
-        node, spec = source.let(f"{tensor}._node"), known.node.spec
-        if at in self._trace.resizable:
-            kind = source.name((spec.ndim, spec.dtype, spec.device))
-            fits = f"((x := {node}.spec).ndim, x.dtype, x.device) == {kind}"
-        else:
-            fits = f"{node}.spec is {source.name(spec)}"
-        self._require(f"{fits} and {node}.data is not None", f"{label} is no longer {spec}")
+        node = source.let(f"{tensor}._node")
+        self._check_spec(node, known.node.spec, label, is_resizable=at in self._trace.resizable)
+        self._require(f"{node}.data is not None", f"{label} has no value")
         if known.history is type(None):
             self._require(f"{tensor}._link is None", f"{label} now requires grad")
         elif known.history is Leaf:
@@ -214,19 +233,13 @@ class Guards:
         return node
 
     def _check_aliases(self) -> None:
-        """Tensors that were distinct must still be, unless nothing could tell."""
-        inputs, reason = self._trace.inputs, "one tensor now stands for two"
-        arguments = {self._positions[id(x)] for x in self._trace.arguments if isinstance(x, Tensor)}
-        taken = [
-            at for at in self._found if at not in self.fixed and at not in self._trace.resizable
-        ]
-        if not any(known.is_changed or known.had_grad is not None for known in inputs):
-            taken = [at for at in taken if at in arguments]
-        elif self.fixed and taken:
-            ids = self._source.name(frozenset(map(id, self.fixed.values())))
-            self._require(
-                " and ".join(f"id({self._found[at]}) not in {ids}" for at in taken), reason
-            )
+        """Tensors that were distinct must still be, since the function could tell with `is`."""
+        trace, reason = self._trace, "one tensor now stands for two"
+        taken = [at for at in self._found if at not in self.fixed and at not in trace.resizable]
+        others = {*self._tensors, *trace.reach.keys, *map(id, self.fixed.values())}
+        others -= {id(trace.inputs[at].tensor) for at in taken}
+        for at in taken if others else ():
+            self._require(f"id({self._found[at]}) not in {self._source.name(others)}", reason)
         names = [self._found[at] for at in taken]
         if len(names) == 2:
             self._require(" is not ".join(names), reason)

@@ -1,5 +1,6 @@
 """Leaving the user's objects fit for use when a recording fails or is refused."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from operator import is_
@@ -35,6 +36,19 @@ def give_values(recording: Recording) -> None:
             tensor._node, tensor._scope = node_of(value), None
             if not isinstance(history_of(tensor), Leaf):
                 tensor._link = None
+
+
+def run_plainly(call: Callable[[], Any], tensors: list[Tensor], recording: Recording | None) -> Any:
+    """Runs a function whose plan has failed, so that it may catch that. Failing changes nothing."""
+    if recording is not None:
+        give_values(recording)
+    before = [(x._node, x._link, x._grad) for x in tensors]
+    try:
+        return call()
+    except Exception:
+        for x, state in zip(tensors, before, strict=True):
+            x._node, x._link, x._grad = state
+        raise
 
 
 def _items(container: Any) -> list[Any]:

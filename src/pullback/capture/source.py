@@ -31,6 +31,11 @@ class Source:
     def add(self, line: str) -> None:
         self.lines.append(line)
 
+    def catch(self, start: int, errors: Any, result: str) -> None:
+        """Makes the function return `result` if the lines from `start` on raise one of `errors`."""
+        self.lines[start:] = ["try:", *(f" {line}" for line in self.lines[start:])]
+        self.add(f"except {self.name(errors)}: return {result}")
+
     def let(self, expression: str) -> str:
         """A new local variable that holds `expression`."""
         self._locals += 1

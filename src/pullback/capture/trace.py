@@ -1,16 +1,17 @@
 """One recording of a function: its graph, the tensors that it touched, and what it returned."""
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pullback.capture.audit import hidden_states
 from pullback.capture.facts import is_plain
+from pullback.capture.observer import Observer
 from pullback.capture.reach import Reach
-from pullback.capture.recovery import ArgumentWatch, give_values, is_pending
+from pullback.capture.recovery import ArgumentWatch, is_pending
 from pullback.core import tree
 from pullback.core.dtypes import get_default_dtype
 from pullback.core.errors import CompileError
@@ -61,63 +62,67 @@ class Input:
 
 
 class TracedCall:
-    """Runs `function` under a recording. Nothing is computed, and no tensor changes.
-
-    Unless it `may_set_up`, a function that changes Python state is refused.
-    """
+    """Runs `function` under `recording`. Nothing is computed, and no tensor changes."""
 
     def __init__(
-        self, function: Callable[..., Any], name: str, args: Any, kwargs: Any, *, may_set_up: bool
+        self, function: Callable[..., Any], args: Any, kwargs: Any, recording: Recording
     ) -> None:
-        self.function = function
-        self.name, self.modes = name, (modes.grad_enabled, modes.autocast, get_default_dtype())
+        self.function, self.name = function, recording.name
+        self.modes = modes.grad_enabled, modes.autocast, get_default_dtype()
         self.arguments, self.structure = tree.flatten((args, kwargs))
-        others = [leaf for leaf in self.arguments if not isinstance(leaf, Tensor)]
-        roots = [
-            (function, name),
-            *((leaf, f"a {type(leaf).__name__} argument") for leaf in others),
-            *((kind, kind.__name__) for kind in dict.fromkeys(tree.named_types(self.structure))),
-        ]
-        self.reach = Reach(roots)
-        arrays = [(array, label, array.tobytes()) for array, label in self.reach.arrays.values()]
-        states, containers = hidden_states(self.reach), ArgumentWatch(name, args, kwargs)
+        self.reach = Reach()
+        self.given = args, kwargs
+        self._visit_argument(self.given)
+        self.reach.visit(function, self.name)
 
         self._outputs: list[Node] = []
         self.ends: list[History | None] = []
-        recording = Recording(name)
-        try:
-            with recording, containers:
-                for leaf in self.arguments:
-                    if isinstance(leaf, Tensor):
-                        recording.resolve(leaf)
-                self._collect(recording, function(*args, **kwargs))
-            now = hidden_states(self.reach)
-            self.change = (
-                self.reach.first_change()
-                or next((label for label in now if states.get(label) != now[label]), None)
-                or next((label for array, label, held in arrays if array.tobytes() != held), None)
-            )
-            """Python state that the function changed, if any."""
-            if self.change:
-                self.reach = Reach(roots)
-            records = tree.records_in((args, kwargs))
-            self.reached_records = [each if self.reach.has(each) else None for each in records]
-            """Each dataclass in the arguments if the function can reach it another way, or None."""
-            self._collect_escapes(recording)
-            self._refuse_what_cannot_be_replayed(may_set_up)
-        except Exception:
-            give_values(recording)
-            raise
+        observer = Observer(self.reach)
+        with recording, ArgumentWatch(self.name, args, kwargs):
+            for leaf in self.arguments:
+                if isinstance(leaf, Tensor):
+                    recording.resolve(leaf)
+            results = observer.call(lambda: tree.flatten(function(*args, **kwargs)))
+            self._collect(recording, *results)
+            del results  # Or they would count as tensors that it stored.
+        self.catches = observer.catches
+        """Whether the function might catch an error that only its plan will raise."""
+        self.change = self.reach.settle()
+        """Python state that the function changed, if any. Then this holds for one call only."""
+        self.refusal = recording.refusal
+        """An error of ours that the function caught. Then the graph is not what it does."""
+        self._refuse_what_cannot_be_replayed()
+        self._collect_escapes(recording)
         self._finish(recording)
+
+    def _visit_argument(self, value: Any) -> None:
+        """Guards take an argument apart. The objects that it holds are watched like any others."""
+        leaves, structure = tree.flatten(value, keeps=lambda record: True)
+        for part in (*leaves, *tree.static_parts(structure)):
+            if tree.is_record(part):
+                self.reach.visit(type(part), "")
+                for name, field in tree.fields_of(part).items():
+                    visit = partial(self._visit_field, part, name, field)
+                    self.reach.attributes.when_read(part, name, visit)
+            elif not isinstance(part, Tensor):
+                self.reach.visit(part, f"a {type(part).__name__} argument")
+
+    def _visit_field(self, record: Any, name: str, field: Any) -> None:
+        if not self.ignores(record, name):
+            self._visit_argument(field)
+
+    def ignores(self, record: Any, name: str) -> bool:
+        """True of a mapping's unread attribute, such as the offsets in a tokenizer's batch."""
+        return isinstance(record, Mapping) and not self.reach.attributes.may_read(record, name)
 
     def _output(self, tensor: Tensor, *, is_linked: bool = True) -> int:
         self._outputs.append(node_of(tensor))
         self.ends.append(history_of(tensor) if is_linked and not self.calls_backward else None)
         return len(self._outputs) - 1
 
-    def _collect(self, recording: Recording, returned: Any) -> None:
+    def _collect(self, recording: Recording, leaves: list[Any], structure: Any) -> None:
         self.calls_backward = recording.calls_backward
-        leaves, self.result_structure = tree.flatten(returned)
+        self.result_structure: tree.Structure = structure
         handles = [recording.resolve(leaf) for leaf in leaves if isinstance(leaf, Tensor)]
         for handle in handles + [capture.shadow for capture in recording.captures.values()]:
             if isinstance(handle._grad, Tensor):
@@ -174,16 +179,20 @@ class TracedCall:
         if self.escapes and not self.change:
             self.change = "something that keeps a tensor made inside it"
 
-    def _refuse_what_cannot_be_replayed(self, may_set_up: bool) -> None:
-        if self.change and not may_set_up:
+    def _refuse_what_cannot_be_replayed(self) -> None:
+        if self.refusal and self.change:
+            raise self.refusal
+        if self.reach.excess and self.reach.attributes.is_open():
+            self.reach.cannot_guard("attributes whose names and owners are both computed")
+        elif self.reach.excess:
             raise CompileError(
-                f"{self.name}: it changes {self.change} on every call, and a compiled function "
-                "replays only what it does to tensors. Move that outside the function, keep the "
-                "state in a tensor and update it with .set(), or draw with pb.random"
+                f"{self.name}: it can reach more than {self.reach.excess}, and every call would "
+                "have to check them. Keep data sets out of its reach, and pass each batch as an "
+                "argument"
             )
         for result in self.results:
             is_ours = isinstance(result, Value | Held) or is_plain(result)
-            if not (is_ours or self.reach.has(result)):
+            if not (is_ours or id(result) in self.reach.seen or self.change or self.reach.excess):
                 kind = "NumPy array" if isinstance(result, np.ndarray) else type(result).__name__
                 raise CompileError(
                     f"{self.name}: it returns a new {kind}, which a later call could not make. "
@@ -191,12 +200,17 @@ class TracedCall:
                 )
 
     def _finish(self, recording: Recording) -> None:
+        if self.catches:  # An operation may be there only to fail: `try: cholesky(x)`.
+            read = {node.op for op in recording.ops for node in op.operands}
+            read.update(node.op for node in self._outputs)
+            unread = [op.results()[0] for op in recording.ops if op not in read]
+            self._outputs += unread
+            self.ends += [None] * len(unread)
         used = leaves_behind(self._outputs, ops_behind(self._outputs))
-        kept = {node_of(tensor) for handle in recording.created if (tensor := handle()) is not None}
         self.arrays: list[tuple[Node, NDArray[Any]]] = [
             (node, recording.arrays[node])
             for node in used
-            if id(recording.arrays.get(node)) in self.reach.arrays and node not in kept
+            if id(recording.arrays.get(node)) in self.reach.arrays and not self.change
         ]
         """Captured NumPy arrays that are operands. They are the graph's last inputs."""
         for node, _ in self.arrays:
@@ -218,7 +232,7 @@ class TracedCall:
 
     def forget_handles(self) -> None:
         """Lets go of this call's tensors, so that a kept recording holds no batch of data."""
-        self.arguments = []
+        self.arguments, self.given = [], ((), {})
         for known in self.inputs:
             del known.tensor
         for shadow in self.leaves:

@@ -82,6 +82,8 @@ def dispatch(primitive: Primitive, operands: Sequence[Tensor], params: Any) -> l
 def _recorded(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
     nodes = tuple([operand._node for operand in operands])
     op = Op(call, nodes, modes.grad_enabled, modes.in_reverse, modes.site or user_site())
+    if modes.recording is not None:
+        modes.recording.ops.append(op)
     return list(map(wrap, op.results()))
 
 

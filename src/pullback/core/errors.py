@@ -24,6 +24,10 @@ class CompileError(RuntimeError):
     """
 
 
+class UncompiledWarning(CompileError, UserWarning):
+    """A compiled function runs as plain Python. Where warnings are errors, it is refused."""
+
+
 class Site(NamedTuple):
     """A line of the user's program."""
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from pullback.core.errors import CompileError, user_site
 from pullback.core.modes import modes, switched
-from pullback.core.node import Node, leaves_behind, ops_behind
+from pullback.core.node import Node, Op, leaves_behind, ops_behind
 from pullback.core.spec import Spec
 from pullback.core.tape import History, Leaf
 from pullback.core.tensor import LITERAL, UNREAD, Tensor, wrap
@@ -41,6 +41,10 @@ class Recording:
         self.parent = modes.recording
         self.captures: dict[int, Capture] = {}
         self.created: list[ref[Tensor]] = []
+        self.ops: list[Op] = []
+        """All that were recorded, whether or not anything uses their results."""
+        self.refusal: CompileError | None = None
+        """The last error from `refuse`, which the function may have caught."""
         self.arrays: dict[Node, NDArray[Any]] = {}
         """The constants that were copied from NumPy arrays, and those arrays."""
         self.read_grads: dict[int, Tensor | None] = {}
@@ -126,4 +130,8 @@ class Recording:
         return outer if self.parent is None else self.parent.peek(outer)
 
     def refuse(self, what: str, way_out: str) -> CompileError:
-        return CompileError(f"{self.name}: {what}, at {user_site()}\n{way_out}")
+        error = CompileError(f"{self.name}: {what}, at {user_site()}\n{way_out}")
+        recording: Recording | None = self
+        while recording is not None:  # A copy has no traceback, which would keep tensors alive.
+            recording.refusal, recording = CompileError(*error.args), recording.parent
+        return error

@@ -4,8 +4,8 @@ Tensor's protocol methods call into this package. None of them drops a gradient 
 """
 
 from pullback.interop.copies import copied, reduced
-from pullback.interop.dlpack import dlpack_device, from_dlpack, to_capsule
 from pullback.interop.numpy_protocols import call_function, call_ufunc, to_array
+from pullback.ops.values.dlpack import dlpack_device, from_dlpack, to_capsule
 
 __all__ = [
     "call_function",

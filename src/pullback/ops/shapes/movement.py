@@ -13,7 +13,7 @@ from pullback.core.handles import array_of, spec_of
 from pullback.core.primitive import NATIVE_FROM, Linearity, Primitive
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
-from pullback.core.tensor import Tensor
+from pullback.core.tensor import Tensor, resolve
 from pullback.ir.views import Shape
 
 if TYPE_CHECKING:
@@ -141,7 +141,7 @@ def reshaped(x: Tensor, shape: Shape) -> Tensor:
 
 def viewable(x: Tensor, shape: Shape) -> Tensor:
     """`x`, or if reshaping it takes a large copy, that copy: our kernel is faster than NumPy's."""
-    data, size = array_of(x), spec_of(x).size
+    data, size = array_of(resolve(x)), spec_of(x).size
     if size < NATIVE_FROM or data is None or data.flags.c_contiguous or prod(shape) != size:
         return x
     from pullback.ir.views import Buffer, View

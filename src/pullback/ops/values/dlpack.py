@@ -7,9 +7,9 @@ import numpy as np
 from pullback.core.arrays import concrete
 from pullback.core.devices import CPU, DeviceLike, device_or_cpu
 from pullback.core.tensor import Tensor
-from pullback.interop.capsules import BFLOAT, UNSIGNED, mark_as_copy, recode
 from pullback.ir.dtypes import bfloat16, uint16
 from pullback.ops.operands import is_tracked
+from pullback.ops.values.capsules import BFLOAT, UNSIGNED, mark_as_copy, recode
 from pullback.ops.values.conversion import asarray
 from pullback.ops.values.interchange import EXPORTS, GPU, HOST, is_on_gpu
 
