@@ -39,9 +39,11 @@ def test_the_graph_is_shown_as_recorded_and_as_simplified():
 
 
 def test_groups_and_the_program_show_one_launch_for_a_formula():
-    _, group = explained(lambda x: pb.exp(x) + x, "groups", pb.ones(5000))
+    _, group, *nest = explained(lambda x: pb.exp(x) + x, "groups", pb.ones(5000))
     _, launch = explained(lambda x: pb.exp(x) + x, "program", pb.ones(5000))
     assert "exp, add" in group
+    lines = ["for i0 < 5000:", "r0 = arg0[i0]", "r1 = exp(r0)", "r2 = add(r1, r0)", "arg1[i0] = r2"]
+    assert list(map(str.strip, nest)) == lines
     assert launch.endswith("(arg0: float32[5000], arg1: float32[5000])")
 
 

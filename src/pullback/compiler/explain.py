@@ -8,7 +8,7 @@ from pullback.compiler.groups import Group
 from pullback.compiler.plan import Plan
 from pullback.core.graph import Graph
 from pullback.ir.control import Begin, Control, End
-from pullback.ir.listing import listing
+from pullback.ir.listing import Names, listing, nest_lines
 from pullback.ir.program import HostCall
 
 STAGES = ("graph", "simplified", "groups", "program")
@@ -55,12 +55,17 @@ def describe_stage(stage: str, graph: Graph, plan: Plan | None) -> str:
     if stage == "simplified":
         return str(plan.graph)
     return (
-        "\n".join(["groups:", *_describe_steps(plan)]) if stage == "groups" else listing(plan.steps)
+        "\n".join(["groups:", *_describe_steps(plan, Names())])
+        if stage == "groups"
+        else listing(plan.steps)
     )
 
 
-def _describe_steps(plan: Plan) -> Iterator[str]:
-    """A line for each group's kernels, indented under the loops and branches that hold them."""
+def _describe_steps(plan: Plan, buffers: Names | None = None) -> Iterator[str]:
+    """A line for each group's kernels, indented under the loops and branches that hold them.
+
+    Given names for the buffers, each nest is written out too.
+    """
     shown = [
         (group, step)
         for group, step in zip(plan.origins, plan.steps, strict=True)
@@ -78,4 +83,6 @@ def _describe_steps(plan: Plan) -> Iterator[str]:
             names = " + ".join(dict.fromkeys([first.name, *(step.name for _, step in others)]))
             shape = list(last.call.results[0].shape) if last else ""
             yield f"{'  ' * depth}{names} {shape}: {describe_group(group)}{place}"
+            if buffers and group and group.nest:
+                yield from ("  " * (depth + 1) + line for line in nest_lines(group.nest, buffers))
         depth += isinstance(first, Begin) - isinstance(first, End)

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from pullback.backends import Backend, Executable, settings
 from pullback.compiler.control import stacks
 from pullback.compiler.lowering import Lowering, lower_graph
+from pullback.core import collector
 from pullback.core.calls import Call, bind
 from pullback.core.control import calls_within
 from pullback.core.graph import Graph
@@ -40,6 +41,7 @@ class Plan:
     `fresh[slots[i]]`. Raises `Unsupported` if the graph cannot run as one program.
     """
 
+    @collector.paused()
     def __init__(self, graph: Graph, updates: Mapping[int, int] | None = None) -> None:
         self.backend, self._updates = _only_backend(graph), updates or {}
         lowering = self._lower(graph, ())

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 from math import prod
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 from pullback.ir.dtypes import UNSIGNED_OF_SIZE, DType
@@ -12,6 +14,9 @@ from pullback.ir.sizes import Register, Size
 Shape: TypeAlias = tuple[int, ...]
 Bounds: TypeAlias = tuple[tuple[int, int, int], ...]
 """For each axis: the first index, the number of elements, and the step between them."""
+
+
+_FIELDS = attrgetter("buffer", "dtype", "shape", "strides", "offset")
 
 
 class Buffer:
@@ -70,17 +75,14 @@ class View:
         self.buffer, self.dtype, self.offset = buffer, dtype, offset
         self.shape, self.strides = shape, strides
 
-    def _fields(self) -> tuple[Any, ...]:
-        return self.buffer, self.dtype, self.shape, self.strides, self.offset
-
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, View) and self._fields() == other._fields()
+        return isinstance(other, View) and _FIELDS(self) == _FIELDS(other)
 
     def __hash__(self) -> int:
-        return hash(self._fields())
+        return hash((self.buffer, self.strides, self.offset))
 
     def __repr__(self) -> str:
-        return f"View{self._fields()}"
+        return f"View{_FIELDS(self)}"
 
     @property
     def size(self) -> int:
@@ -107,7 +109,7 @@ class View:
     @property
     def distinct_size(self) -> int:
         """The number of elements, without those that broadcasting repeats."""
-        return prod([size for size, step in zip(self.shape, self.strides, strict=True) if step])
+        return prod(compress(self.shape, self.strides))
 
     def settled(self) -> View:
         """The same elements, in the buffer that really holds them: one that has no home."""

@@ -10,12 +10,13 @@
 """
 
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from pullback.backends import tiles
 from pullback.backends.cpu.kernels import reduce, transpose
-from pullback.backends.cpu.kernels.nests import rows, schedule
+from pullback.backends.cpu.kernels.nests import schedule
 from pullback.backends.cpu.program import CpuProgram
 from pullback.codegen import formulas
 from pullback.codegen.recipes import MOST_DELTA, recipe_of
@@ -43,7 +44,7 @@ def launch(program: CpuProgram, nest: Nest) -> None:
     zeros = program.constant(_ZEROS).narrow(0, 2, 1) if is_guarded else None
     per_chunk = ceil_div(prod(grid), wanted)
     step = program.launch(
-        rows.nest, ceil_div(prod(grid), per_chunk), numbers, nest.shape, cuts.sizes, grid[1:],
+        _nest, ceil_div(prod(grid), per_chunk), numbers, nest.shape, cuts.sizes, grid[1:],
         prod(grid), per_chunk, zeros, recipe=recipe, style=schedule.style_of(nest, cuts, lanes),
     )  # fmt: skip
     step.flops = nest.size * sum(type(value) is Instruction for value in nest.values)
@@ -52,6 +53,13 @@ def launch(program: CpuProgram, nest: Nest) -> None:
             step.error = out_of_range((value.size,))
     for finisher in finishers:
         launch(program, finisher)
+
+
+def _nest(*arguments: Any, **constants: Any) -> None:
+    """The generator is loaded only if some kernel is not in the cache."""
+    from pullback.backends.cpu.kernels.nests import rows
+
+    rows.emit(*arguments, **constants)
 
 
 def _launch_reduction(program: CpuProgram, nest: Nest) -> bool:

@@ -26,7 +26,7 @@ _MOST_KEPT = 12
 _DEAR = 4
 
 
-def nest(
+def emit(
     k: Builder,
     numbers: list[list[Any]],
     shape: list[Value],
