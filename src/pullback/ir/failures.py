@@ -7,3 +7,6 @@ def out_of_range(extents: tuple[int, ...]) -> tuple[type[Exception], str]:
     """The error for a bad index into axes of these sizes."""
     axes = f"an axis of size {extents[0]}" if len(extents) == 1 else f"axes of sizes {extents}"
     return IndexError, f"index: an index is out of range for {axes}"
+
+
+BAD_PIVOT = "lu_solve: a pivot is out of range. They count rows from 0, as in SciPy"

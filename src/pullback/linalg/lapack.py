@@ -13,7 +13,7 @@ from pullback.ops.elementwise.arithmetic import conjugated
 from pullback.ops.products.matmul import product
 from pullback.ops.promotion import inexact
 from pullback.ops.shapes.matrices import as_matrices
-from pullback.ops.shapes.movement import all_batched
+from pullback.ops.shapes.movement import all_batched, reshaped
 from pullback.ops.values.conversion import cast
 
 _WORK_PER_ENTRY = 4
@@ -44,6 +44,17 @@ def square_matrices(name: str, x: TensorLike) -> Tensor:
     if x.shape[-1] != x.shape[-2]:
         raise ValueError(f"{name}: needs square matrices, got shape {x.shape}")
     return x
+
+
+def right_sides(name: str, rows: int, a: Tensor, b: Tensor) -> Tensor:
+    """`b` as matrices for a system `a` of so many rows. A vector is one column."""
+    sides = reshaped(b, (b.size, 1)) if b.ndim == 1 else b
+    if sides.shape[-2:-1] != (rows,):
+        raise ValueError(
+            f"{name}: needs right sides with {rows} rows, got {a.shape} and {b.shape}. "
+            "For a batch of vectors, pass b[..., None]"
+        )
+    return sides
 
 
 def adjoint(x: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
-"""The rank and the pseudoinverse, which both count small singular values as 0."""
+"""The rank, the pseudoinverse and least squares, which count small singular values as 0."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from pullback.core.dispatch import apply_many
 from pullback.core.spec import Spec
@@ -10,9 +10,11 @@ from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir.dtypes import bool_, real_part
 from pullback.linalg.existence import unless_undefined
 from pullback.linalg.finite import sparing_unused
-from pullback.linalg.lapack import OnMatrices, adjoint, matrices, times, where_finite
+from pullback.linalg.lapack import OnMatrices, adjoint, matrices, right_sides, times, where_finite
 from pullback.linalg.singular_values import svdvals
+from pullback.ops.elementwise.arithmetic import conjugated
 from pullback.ops.operands import common_shape
+from pullback.ops.promotion import inexact, promote
 from pullback.ops.shapes.movement import expanded
 from pullback.ops.values.conversion import asarray, detach
 from pullback.ops.values.inspection import finfo
@@ -59,6 +61,10 @@ def _tolerance(x: Tensor, rtol: TensorLike | None) -> Tensor:
     return detach(asarray(rtol, real_part(x.dtype), device=x.device))
 
 
+def _rank(x: Tensor, values: Tensor, rtol: TensorLike | None) -> Tensor:
+    return (values > _tolerance(x, rtol)[..., None] * values[..., :1]).sum(-1)
+
+
 def pinv(x: TensorLike, /, *, rtol: TensorLike | None = None) -> Tensor:
     """The Moore-Penrose inverse. Singular values up to `rtol` times the largest count as 0.
 
@@ -81,5 +87,32 @@ def matrix_rank(x: TensorLike, /, *, rtol: TensorLike | None = None) -> Tensor:
     tensor(1)
     """
     x = matrices("matrix_rank", x)
-    values = svdvals(detach(x))
-    return (values > _tolerance(x, rtol)[..., None] * values[..., :1]).sum(-1)
+    return _rank(x, svdvals(detach(x)), rtol)
+
+
+class LeastSquares(NamedTuple):
+    solution: Tensor
+    residuals: Tensor
+    rank: Tensor
+    singular_values: Tensor
+
+
+def lstsq(a: TensorLike, b: TensorLike, /, rcond: TensorLike | None = None) -> LeastSquares:
+    """The shortest `x` that brings `a @ x` nearest to `b`, which is one vector or matrices.
+
+    `rcond` is `pinv`'s `rtol`. `residuals` holds the squared distance for each right side, whatever
+    the rank is.
+
+    >>> pb.linalg.lstsq(pb.tensor([[1.0], [1.0]]), pb.tensor([1.0, 3.0])).solution
+    tensor([2.])
+    """
+    a, b = promote(a, b, then=inexact)
+    a = matrices("lstsq", a)
+    sides = right_sides("lstsq", a.shape[-2], a, b)
+    inverse = pinv(a, rtol=rcond)
+    # A product with an inverse leaves a residual that grows with the condition. A second mends it.
+    x = times(inverse, sides)
+    x = x + times(inverse, sides - times(a, x))
+    gaps, values = sides - times(a, x), svdvals(a)
+    residuals = (gaps * conjugated(gaps)).real.sum(-2)
+    return LeastSquares(x[..., 0] if b.ndim == 1 else x, residuals, _rank(a, values, rcond), values)

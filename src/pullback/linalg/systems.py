@@ -11,7 +11,14 @@ from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.linalg.finite import is_known_true, nan_if_used, or_harmless, sparing_unused
-from pullback.linalg.lapack import OnMatrices, adjoint, explained, square_matrices, times
+from pullback.linalg.lapack import (
+    OnMatrices,
+    adjoint,
+    explained,
+    right_sides,
+    square_matrices,
+    times,
+)
 from pullback.ops.elementwise.logic import isfinite, where
 from pullback.ops.operands import common_shape
 from pullback.ops.promotion import inexact, promote
@@ -49,18 +56,28 @@ class Solve(OnMatrices):
         x = step.results[0]
         is_finite = isfinite(a).all((-2, -1), keepdims=True)
         if is_known_true(is_finite):
-            to_b = apply(self, adjoint(a), g, **params)
+            to_b = apply(self, self._adjoint(a), g, **params)
         else:
-            to_b = apply(self, adjoint(or_harmless(is_finite, a)), g, **params)
+            to_b = apply(self, self._adjoint(self._or_harmless(is_finite, a)), g, **params)
             to_b = to_b + nan_if_used(g, is_finite, (-2,))
         if not step.needs[0]:
             return [None, to_b]
         # Each right side is a system of its own, which may be the unused one.
         is_finite = is_finite & isfinite(x).all(-2, keepdims=True)
         if is_known_true(is_finite):
-            return [-times(to_b, adjoint(x)), to_b]
-        to_a = -times(to_b, adjoint(where(is_finite, x, 0)))
+            return [-self._outer(to_b, x), to_b]
+        to_a = -self._outer(to_b, where(is_finite, x, 0))
         return [to_a + nan_if_used(to_b, is_finite, (-1,)), to_b]
+
+    def _adjoint(self, a: Tensor) -> Tensor:
+        """This and the next two are all that depends on how the matrices are stored."""
+        return adjoint(a)
+
+    def _or_harmless(self, is_kept: Tensor, a: Tensor) -> Tensor:
+        return or_harmless(is_kept, a)
+
+    def _outer(self, left: Tensor, right: Tensor) -> Tensor:
+        return times(left, adjoint(right))
 
     def batch(self, size: int, batched: Sequence[bool], *operands: Tensor, **params: Any) -> Any:
         return apply(self, *rank_aligned(batched, operands), **params)
@@ -123,13 +140,8 @@ def solved(
 ) -> Tensor:
     """`solver(a, b)` for checked operands of one dtype, where a vector `b` is one column."""
     a, b = promote(a, b, then=inexact)
-    a, sides = square_matrices(name, a), reshaped(b, (b.size, 1)) if b.ndim == 1 else b
-    if sides.shape[-2:-1] != a.shape[-1:]:
-        raise ValueError(
-            f"{name}: needs right sides with {a.shape[-1]} rows, got {a.shape} and {b.shape}. "
-            "For a batch of vectors, pass b[..., None]"
-        )
-    x = solver(a, sides)
+    a = square_matrices(name, a)
+    x = solver(a, right_sides(name, a.shape[-1], a, b))
     return reshaped(x, x.shape[:-1]) if b.ndim == 1 else x
 
 

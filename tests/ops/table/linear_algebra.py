@@ -4,6 +4,7 @@ from functools import partial
 from math import inf
 
 import numpy as np
+import scipy.linalg
 
 import pullback as pb
 from pullback.ir.dtypes import HALF, INEXACT, NUMERIC
@@ -56,6 +57,29 @@ def first_vectors(namespace):
     return function
 
 
+def each_matrix(function):
+    return np.vectorize(function, signature="(n,n)->(n,n)")
+
+
+def tridiagonal_solution(lower, diagonal, upper, b):
+    side = diagonal.shape[-1]
+    below = lower[..., None, :] @ np.eye(side - 1, side) * np.eye(side, k=-1)
+    above = upper[..., None, :] @ np.eye(side - 1, side, 1) * np.eye(side, k=1)
+    return np.linalg.solve(below + diagonal[..., None] * np.eye(side) + above, b)
+
+
+def lu_factor(a):
+    lu, pivots = scipy.linalg.lu_factor(a)
+    return lu, pivots.astype(np.int64)
+
+
+def least_squares(a, b):
+    x, _, rank, values = np.linalg.lstsq(a, b)
+    return x, np.atleast_1d((abs(a @ x - b) ** 2).sum(0)), np.int64(rank), values
+
+
+PIVOTED = Draw((3, 3), then=lambda x: (x / 4 + np.diag([2, 4, 6]))[[1, 2, 0]])
+LARGE_DIAGONAL = Draw((4,), 5, 6)
 SQUARE = [[spread(3, 3)], [spread(2, 2, 2)], [spread(1, 1)], [spread(0, 2, 2)], [spread(0, 0)]]
 ANY = [[spread(3, 2)], [spread(2, 2, 3)], *SQUARE, [spread(2, 0)]]
 SINGULAR = Draw((3, 3), then=lambda x: np.stack([x[0], x[1], x[0] + x[1]]))
@@ -78,6 +102,52 @@ ROWS = [
             INEXACT,
         )
         for upper, triangle in [(True, np.triu), (False, np.tril)]
+    ),
+    Row("linalg.lu_factor", pb.linalg.lu_factor, lu_factor, [[PIVOTED], [spread(1, 1)]], FULL),
+    Row(
+        "linalg.lu_solve",
+        lambda a, b: pb.linalg.lu_solve(pb.linalg.lu_factor(a), b),
+        np.linalg.solve,
+        [[PIVOTED, (3, 2)], *SYSTEMS[1:], [spread(0, 0), (0,)]],
+        FULL,
+    ),
+    Row(
+        "linalg.cholesky_solve",
+        pb.linalg.cholesky_solve,
+        lambda a, b: np.linalg.solve(np.tril(a) @ np.tril(a).conj().mT, b),
+        SYSTEMS[:3],
+        FULL,
+    ),
+    Row(
+        "linalg.solve_tridiagonal",
+        pb.linalg.solve_tridiagonal,
+        tridiagonal_solution,
+        [
+            [Draw((3,), 7, 8), LARGE_DIAGONAL, Draw((3,), 0, 0.2), (4, 2)],
+            [(2, 3), LARGE_DIAGONAL, (3,), (4,)],
+            [(0,), Draw((1,), 1, 2), (0,), (2, 1, 1)],
+        ],
+        FULL,
+        slack=4,
+    ),
+    Row(
+        "linalg.lstsq",
+        pb.linalg.lstsq,
+        least_squares,
+        [[spread(4, 2), (4, 2)], [spread(3, 1), (3,)]],
+        FULL,
+        slack=4,
+    ),
+    *(
+        Row(
+            f"linalg.{name}",
+            getattr(pb.linalg, name),
+            each_matrix(getattr(scipy.linalg, name)),
+            [[spread(2, 2)], [spread(2, 1, 1)]],
+            FULL,
+            slack=4,
+        )
+        for name in ["expm", "sqrtm", "logm"]
     ),
     like_numpy("linalg.inv", SQUARE, INEXACT),
     like_numpy("linalg.det", SQUARE, INEXACT, order=3),

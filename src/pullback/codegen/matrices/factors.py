@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from pullback.codegen.language import Arithmetic, Value
 from pullback.codegen.matrices.entries import (
+    Entry,
     Matrix,
     Vector,
     conjugate,
@@ -35,6 +36,12 @@ class Lu(NamedTuple):
         return [row[at] for at, row in enumerate(self.factors)]
 
 
+def is_better_pivot(k: Arithmetic, rival: Entry, pivot: Entry) -> Value:
+    """NaN is better than any number, so that it is never mistaken for a singular matrix."""
+    own = size(k, rival)
+    return (own > size(k, pivot)) | (own != own)
+
+
 def _swap(k: Arithmetic, condition: Value, x: Vector, y: Vector) -> tuple[Vector, Vector]:
     pairs = list(zip(x, y, strict=True))
     return [select(k, condition, b, a) for a, b in pairs], [select(k, condition, *p) for p in pairs]
@@ -45,8 +52,7 @@ def lu(k: Arithmetic, a: Matrix) -> Lu:
     rows, swaps = [list(row) for row in a], {}
     for step, top in enumerate(rows[:-1]):
         for at, row in enumerate(rows[step + 1 :], step + 1):
-            rival = size(k, row[step])
-            swaps[step, at] = (rival > size(k, top[step])) | (rival != rival)
+            swaps[step, at] = is_better_pivot(k, row[step], top[step])
             top[step:], row[step:] = _swap(k, swaps[step, at], top[step:], row[step:])
         pivot = select(k, size(k, top[step]) == 0, like(top[step], 1), top[step])
         for row in rows[step + 1 :]:

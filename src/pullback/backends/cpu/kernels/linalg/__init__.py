@@ -6,6 +6,7 @@
 | `elimination` | Blocks of columns, and the routine that does most of the work on large matrices |
 | `definite`, `pivoting` | Cholesky's factor and the LU factors, block by block |
 | `substitution` | Solves with triangular factors |
+| `tridiagonal` | Systems with three diagonals |
 """
 
 from collections.abc import Sequence
@@ -13,7 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from pullback.backends.cpu.kernels.linalg import definite, pivoting, small, substitution
+from pullback.backends.cpu.kernels.linalg import (
+    definite,
+    pivoting,
+    small,
+    substitution,
+    tridiagonal,
+)
 from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen import matrices
 from pullback.codegen.language import Builder, Pointer, Value
@@ -63,6 +70,20 @@ def solve_triangular(
         small.solve(program, results[0], a, b, upper, failure)
     else:
         substitution.with_triangle(program, results[0], a, b, upper, failure)
+
+
+def solve_tridiagonal(
+    program: CpuProgram, results: Sequence[View], bands: View, b: View, *, failure: str
+) -> None:
+    tridiagonal.solve(program, results[0], bands, b, failure)
+
+
+def lu_factor(program: CpuProgram, results: Sequence[View], a: View) -> None:
+    pivoting.factor_into(program, results, a)
+
+
+def row_order(program: CpuProgram, results: Sequence[View], pivots: View) -> None:
+    pivoting.row_order(program, results[0], program.contiguous(pivots))
 
 
 def inv(program: CpuProgram, results: Sequence[View], a: View, *, failure: str) -> None:

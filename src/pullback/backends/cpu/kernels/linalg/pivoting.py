@@ -15,6 +15,7 @@ from pullback.codegen.language import Builder, Pointer, Span, Value
 from pullback.codegen.matrices import determinants
 from pullback.codegen.routine import Callee
 from pullback.ir.dtypes import bool_, float64, int64, working
+from pullback.ir.failures import BAD_PIVOT
 from pullback.ir.views import View, merge_axes
 
 
@@ -116,6 +117,28 @@ def _lu_rows(
         swap_rows(k, block, spacing[2], pivots + matrix * side, last, side)
         goal = out + (matrix * side * side + first)
         elimination.store(k, goal, side, block, spacing[2], side, last - first)
+
+
+def row_order(program: CpuProgram, order: View, pivots: View) -> None:
+    """Where each row came from, after the exchanges that the contiguous `pivots` name."""
+    side = order.shape[-1]
+    chunks, per_chunk = split(order.size // side, 4 * side)
+    step = program.launch(_row_order, chunks, order, pivots, side, order.size // side, per_chunk)
+    step.error = IndexError, BAD_PIVOT
+
+
+def _row_order(
+    k: Builder, out: Pointer, pivots: Pointer, side: Value, count: Value, per_chunk: Value
+) -> None:
+    for matrix in k.range(*k.share(count, per_chunk)):
+        order = out + matrix * side
+        for row in k.range(side):
+            order[row] = row
+        for row in k.range(side):
+            other = pivots[matrix * side + row]
+            with k.when((other < 0) | (other >= side)):
+                k.leave(1)
+            order[row], order[other] = order[other], order[row]
 
 
 def determinant(program: CpuProgram, results: Sequence[View], a: View) -> None:
