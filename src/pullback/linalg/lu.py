@@ -105,7 +105,7 @@ def lu_factor(a: TensorLike, /) -> LuFactors:
     """Gaussian elimination with partial pivoting, laid out as in SciPy, for `lu_solve`.
 
     `lu` holds U, and below it L without its diagonal of ones. Step `i` exchanged the rows `i` and
-    `pivots[i]`, counted from 0. A singular matrix is no error here: its U has a zero diagonal entry.
+    `pivots[i]`, counted from 0. A singular matrix is no error: U has a zero on its diagonal.
 
     >>> lu, pivots = pb.linalg.lu_factor(pb.tensor([[1.0, 2.0], [2.0, 2.0]]))
     >>> lu.tolist(), pivots.tolist()
