@@ -151,3 +151,9 @@ def test_running_totals_are_made_in_order_and_in_double_precision(rng, device, w
     factors = pb.tensor([[1e30, 1e30, 1e-30, 0, 1e30] + [1e30] * 20], device=device)
     products = wrap(lambda x: pb.cumulative_prod(x, axis=1))(factors).numpy()
     assert_allclose(products[0, :5], [1e30, np.inf, 1e30, 0, 0], rtol=1e-6)
+
+
+def test_a_row_that_is_larger_than_the_workspace(rng):
+    x, weights = rng.standard_normal((2, 1, 700_000))
+    found = pb.grad(lambda x: (pb.nn.log_softmax(x) * weights).sum())(pb.tensor(x))
+    assert_allclose(found.numpy(), weights - weights.sum() * softmax(np, x)[0], atol=1e-9)

@@ -3,8 +3,6 @@
 Addresses, sizes, strides and factors reach the kernel when it runs, so it serves every size.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias
@@ -32,7 +30,7 @@ class Place(NamedTuple):
 class Numbers(NamedTuple):
     """What a kernel is told about a place. It gets only those that `Place` leaves open."""
 
-    start: View | Size
+    start: "View | Size"
     step: int | None
     strides: Shape | None
     factors: Shape
@@ -121,7 +119,7 @@ class _Places:
         self._bundles: dict[tuple[object, ...], tuple[int, Size]] = {}
 
     def add(
-        self, start: View | Size, strides: Shape, terms: Terms, guards: tuple[int, ...] = (),
+        self, start: "View | Size", strides: Shape, terms: Terms, guards: tuple[int, ...] = (),
         tile_strides: Shape | None = None,
     ) -> int:  # fmt: skip
         step = strides[-1] if -1 <= strides[-1] <= 1 else None

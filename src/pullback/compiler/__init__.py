@@ -6,7 +6,7 @@
 | `simplify`, `pruning` | A smaller graph that does the same |
 | `regions/` | Work on small tensors, as one function |
 | `usage` | What a nest can do with each op, and how each value is read |
-| `nesting`, `placement`, `writes` | Which values are stored and where, and writes in place |
+| `nesting`, `placement`, `writes`, `updates` | What is stored and where, and writes in place |
 | `statements`, `elements`, `indices` | The nest that stores one value |
 | `fusion`, `merging`, `groups` | Nests that share their loops |
 | `lowering`, `reuse`, `control/` | Launches, and the blocks of loops and branches |

@@ -5,8 +5,6 @@ Values are numbered in order, and these numbers are their *registers*. Every vie
 domain's shape, so an address is a view's element at the current indices, moved by its `terms`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import inf, prod
 from typing import Any, NamedTuple, TypeAlias
@@ -135,7 +133,7 @@ class Nest:
     @classmethod
     def of_formula(
         cls, formula: Formula, results: Sequence[View], operands: Sequence[View]
-    ) -> Nest:
+    ) -> "Nest":
         """The nest that applies `formula` to operands which broadcast to the results."""
         nest = cls(results[0].shape or (1,))
         registers = [nest.add(Load(view.broadcast(nest.shape))) for view in operands]
@@ -188,7 +186,7 @@ class Nest:
         """In order, `registers` and all that they are computed from, short of those `known`."""
         return behind(self.values, registers, known)
 
-    def include(self, other: Nest, forwarded: Mapping[int, int]) -> None:
+    def include(self, other: "Nest", forwarded: Mapping[int, int]) -> None:
         """Takes on the work of a nest of this shape. `forwarded` replaces some of its registers."""
         registers = dict(forwarded)
         for at, value in enumerate(other.values):
@@ -196,7 +194,7 @@ class Nest:
                 registers[at] = self.add(_renumbered(value, registers))
         self.stores += [_renumbered(store, registers) for store in other.stores]
 
-    def pruned(self, stores: Sequence[Store]) -> Nest:
+    def pruned(self, stores: Sequence[Store]) -> "Nest":
         """The nest that makes only these stores."""
         nest, registers = Nest(self.shape), dict[int, int]()
         for at in self.behind(register for store in stores for register in store.operands):
@@ -204,14 +202,14 @@ class Nest:
         nest.stores = [_renumbered(store, registers) for store in stores]
         return nest
 
-    def mapped(self, shape: Shape, change: Callable[[Any], Any]) -> Nest:
+    def mapped(self, shape: Shape, change: Callable[[Any], Any]) -> "Nest":
         """The nest with `change(item)` for each value and store, which must stay distinct."""
         nest = Nest(shape)
         nest.values, nest.stores = list(map(change, self.values)), list(map(change, self.stores))
         nest._registers = {value: at for at, value in enumerate(nest.values)}
         return nest
 
-    def restrided(self, shape: Shape, restride: Restride) -> Nest:
+    def restrided(self, shape: Shape, restride: Restride) -> "Nest":
         """The same work over another domain, given what becomes of any strides."""
 
         def change(item: Any) -> Any:
@@ -231,7 +229,7 @@ class Nest:
                 found.append(value.strides)
         return found
 
-    def compacted(self) -> Nest:
+    def compacted(self) -> "Nest":
         """The same walk with the fewest axes."""
         if len(self.shape) == 1 and self.shape[0] > 1:
             return self
@@ -244,7 +242,7 @@ class Nest:
             return self
         return self.restrided(shape, dict(zip(distinct, merged, strict=True)).__getitem__)
 
-    def refined(self, shape: Shape) -> Nest:
+    def refined(self, shape: Shape) -> "Nest":
         """The same walk over `shape`, which cuts some of the axes into several."""
         if shape == self.shape:
             return self
@@ -257,7 +255,7 @@ class Nest:
         origins.reverse()
         return self.restrided(shape, lambda steps: tuple([steps[at] * n for at, n in origins]))
 
-    def permuted(self, order: Sequence[int]) -> Nest:
+    def permuted(self, order: Sequence[int]) -> "Nest":
         if list(order) == sorted(order):
             return self
 

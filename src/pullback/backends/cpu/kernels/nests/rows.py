@@ -18,10 +18,10 @@ from pullback.codegen.language import Builder, Pointer, Span, Value
 from pullback.codegen.recipes import Check, Count, Level, Read, Recipe, levels_of, passes_of
 from pullback.ir.dtypes import working
 from pullback.ir.formula import Instruction
-from pullback.ir.nest import Fold
+from pullback.ir.nest import Fold, behind
 
 _MOST_KEPT = 12
-"""This many of the longest rows that are folded fit in the workspace."""
+"""This many of the longest rows that are kept fit in the workspace."""
 
 _DEAR = 4
 
@@ -40,7 +40,7 @@ def emit(
     style: Style,
 ) -> None:
     levels, passes = levels_of(recipe), passes_of(recipe.values)
-    kept = _kept(recipe, levels, passes)
+    kept = _kept(recipe, levels, passes) if style.keeps_rows else []
     for number in k.range(*k.share(count, per_chunk)):
         which = unravel(number, [count, *grid])
         firsts = [at * size for at, size in zip(which, tile, strict=True)]
@@ -146,8 +146,20 @@ def _kept(recipe: Recipe, levels: Sequence[Level], passes: Sequence[int]) -> lis
         elif isinstance(value, Read) and recipe.places[value.place].step not in (0, 1):
             own = _DEAR
         work.append(own + sum(work[at] for at in value.operands) if level is Level.COLUMN else 0)
-    kept: dict[int, None] = {}
-    for at, value in enumerate(values):
-        if levels[at] is Level.COLUMN:
-            kept |= {x: None for x in value.operands if passes[x] < passes[at] and work[x] >= _DEAR}
-    return list(kept)[:_MOST_KEPT]
+    # Only what a pass computes for its own folds and writes is worth keeping.
+    roots = [write.value for write in recipe.writes]
+    roots += [
+        value.operands[0] for value in values if isinstance(value, Fold) and not value.is_running
+    ]
+    computed = set[int]()
+    for number in range(max(passes)):
+        needed = behind(values, [at for at in roots if passes[at] == number])
+        computed.update(at for at in needed if passes[at] == number and work[at] >= _DEAR)
+    kept = set[int]()
+    for number in range(1, max(passes) + 1):
+        earlier = {at for at in computed if passes[at] < number}
+        known = earlier | {at for at, level in enumerate(levels) if level is not Level.COLUMN}
+        due = [at for at in roots if passes[at] == number]
+        operands = [x for at in behind(values, due, known) for x in values[at].operands]
+        kept.update(earlier.intersection(due + operands))
+    return sorted(kept)[:_MOST_KEPT]

@@ -27,6 +27,7 @@ _STREAMED_BYTES = 8 << 20
 _MOST_COLUMNS = 2048
 """How many running results a tile keeps for its columns, so that they stay in the first cache."""
 
+_LONGEST_KEPT = 1 << 14
 _INTERLEAVED_FROM = 1 << 11
 _MOST_COPIES, _COPIED_BYTES = 8, 4 << 20
 _SHORT_STRIDE = 24
@@ -40,6 +41,8 @@ class Style(NamedTuple):
     """Whether a pass that reduces may take `WIDE` vectors at a time."""
     is_blocked: bool
     """Whether a row is so long that its sums are made block by block."""
+    keeps_rows: bool
+    """Whether a row is short enough to wait in the workspace between passes."""
     streams: bool
 
 
@@ -209,6 +212,7 @@ def style_of(nest: Nest, tiles: Tiles, lanes: int) -> Style:
         lanes,
         has_long_rows=bool(folds) and length >= 2 * WIDE * lanes,
         is_blocked=rounds and length > MOST_ADDITIONS * lanes,
+        keeps_rows=nest.needs_whole_rows and length <= _LONGEST_KEPT,
         streams=nest.size * 16 >= _STREAMED_BYTES and _can_stream(nest, lanes),
     )
 
