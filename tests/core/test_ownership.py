@@ -51,12 +51,12 @@ def test_another_thread_waits_for_a_write_and_never_sees_half_of_it():
 
 
 def test_a_failed_write_lets_other_threads_go_on():
-    x = pb.tensor(np.array([0.0]))
+    x = pb.tensor(np.zeros(5000))
     with ThreadPoolExecutor(1) as pool:
         pool.submit(int).result()
         with pytest.raises(IndexError):
-            x[pb.tensor([1])] = 1
-        assert pool.submit(x.tolist).result() == [0]
+            x[pb.tensor([5000])] = 1
+        assert pool.submit(x.tolist).result() == [0] * 5000
         assert may_overwrite(x)
 
 

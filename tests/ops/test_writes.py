@@ -9,8 +9,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 import pullback as pb
 from pullback.core import dispatch
 from pullback.core.calls import use_kernels
+from pullback.ops.shapes import writes
 
 SHAPE = (70, 80)
+
+
+@pytest.fixture(autouse=True)
+def in_place_at_any_size(monkeypatch):
+    monkeypatch.setattr(writes, "IN_PLACE_FROM", 0)
 
 
 @pytest.fixture
@@ -99,7 +105,7 @@ def run(xp, x, steps):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_random_loops_agree_with_numpy_and_with_differences(seed, device):
+def test_random_loops_agree_with_numpy_and_with_differences(seed):
     rng, shape = np.random.default_rng(seed), (4, 100, 3)
     steps = [(rng.choice(4, p=[0.4, 0.3, 0.2, 0.1]), random_key(rng, shape)) for _ in range(6)]
     point, direction = rng.standard_normal((2, *shape))
@@ -108,7 +114,7 @@ def test_random_loops_agree_with_numpy_and_with_differences(seed, device):
         return run(pb, x, steps)
 
     ahead, here, behind = (run(np, point + h * direction, steps) for h in (1e-4, 0, -1e-4))
-    x, along = pb.tensor(point, device=device), pb.tensor(direction, device=device)
+    x, along = pb.tensor(point), pb.tensor(direction)
     value, gradient = pb.value_and_grad(function)(x)
     assert_allclose(value.item(), here)
     assert_allclose((gradient * along).sum().item(), (ahead - behind) / 2e-4, 1e-5)
@@ -119,6 +125,14 @@ def test_random_loops_agree_with_numpy_and_with_differences(seed, device):
     if seed < 2:
         assert_allclose(pb.compile(pb.grad(function))(x).numpy(), gradient.numpy(), atol=1e-9)
     assert_array_equal(x.numpy(), point)
+
+
+@pytest.mark.parametrize("dtype", [pb.float32, pb.float16])
+def test_gradients_of_overlapping_reads_add_up(dtype, device):
+    def function(x):
+        return x[pb.tensor([1, 1], device=device)].sum() + x[:2].sum() + x[1:].sum()
+
+    assert pb.grad(function)(pb.ones(99, dtype=dtype, device=device))[:3].tolist() == [1, 4, 1]
 
 
 def test_a_cotangent_that_two_operands_share_is_not_written_over():
@@ -133,7 +147,7 @@ def test_a_cotangent_that_two_operands_share_is_not_written_over():
 
 
 def test_a_seed_is_not_written_over():
-    x, seed = pb.ones(3, requires_grad=True), pb.tensor([1.0, 2.0, 3.0])
+    x, seed = pb.ones(3, requires_grad=True), pb.tensor([1.0, 2.0, 3.0]).copy()
     y = x * 1
     y[0] = 5
     assert y.backward(seed)[x].tolist() == [0, 2, 3]

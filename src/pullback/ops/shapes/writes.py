@@ -12,6 +12,9 @@ from pullback.core.tensor import Tensor
 from pullback.ir.program import Unsupported
 from pullback.ops.shapes.movement import COPY, Movement
 
+IN_PLACE_FROM = 1 << 10
+"""Copying fewer elements is quicker than finding out whether they may be overwritten."""
+
 _SMALL_PART = 4
 """A part is small if the whole has this many times its elements."""
 
@@ -26,6 +29,8 @@ class IndexedWrite(Movement):
 
     def write(self, x: Tensor, *others: Tensor, **params: Any) -> Tensor:
         """`apply`, in the memory of `x` if it can be. The handle `x` must not be read again."""
+        if spec_of(x).size < IN_PLACE_FROM:
+            return apply(self, x, *others, **params)
         is_watched = modes.recording is not None or modes.observer is not None
         if is_watched or any(each is x or array_of(each) is None for each in others):
             return apply(self, x, *others, **params)
@@ -55,5 +60,5 @@ class IndexedWrite(Movement):
 
 def apart_from(x: Tensor, part: Tensor) -> Tensor:
     """A view `part` of `x`, or if it is small a copy, which lets `x` be written in place later."""
-    is_small = spec_of(part).size * _SMALL_PART <= spec_of(x).size
+    is_small = max(spec_of(part).size * _SMALL_PART, IN_PLACE_FROM) <= spec_of(x).size
     return apply(COPY, part) if is_small and array_of(part) is not None else part
