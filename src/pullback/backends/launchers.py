@@ -21,6 +21,7 @@ PORTABLE = dict.fromkeys(BOTH, "pullback.backends")
 LAUNCHERS: dict[str, Mapping[str, str | Launcher]] = {
     "attention.backward": BOTH,
     "attention.forward": BOTH,
+    "checks.require": BOTH,
     "convolution.launchers.forward": BOTH,
     "convolution.launchers.input_gradient": BOTH,
     "convolution.launchers.kernel_gradient": BOTH,
@@ -46,7 +47,6 @@ LAUNCHERS: dict[str, Mapping[str, str | Launcher]] = {
     "linalg.solve": CPU_ONLY,
     "linalg.solve_triangular": CPU_ONLY,
     "linalg.solve_tridiagonal": CPU_ONLY,
-    "linalg.unused": CPU_ONLY,
     "nests.launch": BOTH,
     "norm.backward": BOTH,
     "norm.forward": BOTH,

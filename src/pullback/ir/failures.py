@@ -1,4 +1,11 @@
-"""Messages of the errors that both a twin and its kernel raise."""
+"""The errors that both a twin and its kernel raise."""
+
+from numpy.linalg import LinAlgError
+
+ERRORS: dict[str, type[Exception]] = {
+    kind.__name__: kind for kind in (ValueError, RuntimeError, LinAlgError)
+}
+"""What a check may raise. Graphs hold the names, so that they can be saved."""
 
 NOT_DEFINITE = "cholesky: the matrix is not positive definite. Add a small multiple of the identity"
 

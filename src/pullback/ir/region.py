@@ -12,7 +12,8 @@ registers, or a *place*: an address and strides. A block sees the values of the 
 | `gather`, `scatter` | A place, values to scatter, located indices | A tensor; nothing |
 | `literal`, `iota` | | A tensor |
 | `pick` | Tensors | Any arrangement of their elements |
-| `map`, `reduce`, `running`, `matmul`, `matrices`, `unused`, `philox` | Tensors | Tensors |
+| `map`, `reduce`, `running`, `matmul`, `matrices`, `philox` | Tensors | Tensors |
+| `require` | A bool tensor | The same, or a failure |
 | `loop` | The most steps, and the carry | The last carry, and the steps taken |
 | `branch` | An index | The outputs of one block |
 """

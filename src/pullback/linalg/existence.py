@@ -15,6 +15,7 @@ from pullback.ir.dtypes import float64
 from pullback.linalg.lapack import times
 from pullback.ops.elementwise.logic import where
 from pullback.ops.shapes.movement import all_batched, expanded
+from pullback.ops.values.checks import checked
 from pullback.ops.values.conversion import detach
 from pullback.ops.values.inspection import finfo
 
@@ -28,16 +29,13 @@ class Unused(Primitive):
     unless it is `spared`.
     """
 
-    kernel = "linalg.unused"
-    moves_data = True
-
     def infer(self, g: Spec, is_undefined: Spec, *, reason: str, spared: bool = False) -> Spec:
         return g
 
-    def twin(self, xp: Any, g: Any, is_undefined: Any, *, reason: str, spared: bool = False) -> Any:
-        if (is_undefined & (g != 0) & (g == g)).any():
-            raise LinAlgError(reason)
-        return g.copy()
+    def composition(
+        self, g: Tensor, is_undefined: Tensor, *, reason: str, spared: bool = False
+    ) -> Tensor:
+        return checked(g, ~(is_undefined & (abs(g) > 0)), reason, LinAlgError)
 
     def reads(self, needs: Sequence[bool]) -> Sequence[int]:
         return (1,)

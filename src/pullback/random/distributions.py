@@ -9,7 +9,6 @@ import numpy as np
 
 from pullback.core.devices import DeviceLike, device_or_cpu
 from pullback.core.dtypes import DTypeLike, as_dtype, dtype_or_default
-from pullback.core.handles import array_of
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir import dtypes
 from pullback.ir.dtypes import COMPLEX, FLOAT, INTEGER, DType, float64, int64, uint64
@@ -21,6 +20,7 @@ from pullback.ops.operands import ShapeLike, as_axis, as_shape, as_tensor
 from pullback.ops.promotion import inexact
 from pullback.ops.reductions import basic
 from pullback.ops.shapes import reshaping
+from pullback.ops.values.checks import checked
 from pullback.ops.values.conversion import asarray, cast, detach
 from pullback.random.streams import Stream, default_stream
 
@@ -211,8 +211,7 @@ def categorical(
     """Indices along `axis`, with the probabilities `softmax(logits)`.
 
     The other axes of `logits` broadcast to `shape`, so that one call can draw many from each row.
-    A row with a NaN, or with only `-inf`, raises `ValueError`. While a function is recorded, as by
-    `compile` or `vmap`, values are not known, and such a row gives an index that means nothing.
+    A row with a NaN, or with only `-inf`, raises `ValueError`.
 
     >>> pb.random.categorical(pb.tensor([-pb.inf, 0.0]), (3,))
     tensor([1, 1, 1])
@@ -222,8 +221,8 @@ def categorical(
     scores = cast(scores, dtypes.working(inexact(scores.dtype)))
     rows = scores.shape[:-1] if shape is None else as_shape("categorical", shape)
     top = scores.max(-1, keepdims=True)
-    if array_of(top) is not None and not (top.numpy() > -math.inf).all():
-        raise ValueError("categorical: each row of logits needs an entry above -inf, and no NaN")
+    message = "categorical: each row of logits needs an entry above -inf, and no NaN"
+    top = checked(top, top > -math.inf, message)
     scores = reshaping.broadcast_to(scores - top, (*rows, scores.shape[-1]))
     words = _stream(generator, scores.device).words(scores.shape)
     return basic.argmax(_with_gumbel_noise(scores, words), axis=-1)

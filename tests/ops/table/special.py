@@ -6,7 +6,9 @@ import numpy as np
 import scipy.special
 
 import pullback as pb
+from pullback.core.dispatch import apply
 from pullback.ir.dtypes import ALL, FLOAT, INEXACT
+from pullback.ops.values.checks import REQUIRE, checked
 from tests.ops.rows import Draw, Row, like_numpy
 
 
@@ -31,6 +33,15 @@ ROWS = [
         partial(scipy.special.polygamma, 1),
         [[Draw((5,), -1.9, -1.1)], [Draw((5,), 0.5, 20)]],
         FLOAT,
+    ),
+    Row("checked", lambda x: checked(x, x == x, "NaN"), np.copy, [[(2, 3)], [(0,)]], ALL),
+    Row(
+        "require",
+        lambda x: apply(REQUIRE, x == x, error="ValueError", message="NaN"),
+        lambda x: x == x,
+        [[(2, 3)]],
+        FLOAT,
+        order=0,
     ),
     like_numpy("angle", [[(2, 3)]], INEXACT),
     like_numpy("nan_to_num", [[(2, 3)]], ALL),

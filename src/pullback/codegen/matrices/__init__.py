@@ -14,14 +14,12 @@ from numpy.linalg import LinAlgError
 from pullback.codegen.language import Arithmetic, Value
 from pullback.codegen.matrices import determinants, factors
 from pullback.codegen.matrices.entries import (
-    Entry,
     Matrix,
     Vector,
     each_part,
     like,
     nan_unless_finite,
     parts,
-    size,
     transposed,
 )
 from pullback.ir.dtypes import COMPLEX, DType, float64
@@ -48,7 +46,7 @@ def suits(name: str, side: int, dtype: DType, operands: int = 1) -> bool:
 
 def error(name: str, params: Mapping[str, Any]) -> tuple[type[Exception], str] | None:
     """What a primitive raises when it fails, or None if it never does."""
-    message = NOT_DEFINITE if name == "cholesky" else params.get("failure", params.get("reason"))
+    message = NOT_DEFINITE if name == "cholesky" else params.get("failure")
     return (LinAlgError, message) if message else None
 
 
@@ -108,8 +106,3 @@ def evaluate(
     results, failure = _of_wide(k, name, *wide)
     part = parts(a[0][0])[0].dtype
     return Outcome([[_converted(row, part) for row in result] for result in results], failure)
-
-
-def is_used(k: Arithmetic, g: Entry, is_undefined: Value) -> Value:
-    """Where the primitive `unused` fails. Its result is `g`, and `error` has its message."""
-    return is_undefined & (size(k, g) > 0)

@@ -16,6 +16,7 @@ from pullback.compiler.regions.draft import Draft, Held
 from pullback.core.calls import Call, bind
 from pullback.core.node import Op
 from pullback.ir.dtypes import COMPLEX, DType, real_part, working
+from pullback.ir.failures import ERRORS
 from pullback.ir.formula import single
 from pullback.ir.program import Unsupported
 from pullback.ops.elementwise.arithmetic import CHAIN
@@ -25,6 +26,7 @@ from pullback.ops.reductions.basic import Reduction
 from pullback.ops.reductions.cumulative import CUMPROD, CUMSUM
 from pullback.ops.shapes.movement import BROADCAST, COPY, RESHAPE, TRANSPOSE
 from pullback.ops.shapes.slicing import CONCAT, SLICE, SPLIT, WRITE_SLICE
+from pullback.ops.values.checks import REQUIRE
 from pullback.ops.values.creation import IOTA
 from pullback.random.philox import PHILOX
 
@@ -44,7 +46,7 @@ def translate(draft: Draft, op: Op, values: Sequence[Held]) -> list[Held]:
         return _moved(draft, written, [operands[0], draft.tensor(total)])
     if primitive in _MOVEMENTS:
         return _moved(draft, call, operands)
-    if primitive.name in matrices.NAMES or primitive.name == "unused":
+    if primitive.name in matrices.NAMES:
         return _algebra(draft, call, operands)
     details: dict[str, Any] = {"dtype": spec.dtype}
     if isinstance(primitive, Elementwise):
@@ -66,6 +68,10 @@ def translate(draft: Draft, op: Op, values: Sequence[Held]) -> list[Held]:
     elif primitive is PHILOX and call.operands[0].ndim == 1:
         draft.charge(_PHILOX_INSTRUCTIONS, spec.like(params["blocks"], call.operands[0].dtype))
         kind, details = "philox", {"shape": params["blocks"]}
+    elif primitive is REQUIRE:
+        draft.charge(3 * spec.size)
+        error = draft.error((ERRORS[params["error"]], params["message"]))
+        kind, details = "require", {"error": error}
     elif primitive is IOTA:
         kind, details = "iota", {"size": spec.size}
     else:
@@ -120,9 +126,6 @@ def _length(name: str, operands: tuple[DType, ...], dtype: DType) -> int:
 def _algebra(draft: Draft, call: Call, operands: Sequence[int]) -> list[Held]:
     name, first = call.primitive.name, call.operands[0]
     error = draft.error(matrices.error(name, call.params))
-    if name == "unused":
-        draft.charge(6 * first.size)
-        return [draft.computed(first, "unused", operands, error=error)]
     side, result = first.shape[-1], call.results[0]
     if not matrices.suits(name, side, first.dtype, len(operands)):
         raise Unsupported(f"{name} has no formula for {first}")

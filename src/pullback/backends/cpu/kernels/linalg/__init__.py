@@ -10,7 +10,6 @@
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -21,10 +20,7 @@ from pullback.backends.cpu.kernels.linalg import (
     substitution,
     tridiagonal,
 )
-from pullback.backends.cpu.program import CpuProgram, split
-from pullback.codegen import matrices
-from pullback.codegen.language import Builder, Pointer, Value
-from pullback.ir.dtypes import float64
+from pullback.backends.cpu.program import CpuProgram
 from pullback.ir.program import Unsupported
 from pullback.ir.views import View
 
@@ -91,20 +87,3 @@ def inv(program: CpuProgram, results: Sequence[View], a: View, *, failure: str) 
     # The rows of the identity are windows on one vector, whose middle element is 1.
     spike = program.constant((np.arange(2 * side - 1) == side - 1).astype(a.dtype))
     solve(program, results, a, spike.restride((side, side), (-1, 1), side - 1), failure=failure)
-
-
-def unused(
-    program: CpuProgram, results: Sequence[View], g: View, is_undefined: View, **params: Any
-) -> None:
-    """Copies `g`, and fails if it is not 0 somewhere that `is_undefined`."""
-    program.copy(results[0], g)
-    flags, (chunks, per_chunk) = program.contiguous(is_undefined), split(g.size)
-    step = program.launch(_check_unused, chunks, results[0], flags, g.size, per_chunk)
-    step.error = matrices.error("unused", params)
-
-
-def _check_unused(k: Builder, g: Pointer, flags: Pointer, count: Value, per_chunk: Value) -> None:
-    start, stop = k.share(count, per_chunk)
-    for span in k.vectors(stop, k.target.lanes(float64), start):
-        with k.when(k.any(matrices.is_used(k, g[span], flags[span]))):
-            k.leave(1)

@@ -13,7 +13,6 @@ import numpy as np
 from pullback.backends.cpu.kernels.region import algebra, arithmetic, places
 from pullback.backends.cpu.kernels.region.places import Place
 from pullback.backends.cpu.kernels.region.registers import Registers, Slots, Tensor, tensor
-from pullback.codegen import matrices
 from pullback.codegen.language import Value
 from pullback.ir.dtypes import SIGNED, DType, int64, uint64
 from pullback.ir.region import Block, Step
@@ -123,10 +122,10 @@ class Function:
     def _philox(self, state: Tensor, *, shape: Shape) -> Tensor:
         return arithmetic.random_words(self.registers, state, shape, self._member)
 
-    def _unused(self, g: Tensor, is_undefined: Tensor, *, error: int) -> Tensor:
-        for pair in zip(g.flat, is_undefined.flat, strict=True):
-            self._fail(matrices.is_used(self.k, *map(self.registers.scalar, pair)), error=error)
-        return g
+    def _require(self, holds: Tensor, *, error: int) -> Tensor:
+        for element in holds.flat:
+            self._fail(~self.registers.scalar(element), error=error)
+        return holds
 
     def _slots(self, numbers: Sequence[int], specs: Specs) -> list[Slots]:
         lanes = 1 if self._member is None else self._member.lanes
