@@ -8,6 +8,7 @@ nav:
   - Guides:
       - gradients.md
       - transforms.md
+      - control-flow.md
       - symbolic.md
       - compiling.md
       - networks.md

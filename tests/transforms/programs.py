@@ -101,7 +101,7 @@ SIMPLE = [mix, scale, solve, call_back, write_row, write_column, read_row, read_
 def a_scan(rng, block):
     body, options = (
         block(),
-        {"reverse": rng.random() < 0.5, "checkpoints": rng.choice([None, None, 1, 2])},
+        {"reverse": rng.random() < 0.5, "checkpoints": rng.choice([None, None, 1, 2, 3])},
     )
 
     def statement(lib, w, *state):
@@ -116,7 +116,7 @@ def a_scan(rng, block):
 
 
 def a_while(rng, block):
-    body, checkpoints = block(), rng.choice([None, None, 1, 2])
+    body, checkpoints = block(), rng.choice([None, None, 1, 2, 3])
 
     def statement(lib, w, x, table):
         def step(state):

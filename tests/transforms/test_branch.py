@@ -82,3 +82,23 @@ def test_a_branch_that_an_element_skips_leaves_shared_gradients_alone(divisors):
     expected = [[sum(1 / u for u in divisors if u)] * 2] * 2
     for gradient in (pb.grad(total), pb.compile(pb.grad(total))):
         assert gradient(pb.eye(2)).tolist() == expected
+
+
+def test_switch_clamps_its_index_and_gives_numbers_a_dtype(device):
+    def f(at, x):
+        return pb.switch(at, [lambda x: 0, pb.square, lambda x: x**3], x)
+
+    indices, x = pb.tensor([-4, 1, 2, 9], device=device), pb.tensor(2.0, pb.float64, device)
+    both = pb.value_and_grad(f, 1)
+    values, slopes = pb.vmap(both, (0, None))(indices, x)
+    assert (values.tolist(), slopes.tolist()) == ([0, 4, 8, 8], [0, 4, 12, 12])
+    assert [pb.compile(f)(at, x).item() for at in indices] == [0, 4, 8, 8]
+    assert [f(at, x).item() for at in (-4, 1, indices[3])] == [0, 4, 8]
+
+
+def test_in_a_batch_a_skipped_branch_raises_nothing():
+    def f(at):
+        return pb.cond(at < 2, lambda: pb.tensor([10, 20])[at], lambda: -at)
+
+    assert pb.vmap(f)(pb.tensor([7, 1])).tolist() == [-7, 20]
+    assert pb.vmap(f)(pb.tensor([7, 8])).tolist() == [-7, -8]

@@ -52,18 +52,17 @@ WAYS = {
     "reverse of forward": lambda vmap, f: on_first(gradient(tangent(f))),
     "reverse of reverse": lambda vmap, f: on_first(gradient(summed(gradient(f)))),
 }
-CASES = [(seed, way) for seed in range(COUNT) for way in WAYS] or list(enumerate([*WAYS] * 2))
+CASES = [(seed, way) for seed in range(COUNT) for way in WAYS] or list(enumerate(WAYS, 1))
 
 
 @pytest.mark.parametrize(("seed", "way"), CASES)
 def test_a_random_program(seed, way):
-    staged, plain = random_program(seed, depth=1 + seed % 3 if COUNT else 1 + (seed < 7))
+    staged, plain = random_program(seed, depth=1 + seed % 3 if COUNT else 1 + (seed < 5))
     rng = np.random.default_rng(seed)
     xs, w = (pb.tensor(rng.uniform(-1, 1, (rows, WIDTH))) for rows in (3, WIDTH))
+    f = WAYS[way](pb.vmap, staged)
     with use_kernels("twin"):
         expected = WAYS[way](plain_vmap, plain)(xs, w).numpy()
-        if seed % 2:
-            assert_allclose(WAYS[way](pb.vmap, staged)(xs, w), expected, 1e-7, 1e-9)
-    if not seed % 2:
-        f = WAYS[way](pb.vmap, staged)
-        assert_allclose((f if seed % 4 else pb.compile(f))(xs, w), expected, 1e-7, 1e-9)
+        assert_allclose(f(xs, w), expected, 1e-7, 1e-9)
+    if COUNT or way in ("value", "reverse"):  # Compiling takes most of the time.
+        assert_allclose((f if seed % 2 else pb.compile(f))(xs, w), expected, 1e-7, 1e-9)

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import compress
 from typing import Any
 
+from pullback.autodiff import linearity
 from pullback.autodiff.attach import attach
 from pullback.autodiff.custom import WithRule
 from pullback.autodiff.reverse import pulled_back, scattered
-from pullback.autodiff.trace import own_handle
+from pullback.autodiff.trace import Trace, own_handle
 from pullback.autodiff.trees import Skeleton, fitted, split
-from pullback.core.handles import spec_of
+from pullback.core.graph import Graph
+from pullback.core.handles import array_of, history_of, node_of, spec_of
+from pullback.core.modes import modes, switched
+from pullback.core.node import Node
 from pullback.core.spec import Spec
-from pullback.core.tensor import Tensor
+from pullback.core.tensor import Tensor, wrap
 from pullback.ir.dtypes import INEXACT
 from pullback.ops.shapes.movement import filled
 
@@ -100,9 +104,45 @@ class _Rule:
         """The transpose of `tangents`. That is linear, so its gradient at zero will do."""
         specs = list(map(spec_of, residuals[self.held :]))
         is_float = [spec.dtype in INEXACT for spec in specs]
-        start = [filled(spec, 0) for spec in specs]
-        seeds = [
-            g if spec.dtype in INEXACT else None for g, spec in zip(gs, self.specs, strict=True)
-        ]
-        pushed = partial(self.tangents, residuals)
-        return scattered(is_float, pulled_back(pushed, start, is_float, seeds))
+        floats, has_tangent = (
+            list(compress(specs, is_float)),
+            [x.dtype in INEXACT for x in self.specs],
+        )
+
+        def pushed(*given: Tensor) -> list[Tensor]:
+            return list(compress(self.tangents(residuals, scattered(is_float, given)), has_tangent))
+
+        with switched(grad_enabled=True):
+            trace = Trace(
+                self.name, _recorded(pushed, floats) if _are_plain(residuals) else pushed, floats
+            )
+            is_linear = linearity.is_linear(trace)
+        if not is_linear:
+            raise TypeError(
+                f"{self.name}: has no gradient, because its rule is not linear in the tangents. "
+                "Use pb.jvp or pb.jacfwd, or give it a pb.custom_vjp"
+            )
+
+        def replayed(given: Sequence[Tensor]) -> list[Tensor]:
+            return trace.finish(trace.graph().replay([*given, *trace.captured]))
+
+        start, seeds = [filled(spec, 0) for spec in floats], list(compress(gs, has_tangent))
+        return scattered(is_float, pulled_back(replayed, start, [True] * len(start), seeds))
+
+
+def _are_plain(tensors: Sequence[Tensor]) -> bool:
+    """Whether they have values and no history."""
+    are_known = all(array_of(x) is not None and history_of(x) is None for x in tensors)
+    return are_known and modes.recording is None
+
+
+def _recorded(
+    function: Callable[..., list[Tensor]], specs: Sequence[Spec]
+) -> Callable[..., list[Tensor]]:
+    """`function`, run now. Only its arguments are symbolic, so it may read other values."""
+    inputs = [Node(spec) for spec in specs]
+    outputs = function(*map(wrap, inputs))
+    if any(map(history_of, outputs)):  # It closes over a tensor whose gradient a graph would lose.
+        return function
+    graph = Graph(inputs, list(map(node_of, outputs)))
+    return lambda *given: graph.replay(given)

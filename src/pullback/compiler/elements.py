@@ -27,6 +27,7 @@ from pullback.ops.products.matmul import MATMUL
 from pullback.ops.reductions.basic import MAX, MIN, PROD, SUM
 from pullback.ops.shapes.movement import BROADCAST, COPY, RESHAPE, TRANSPOSE, inverse
 from pullback.ops.shapes.slicing import CONCAT, SLICE, SPLIT, WRITE_SLICE
+from pullback.ops.values.conversion import BARRIER
 from pullback.ops.values.creation import IOTA
 
 Guards: TypeAlias = tuple[int, ...]
@@ -263,6 +264,7 @@ def _matmul(reader: Reader, node: Node, op: Op, indices: Indices, guards: Guards
 _RULES: dict[Primitive, Callable[[Reader, Node, Op, Indices, Guards], int]] = {
     BROADCAST: _broadcast,
     COPY: _broadcast,
+    BARRIER: _broadcast,
     RESHAPE: _reshape,
     TRANSPOSE: _transpose,
     SLICE: _slice,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from pullback.compiler.repeated_loops import merged
 from pullback.core.calls import Call, bind
 from pullback.core.control import Body, Branching, Loop, Looping, Vectorizing
 from pullback.core.graph import Graph
@@ -24,6 +25,7 @@ def pruned(graph: Graph) -> Graph:
         isinstance(op.call.primitive, Looping | Branching | Vectorizing) for op in graph.ops
     ):
         return graph
+    graph = merged(graph)
     used: dict[Op | None, set[int]] = {}
     narrowed: dict[Op, _Narrowed] = {}
 

@@ -11,7 +11,7 @@ from typing import Any
 from pullback.compiler.pruning import pruned
 from pullback.core.arrays import literal
 from pullback.core.calls import Call, bind
-from pullback.core.control import has_effects
+from pullback.core.control import can_be_shared
 from pullback.core.dispatch import compose
 from pullback.core.graph import Graph
 from pullback.core.handles import node_of
@@ -94,7 +94,7 @@ class _Simplifier:
         origin, primitive = self._origin, call.primitive
         passes = self._is_final or origin is None or origin.passes_gradients
         key = (primitive, passes, *operands, *call.params.items())
-        if key in self._made and not has_effects(call):
+        if key in self._made and can_be_shared(call):
             return self._made[key]
         if self._inlines(call):
             results = self._inlined(call, operands)

@@ -44,7 +44,7 @@ class Body(Graph):
             if call.primitive.is_identity and not stops_gradient:
                 return operands
             key = (call.primitive, *call.params.items(), sources, stops_gradient)
-            if key in made and not has_effects(call):
+            if key in made and can_be_shared(call):
                 return made[key]
             copy = Op(call, tuple(operands), op.passes_gradients, op.in_reverse, op.site)
             return added(key, copy.results(), op.in_reverse, op.site)
@@ -173,3 +173,10 @@ def has_effects(call: Call) -> bool:
     if not call.primitive.holds_function:
         return call.primitive.has_effects
     return any(each.primitive.has_effects for each in calls_within([call]))
+
+
+def can_be_shared(call: Call) -> bool:
+    """Whether a call may stand for another with the same operands."""
+    return not has_effects(call) or all(
+        each.primitive.is_pure or not each.primitive.has_effects for each in calls_within([call])
+    )

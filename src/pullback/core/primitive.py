@@ -79,6 +79,9 @@ class Primitive:
     has_effects = False
     """Whether each call must happen, in order: it is never merged with another or done ahead."""
 
+    is_pure = False
+    """Whether, though it `has_effects`, one call may stand for another with the same operands."""
+
     is_identity = False
     """Whether it returns its operand, and is there only to make a handle or to stop a gradient."""
 

@@ -58,15 +58,22 @@ class _Recurrent(Module):
         self, x: Tensor, state: Sequence[Tensor], suffix: str
     ) -> tuple[Tensor, Sequence[Tensor]]:
         """One layer in one direction: its outputs, and its last state."""
-        held, order = vars(self), -1 if suffix.endswith("reverse") else 1
+        held = vars(self)
         # The inputs of all times are projected at once, in one large product.
         given = linear(x, held["weight_ih" + suffix], held.get("bias_ih" + suffix))
-        outputs = []
-        for now in pb.unstack(given)[::order]:
+
+        def step(state: Sequence[Tensor], now: Tensor) -> tuple[Sequence[Tensor], Tensor]:
             recalled = linear(state[0], held["weight_hh" + suffix], held.get("bias_hh" + suffix))
             state = self._cell(now, recalled, state)
-            outputs.append(state[0])
-        return pb.stack(outputs[::order]), state
+            return state, state[0]
+
+        if len(x) == 1:  # As in decoding, where recording a loop would cost more than the step.
+            state, output = step(state, given[0])
+            return pb.stack([output]), state
+        dtype = pb.result_type(given, *state)
+        first = [each.astype(dtype) for each in state]
+        state, outputs = pb.scan(step, first, given, reverse=suffix.endswith("reverse"))
+        return outputs, state
 
     def _run(self, x: Tensor, first: Sequence[Tensor] | None) -> tuple[Tensor, list[Tensor]]:
         x, name = as_tensor(x), type(self).__name__

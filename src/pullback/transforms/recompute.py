@@ -1,39 +1,49 @@
 """`checkpoint`: keeping a function's arguments instead of its intermediate values."""
 
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from pullback.autodiff.batching import Mapped, Role, Staged, map_graph, with_roles
 from pullback.autodiff.reverse import pulled_back, scattered
 from pullback.autodiff.trace import Trace
 from pullback.autodiff.trees import split
-from pullback.core.control import Body
+from pullback.core.calls import Call
+from pullback.core.control import Body, has_effects
 from pullback.core.dispatch import apply, apply_many
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INEXACT
-from pullback.ops.values.conversion import Identity
+from pullback.ops.values.conversion import BARRIER
 from pullback.transforms.control.staging import pinned
-
-BARRIER = Identity("barrier")
-"""An identity that plans keep, so that they do not merge a recomputation with the original."""
 
 
 class Checkpoint(Staged):
+    """Its gradient keeps its operands, and the results of any callbacks."""
+
+    saves_residuals = True
+
     def infer(self, *specs: Spec, body: Body) -> list[Spec]:
         return body.check(self.name, specs)
 
     def composition(self, *operands: Tensor, body: Body) -> list[Tensor]:
         return body.replay(operands)
 
-    def reads(self, needs: Sequence[bool]) -> Sequence[int]:
-        return range(len(needs))
+    def for_gradient(self, call: Call, needs: Sequence[bool]) -> dict[str, Any]:
+        if not has_effects(call):
+            return call.params
+        from pullback.transforms.control.logs import logged
+
+        return {"body": logged(call.params["body"])}
 
     def reverse(self, step: Step, gs: Sequence[Tensor | None]) -> list[Tensor | None]:
+        from pullback.transforms.control.logs import log_among, recalled
+
+        body = step.params["body"]
         again = [apply(BARRIER, x) if x.dtype in INEXACT else x for x in step.operands]
-        return scattered(step.needs, pulled_back(step.params["body"].replay, again, step.needs, gs))
+        replay = partial(recalled, body, log_among(body, step.results))
+        return scattered(step.needs, pulled_back(replay, again, step.needs, gs))
 
     def map(self, size: int, operands: Sequence[Mapped], *, body: Body) -> list[Mapped]:
         roles: list[Role] = []
@@ -43,13 +53,14 @@ class Checkpoint(Staged):
             roles.extend(result.role for result in results)
             return [result.tensor for result in results]
 
-        return with_roles(_checkpointed(mapped), roles)
+        return with_roles(checkpointed(mapped), roles)
 
 
 CHECKPOINT = Checkpoint("checkpoint")
 
 
-def _checkpointed(function: Callable[[], Sequence[Tensor]]) -> list[Tensor]:
+def checkpointed(function: Callable[[], Sequence[Tensor]]) -> list[Tensor]:
+    """`checkpoint`, for a function that returns a flat list."""
     trace = Trace("checkpoint", function)
     graph = trace.graph()
     if not (graph.inputs and graph.outputs):
@@ -61,15 +72,15 @@ def _checkpointed(function: Callable[[], Sequence[Tensor]]) -> list[Tensor]:
 def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, computed again for its gradient instead of keeping its intermediate values.
 
-    The second run makes the same random draws, and writes nothing. The function is recorded, so it
-    cannot read the values of tensors.
+    The second run makes the same random draws, writes nothing and repeats no callback. The function
+    is recorded, so it cannot read the values of tensors.
 
     >>> pb.grad(pb.checkpoint(lambda x: pb.exp(pb.sin(x))))(0.0)
     tensor(1.)
     """
 
     @wraps(function, updated=())
-    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+    def recomputed(*args: Any, **kwargs: Any) -> Any:
         skeletons = []
 
         def flat() -> list[Tensor]:
@@ -77,7 +88,7 @@ def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
             skeletons.append(skeleton)
             return outputs
 
-        outputs = _checkpointed(flat)
+        outputs = checkpointed(flat)
         return skeletons[0].fill(outputs)
 
-    return checkpointed
+    return recomputed

@@ -42,10 +42,11 @@ def squared_twice(x):
 
 
 def through_stacks(x):
-    """Stacks `x` and `2 * x`, adds that stack to an empty one, repeats its rows, and sums them."""
+    """Stacks `x` and `2 * x`, adds an empty stack, repeats the rows, masks one copy, and sums."""
     schedule = Schedule("counted", integer(2, x))
     _, stack = run_loop(lambda carry, _: [2 * carry[0], carry[0]], [x], [], schedule)
     stack = stacks.spread(apply(stacks.ADD_STACKS, stack, stacks.zeros(spec_of(stack))), 2)
+    stack = apply(stacks.MASK_ROWS, stack, pb.arange(2, device=x.device) == 1)
     return run_loop(lambda total, rows: [total[0] + rows[0].sum(0)], [x], [stack], schedule)[0]
 
 
@@ -72,7 +73,7 @@ ROWS = [
         FULL,
     ),
     Row("while_loop", squared_twice, lambda x: x**4, [[(2,)]], {pb.float64}, order=1),
-    Row("stacks", through_stacks, lambda x: 7 * x, [[(2,)]], {pb.float64}),
+    Row("stacks", through_stacks, lambda x: 4 * x, [[(2,)]], {pb.float64}),
     Row("custom_vjp", sine, np.sin, [[(3,)]], FULL),
     Row(
         "checkpoint",

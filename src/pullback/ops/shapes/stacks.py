@@ -75,7 +75,7 @@ class _OnRows(_OnStacks):
     """A linear function of stacks, which treats each row alone."""
 
     def on_rows(self, *arguments: Any, **params: Any) -> Any:
-        """`on_rows(xp, *rows, **params)`: the result's row, from one array of each operand."""
+        """`on_rows(xp, *rows, **params)`: the result's row, from a row of each stack."""
         raise NotImplementedError
 
     def bind_twin(self, call: Any) -> Callable[..., Any]:
@@ -84,9 +84,15 @@ class _OnRows(_OnStacks):
         def mapped(result: Any, specs: Sequence[Any], arrays: Sequence[Any]) -> Any:
             if not isinstance(result, StackSpec):
                 return self.on_rows(xp, *arrays, **call.params)
-            rows, stack = [x.row for x in specs], new_stack(xp, result.row, max(map(len, arrays)))
-            for at in range(len(stack)):
-                given = [row_of(xp, *pair, at) for pair in zip(arrays, rows, strict=True)]
+            pairs = list(zip(arrays, specs, strict=True))
+            length = max(len(x) for x, spec in pairs if isinstance(spec, StackSpec))
+            rows = [spec.row if isinstance(spec, StackSpec) else spec for spec in specs]
+            stack = new_stack(xp, result.row, length)
+            for at in range(length):
+                given = [
+                    row_of(xp, x, spec.row, at) if isinstance(spec, StackSpec) else x
+                    for x, spec in pairs
+                ]
                 stack[at] = mapped(result.row, rows, given)
             return stack
 
@@ -94,6 +100,12 @@ class _OnRows(_OnStacks):
 
     def reads(self, needs: Sequence[bool]) -> Sequence[int]:
         return ()
+
+    def batch(
+        self, size: int, batched: Sequence[bool], /, *operands: Tensor, **params: Any
+    ) -> Tensor:
+        pairs = zip(operands, batched, strict=True)
+        return apply(self, *(x if has_axis else spread(x, size) for x, has_axis in pairs))
 
 
 class AddStacks(_OnRows):
@@ -107,10 +119,6 @@ class AddStacks(_OnRows):
 
     def reverse(self, step: Step, g: Tensor) -> list[Tensor]:
         return [g, g]
-
-    def batch(self, size: int, batched: Sequence[bool], *operands: Tensor) -> Tensor:
-        pairs = zip(operands, batched, strict=True)
-        return apply(self, *(x if has_axis else spread(x, size) for x, has_axis in pairs))
 
 
 class SpreadRows(_OnRows):
@@ -127,8 +135,29 @@ class SpreadRows(_OnRows):
     def reverse(self, step: Step, g: Tensor) -> list[Tensor]:
         return [apply(self, g, **{**step.params, "sums": not step.params["sums"]})]
 
-    def batch(self, count: int, batched: Sequence[bool], x: Tensor, /, **params: Any) -> Tensor:
-        return apply(self, x, **{**params, "axis": params["axis"] + 1})
+    def batch(
+        self, count: int, batched: Sequence[bool], /, *operands: Tensor, **params: Any
+    ) -> Tensor:
+        return apply(self, *operands, **{**params, "axis": params["axis"] + 1})
+
+
+class MaskRows(_OnRows):
+    """Zeroes each row where a mask over its first axes is false."""
+
+    def infer(self, x: Spec, mask: Spec) -> Spec:
+        if not isinstance(x, StackSpec) or layout_of(x)[0][: mask.ndim] != mask.shape:
+            raise TypeError(f"mask_rows: {mask} does not fit {x}")
+        return x
+
+    def on_rows(self, xp: Any, x: Any, mask: Any) -> Any:
+        aligned = mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim))
+        return xp.where(aligned, x, xp.zeros_like(x))
+
+    def reads(self, needs: Sequence[bool]) -> Sequence[int]:
+        return (1,)
+
+    def reverse(self, step: Step, g: Tensor) -> list[Tensor | None]:
+        return [apply(self, g, step.operands[1]), None]
 
 
 class ReadRow(_OnStacks):
@@ -150,6 +179,7 @@ class ReadRow(_OnStacks):
 EMPTY_STACK = EmptyStack("empty_stack")
 ADD_STACKS = AddStacks("add_stacks")
 SPREAD_ROWS = SpreadRows("spread_rows")
+MASK_ROWS = MaskRows("mask_rows")
 READ_ROW = ReadRow("read_row")
 
 

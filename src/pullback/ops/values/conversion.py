@@ -82,6 +82,8 @@ class Transfer(Movement):
 CAST = Cast("cast", "astype", lambda g: g, linearity=Linearity.JOINT)
 IDENTITY = Identity("identity")
 IDENTITY.is_identity = True
+BARRIER = Identity("barrier")
+"""An identity that plans keep, so that they do not merge a recomputation with the original."""
 TRANSFER = Transfer("transfer")
 
 

@@ -66,7 +66,7 @@ class NoGradient:
 
 
 class Callback(Staged):
-    has_effects = True
+    has_effects = is_pure = True
     holds_function = False
     is_remembered = False
 

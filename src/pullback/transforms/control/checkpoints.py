@@ -20,9 +20,9 @@ from pullback.ir.dtypes import int64
 from pullback.ops.elementwise.arithmetic import minimum
 from pullback.ops.indexing.gather import GATHER, SCATTER
 from pullback.ops.shapes.stacks import READ_ROW, batch_spec, zeros
-from pullback.ops.values.conversion import cast, detach
+from pullback.ops.values.conversion import cast
 from pullback.transforms.control.flow import Flow
-from pullback.transforms.control.logs import log_specs, recalled
+from pullback.transforms.control.logs import log_among, recalled
 from pullback.transforms.control.staging import Schedule, choose, integer, run_loop, run_while
 
 
@@ -72,9 +72,7 @@ class _Steps:
     def __init__(self, step: Step, count: Tensor | None) -> None:
         self.loop: Loop = step.params["loop"]
         self.first, self._sequences, self._fixed = self.loop.parts(step.operands)
-        self._log = list(
-            map(detach, step.results[len(step.results) - len(log_specs(self.loop.body)) :])
-        )
+        self._log = log_among(self.loop.body, step.results)
         self._own_count = count
         length: Any = self.loop.length
         self.count = integer(length, step.results[0]) if count is None else apply(LONGEST, count)

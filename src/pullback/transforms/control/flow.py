@@ -42,6 +42,15 @@ class Flow:
             for at, (node, need) in enumerate(zip(body.inputs, self.needs, strict=True))
         ]
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Flow) and (self.needs, self.is_seeded) == (
+            other.needs,
+            other.is_seeded,
+        )
+
+    def __hash__(self) -> int:
+        return hash((*self.needs, *self.is_seeded))
+
     def start(self, step: Step, gs: Sequence[Tensor | None]) -> list[Tensor]:
         """The first carry of the backward loop."""
         loop, specs = self._loop, step.specs

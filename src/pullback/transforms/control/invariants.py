@@ -9,6 +9,7 @@ from pullback.ops.elementwise.base import Pointwise
 from pullback.ops.indexing.gather import GATHER, SCATTER
 from pullback.ops.reductions.basic import Reduction
 from pullback.ops.shapes.movement import Movement
+from pullback.ops.shapes.slicing import SLICE, SPLIT
 from pullback.ops.values.conversion import TRANSFER
 from pullback.ops.values.creation import IOTA
 
@@ -29,7 +30,7 @@ class Invariants:
                 self._ops.add(op)
                 if all(x.data is not None or x.op in self._constant for x in op.operands):
                     self._constant.add(op)
-                if not _is_harmless(op) or any(map(self.may_fail, op.operands)):
+                if not is_harmless(op) or any(map(self.may_fail, op.operands)):
                     self._fallible.add(op)
 
     def includes(self, node: Node) -> bool:
@@ -42,6 +43,8 @@ class Invariants:
         if op is None or op not in self._ops:
             return node in self._fixed
         primitive, size = op.call.primitive, node.spec.size
+        if primitive in (SLICE, SPLIT) and _MOST_FOLDED < size < op.operands[0].spec.size:
+            return True  # Its gradient is then summed by itself, and put into the whole once.
         if (
             primitive.is_view
             or primitive is IOTA
@@ -69,7 +72,8 @@ def _can_move(op: Op) -> bool:
     return not (makes_stack or call.primitive is TRANSFER or has_effects(call))
 
 
-def _is_harmless(op: Op) -> bool:
+def is_harmless(op: Op) -> bool:
+    """Whether an op cannot raise, and passes on a zero cotangent as zeros."""
     primitive = op.call.primitive
     is_plain = isinstance(primitive, Pointwise | Movement | Reduction) or primitive is IOTA
     return is_plain and primitive not in (GATHER, SCATTER)

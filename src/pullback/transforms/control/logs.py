@@ -18,6 +18,7 @@ from pullback.ops.shapes.stacks import zeros
 from pullback.ops.values.conversion import detach
 from pullback.transforms.control.callback import CALLBACK, NoGradient
 from pullback.transforms.control.staging import Schedule, choose, run_loop
+from pullback.transforms.recompute import checkpointed
 
 
 def _log_specs(call: Call) -> list[Spec]:
@@ -33,15 +34,32 @@ def log_specs(body: Body) -> list[Spec]:
     return [spec for op in body.ops for spec in _log_specs(op.call)]
 
 
-def logged_loop(loop: Loop) -> Loop:
-    """`loop`, stacking its log after its other results."""
-    if not log_specs(loop.body):
-        return loop
+class _Logged(Body):
+    """A body that returns its log last. It equals no other kind, so that it is not logged twice."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Logged) and super().__eq__(other)
+
+    def __hash__(self) -> int:
+        return ~super().__hash__()
+
+
+def logged(body: Body) -> Body:
+    """`body`, returning its log after its other outputs."""
+    if isinstance(body, _Logged) or not log_specs(body):
+        return body
     with switched(recording=None, grad_enabled=True):
-        trace = Trace(
-            "loop", lambda *xs: _logged(loop.body, xs), [x.spec for x in loop.body.inputs]
-        )
-    return loop._replace(body=Body(trace.inputs, trace.outputs))
+        trace = Trace("grad", lambda *xs: _logged(body, xs), [x.spec for x in body.inputs])
+    return _Logged(trace.inputs, trace.outputs)
+
+
+def logged_loop(loop: Loop) -> Loop:
+    return loop._replace(body=logged(loop.body))
+
+
+def log_among(body: Body, results: Sequence[Tensor]) -> list[Tensor]:
+    """The log, given the results of a `logged` body or loop."""
+    return list(map(detach, results[len(results) - len(log_specs(body)) :]))
 
 
 def _logged(body: Body, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -49,11 +67,11 @@ def _logged(body: Body, inputs: Sequence[Tensor]) -> list[Tensor]:
     log: list[Tensor] = []
 
     def on_op(op: Op, operands: list[Tensor]) -> list[Tensor]:
-        if not _log_specs(op.call):
+        if not (entries := len(_log_specs(op.call))):
             return run_op(op, operands)
         with as_recorded(op):
             results = _logged_call(op.call, operands)
-        log.extend(map(detach, results[len(op.call.results) :]))
+        log.extend(map(detach, results[-entries:]))
         return results[: len(op.call.results)]
 
     return body.walk(inputs, on_op, constant) + log
@@ -62,11 +80,11 @@ def _logged(body: Body, inputs: Sequence[Tensor]) -> list[Tensor]:
 def _logged_call(call: Call, operands: list[Tensor]) -> list[Tensor]:
     bodies = bodies_of(call)
     if call.primitive is CALLBACK:
-        return apply_many(CALLBACK, *operands, **call.params) * 2
+        return apply_many(CALLBACK, *operands, **call.params)
     if isinstance(call.primitive, Looping):
         return apply_many(call.primitive, *operands, loop=logged_loop(call.params["loop"]))
     if not isinstance(call.primitive, Branching):
-        return _logged(bodies[0], operands)
+        return apply_many(call.primitive, *operands, body=logged(bodies[0]))
 
     def branch(at: int) -> list[Tensor]:
         results, count = _logged(bodies[at], operands[1:]), len(call.results)
@@ -106,7 +124,7 @@ def _recalled_call(call: Call, log: list[Tensor], operands: list[Tensor]) -> lis
 
         return run_loop(step, carry, sequences + log, Schedule.of(loop, operands))
     if not isinstance(call.primitive, Branching):
-        return recalled(bodies[0], log, operands)
+        return checkpointed(partial(recalled, bodies[0], log, operands))
     entries = iter(log)
     logs = [list(islice(entries, len(log_specs(body)))) for body in bodies]
     branches = [partial(recalled, *pair, operands[1:]) for pair in zip(bodies, logs, strict=True)]

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import cached_property, lru_cache, reduce
 from itertools import islice
 
-from pullback.core.control import Loop
+from pullback.core.control import Loop, calls_within
 from pullback.core.dispatch import apply_many
 from pullback.core.modes import modes, switched
 from pullback.core.node import Node
@@ -41,6 +41,11 @@ class _Residuals:
             if _cost(missing := self._missing(undone)) < _cost(self.missing):
                 self.undone, self.missing = undone, missing
 
+    @cached_property
+    def saving(self) -> Loop:
+        """The loop, stacking what is missing too."""
+        return self._loop._replace(body=self.reversal.forward(self.missing))
+
     def _writes(self) -> dict[int, Writes]:
         pairs = zip(self.reversal.inputs[: self._loop.carried], self.reversal.outputs, strict=False)
         found = {at: Writes.between(*pair) for at, pair in enumerate(pairs)}
@@ -56,6 +61,16 @@ class _Residuals:
         return first + reversal.residuals({*free, *first, *versions})
 
 
+_remembered = lru_cache(32)(switched(recording=None)(_Residuals))
+
+
+def _residuals(loop: Loop, flow: Flow) -> _Residuals:
+    """An eager program meets one loop again and again. A user's rule may have changed, though."""
+    calls = calls_within([op.call for op in loop.body.ops])
+    is_plain = modes.observer is None and all(call.primitive.is_remembered for call in calls)
+    return (_remembered if is_plain else _Residuals)(loop, flow)
+
+
 def _cost(nodes: Sequence[Node]) -> int:
     return sum(bytes_to_save(node.spec) for node in nodes)
 
@@ -68,8 +83,7 @@ def with_residuals(loop: Loop, needs: Sequence[bool]) -> Loop:
         flow = Flow(loop, needs, [node.spec.dtype in INEXACT for node in loop.body.outputs])
         # A rule that fails must do so when a gradient is asked of it, which may be never.
         with suppress(Exception):
-            residuals = _Residuals(loop, flow)
-            return loop._replace(body=residuals.reversal.forward(residuals.missing))
+            return _residuals(loop, flow).saving
     return loop
 
 
@@ -92,12 +106,11 @@ def _stored_gradients(
 ) -> list[Tensor]:
     """The results of the backward loop, as `flow` lays them out."""
     loop: Loop = step.params["loop"]
-    residuals, results = _Residuals(loop, flow), step.results
+    residuals, results = _residuals(loop, flow), step.results
     reversal, undone = residuals.reversal, residuals.undone
     if residuals.missing:  # The gradient was not foreseen, so the loop runs again.
-        saving = loop._replace(body=reversal.forward(residuals.missing))
         with switched(expects_reverse=False):
-            results = apply_many(LOOP, *step.operands, loop=saving)
+            results = apply_many(LOOP, *step.operands, loop=residuals.saving)
     _, sequences, fixed = loop.parts(step.operands)
     _, row_nodes, fixed_nodes = loop.parts(reversal.inputs)
     row_nodes += [*reversal.outputs[loop.carried :], *residuals.missing]

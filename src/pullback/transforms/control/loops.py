@@ -21,6 +21,7 @@ from pullback.transforms.control.forms import (
     is_number,
     on_device,
 )
+from pullback.transforms.control.segments import run_with_checkpoints
 from pullback.transforms.control.staging import (
     FLAG,
     STEPS,
@@ -94,14 +95,14 @@ def scan(
 
     It returns the last carry and the stacked `y`s. All of these may be nested, or None. The carry
     starts as `init` and keeps its shapes and dtypes. `length` is needed only if there are no `xs`.
-    With `checkpoints`, a gradient keeps only that many carries and computes the others again.
+    With `checkpoints`, a gradient keeps about that many carries and computes the others again.
 
     >>> pb.scan(lambda total, x: (total + x, total), 0.0, pb.tensor([1.0, 2.0, 3.0]))
     (tensor(6.), tensor([0., 1., 3.]))
     """
     sequences, around_rows = split("scan", map_containers(lambda each: each.unstacked(), xs))
     steps, carry = _length(sequences, length), _Carry("scan", init, sequences)
-    room = min(_room("scan", checkpoints), steps)
+    room, reverse = _room("scan", checkpoints), bool(reverse)
     around_outputs: list[Skeleton] = []
 
     def step(running: Sequence[Tensor], rows: Sequence[Tensor]) -> list[Tensor]:
@@ -113,7 +114,10 @@ def scan(
         return [*carry.flat(returned[0]), *outputs]
 
     trace, count = carry.traced(step, (), sequences), len(carry.tensors)
-    results = run_trace(trace, carry.tensors, sequences, Schedule(steps, None, bool(reverse), room))
+    if room:
+        results = run_with_checkpoints(trace, carry.tensors, sequences, steps, reverse, room)
+    else:
+        results = run_trace(trace, carry.tensors, sequences, Schedule(steps, None, reverse))
     stacks = around_outputs[-1].fill(results[count:])
     return carry.nested(results[:count]), map_containers(lambda each: each.stacked(), stacks)
 

@@ -24,6 +24,7 @@ from pullback.ops.elementwise.logic import where
 from pullback.ops.indexing.gather import GATHER, SCATTER
 from pullback.ops.shapes.movement import filled, with_rank
 from pullback.ops.shapes.slicing import SLICE, WRITE_SLICE
+from pullback.ops.shapes.stacks import ADD_STACKS, MASK_ROWS
 from pullback.ops.values.conversion import detach
 from pullback.transforms.control.callback import Callback
 from pullback.transforms.control.primitives import BranchPrimitive, LoopPrimitive
@@ -38,6 +39,8 @@ class _Value(NamedTuple):
 
 def selected(active: Tensor, new: Tensor, old: Tensor) -> Tensor:
     """The elements of a batch `new` that are active, and the others from `old`."""
+    if isinstance(spec_of(new), StackSpec):
+        return apply(ADD_STACKS, apply(MASK_ROWS, new, active), apply(MASK_ROWS, old, ~active))
     return where(with_rank(active, new.ndim - 1), new, old)
 
 

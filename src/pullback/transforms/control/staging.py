@@ -21,6 +21,7 @@ from pullback.ops.values.conversion import cast, moved
 from pullback.transforms.control.graphs import behind, computed
 from pullback.transforms.control.invariants import Invariants
 from pullback.transforms.control.primitives import BRANCH, LOOP
+from pullback.transforms.control.projections import Projections
 
 StepFunction = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
 """From the carry and a row of each sequence, to the new carry followed by the step's outputs."""
@@ -105,8 +106,22 @@ def run_trace(
     carried = count + len(written)
     loop = Loop(body, carried, len(sequences), schedule.length)
     operands = [*carry, *(x.outer for x in written), *sequences, *(x.outer for x in trace.read)]
-    results = _without_invariants(loop, pinned(operands), schedule)
+    results = _with_projections(loop, pinned(operands), schedule)
     return trace.finish([*results[:count], *results[carried:], *results[count:carried]])
+
+
+def _with_projections(loop: Loop, operands: Sequence[Tensor], schedule: Schedule) -> list[Tensor]:
+    """Runs a loop, but multiplies its sequences by weights before it."""
+    is_long = isinstance(loop.length, int) and loop.length > 1 and not schedule.checkpoints
+    carry, sequences, fixed = loop.parts(operands)
+    are_tensors = sequences and not any(isinstance(spec_of(x), StackSpec) for x in sequences)
+    if not (is_long and are_tensors and (projections := Projections(loop)).found):
+        return _without_invariants(loop, operands, schedule)
+
+    def step(running: Sequence[Tensor], rows: Sequence[Tensor]) -> list[Tensor]:
+        return projections.step([*running, *rows[: loop.sliced], *fixed], rows[loop.sliced :])
+
+    return run_loop(step, carry, sequences + projections.ahead(sequences, fixed), schedule)
 
 
 def _without_invariants(loop: Loop, operands: Sequence[Tensor], schedule: Schedule) -> list[Tensor]:
@@ -129,8 +144,8 @@ def _without_invariants(loop: Loop, operands: Sequence[Tensor], schedule: Schedu
     def is_given(node: Node) -> bool:
         return node in known or (loop.length != 0 and invariants.is_worth_moving(node))
 
-    is_kept = [*changes, *map(is_stacked, outputs)]
-    kept = list(compress(body.outputs, is_kept))
+    stacked = list(dict.fromkeys(filter(is_stacked, outputs)))
+    kept = [*compress(ends, changes), *stacked]
     read = behind(kept, is_given)[1]
     hoisted = [node for node in read if node not in known]
     known |= _ahead(hoisted, known, invariants, _runs(schedule, operands))
@@ -145,14 +160,17 @@ def _without_invariants(loop: Loop, operands: Sequence[Tensor], schedule: Schedu
         count = [] if schedule.steps is None else [schedule.steps]
         results = apply_many(LOOP, *(known[node] for node in inputs), *count, loop=lean)
 
-    def left_out(at: int, node: Node) -> Tensor:
-        if at < loop.carried or node in rows:
-            return known[node]
+    last = known | dict(zip(carry, results, strict=False))
+    stacks = {node: known[node] for node in rows} | dict(
+        zip(stacked, results[len(carry) :], strict=True)
+    )
+
+    def stack_of(node: Node) -> Tensor:
+        if node in stacks:
+            return stacks[node]
         return expanded(computed([node], known)[0], loop.stacked(node.spec).shape)
 
-    found = iter(results)
-    pairs = enumerate(zip(loop.body.outputs, is_kept, strict=True))
-    return [next(found) if keeps else left_out(at, node) for at, (node, keeps) in pairs]
+    return [*(last[node] for node in loop.body.inputs[: loop.carried]), *map(stack_of, outputs)]
 
 
 def _from(inputs: Sequence[Node], outputs: Sequence[Node]) -> Body:
