@@ -21,6 +21,7 @@ from pullback.ops.reductions.basic import Reduction
 from pullback.ops.reductions.cumulative import Running
 from pullback.ops.shapes.movement import BROADCAST, COPY, RESHAPE, TRANSPOSE
 from pullback.ops.shapes.slicing import CONCAT, SLICE, SPLIT, WRITE_SLICE
+from pullback.ops.values.conversion import BARRIER
 from pullback.ops.values.creation import IOTA
 
 FEWEST_UNROLLED_ROWS = 64
@@ -32,7 +33,7 @@ FEWEST_SELECTED = 256
 _LONGEST_UNROLLED, _MOST_UNROLLED = 8, 24
 _LONGEST_ALWAYS_UNROLLED = 4
 _MOST_SELECTED_PIECES = 4
-_VIEWS = (RESHAPE, TRANSPOSE, BROADCAST, SLICE, SPLIT)
+_VIEWS = (RESHAPE, TRANSPOSE, BROADCAST, SLICE, SPLIT, BARRIER)
 
 
 class Kind(Enum):
