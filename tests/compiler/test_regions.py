@@ -1,6 +1,7 @@
 """Small regions give what the twins give, and are made where they should be.
 
-The table's rows take turns. With PULLBACK_TABLE=full, each runs with every sample in two dtypes.
+The table's rows take turns. With PULLBACK_TABLE=full, each runs with every sample, alone and in
+a batch.
 """
 
 import os
@@ -11,6 +12,7 @@ from numpy.linalg import LinAlgError
 from numpy.testing import assert_allclose
 
 import pullback as pb
+from pullback.backends.cpu.program import CpuProgram
 from pullback.core.calls import use_kernels
 from tests.ops import checks
 from tests.ops.table import all_rows
@@ -43,30 +45,51 @@ def kernels_of(function, *arguments):
     return [step.name for step in compiled.latest.plan.steps if hasattr(step, "code")]
 
 
-@pytest.mark.parametrize("row", ROWS if IS_FULL else ROWS[::11], ids=lambda row: row.name)
-def test_a_row_of_the_table_in_a_loop(row):
+@pytest.fixture
+def vector_bytes(request, monkeypatch):
+    """Packs vectors as for another processor. LLVM splits or widens them for this one."""
+    launch = CpuProgram.launch
+
+    def with_lanes(program, kernel, *arguments, **constants):
+        if "block" in constants and "members" in constants:
+            constants["lanes"] = constants["lanes"] * request.param // program.target.vector_bytes
+        return launch(program, kernel, *arguments, **constants)
+
+    monkeypatch.setattr(CpuProgram, "launch", with_lanes)
+
+
+@pytest.mark.parametrize(
+    ("row", "vector_bytes"),
+    [(row, (16, 32, 64)[at % 3]) for at, row in enumerate(ROWS if IS_FULL else ROWS[::13])],
+    indirect=["vector_bytes"],
+    ids=lambda each: getattr(each, "name", each),
+)
+def test_a_row_of_the_table_in_a_loop(row, vector_bytes):
     def scanned(*sequences):
         def step(_, operands):
             return (), checks.leaves(checks.values_and_gradients(row, *operands))
 
         return pb.scan(step, (), sequences)[1]
 
-    dtypes = checks.dtypes_of(row)
-    others = [dtypes[ROWS.index(row) % len(dtypes)]]
-    for dtype in dict.fromkeys(dtypes[:IS_FULL] + others):
+    dtypes, number = checks.dtypes_of(row), ROWS.index(row)
+    cases = [(scanned, dtypes[0]), (pb.vmap(scanned), dtypes[number % len(dtypes)])]
+    cases += [(scanned, dtypes[-1 - number % len(dtypes)])]
+    for function, dtype in cases if IS_FULL else [cases[number % 3]]:
         for sample in row.samples if IS_FULL else row.samples[:1]:
-            draws = [row.arrays(sample, dtype, seed) for seed in range(2)]
-            sequences = checks.tensors(map(np.stack, zip(*draws, strict=True)))
+            draws = zip(*(row.arrays(sample, dtype, seed) for seed in range(6)), strict=True)
+            lead = (6,) if function is scanned else (3, 2)
+            sequences = checks.tensors(np.reshape(x, lead + x[0].shape) for x in draws)
             with use_kernels("twin"):
-                expected = scanned(*sequences)
-            checks.assert_close(scanned(*sequences), expected, dtype, 4 * row.slack)
+                expected = function(*sequences)
+            checks.assert_close(function(*sequences), expected, dtype, 4 * row.slack)
 
 
 @pytest.mark.parametrize(
     ("left", "right"),
     [((6, 6), (6, 6)), ((3, 11), (11, 1)), ((1, 9), (9, 10)), ((2, 5, 3), (3, 2))],
 )
-def test_products_in_every_orientation(rng, left, right):
+@pytest.mark.parametrize("vector_bytes", [16, 64], indirect=True)
+def test_products_in_every_orientation(rng, left, right, vector_bytes):
     def step(_, pair):
         a, b = pair
         return (), (a @ b, b.mT @ a.mT, (a @ b).mT * 2 + (b.mT @ a.mT), a.sum(-1), a.max(-2))

@@ -101,7 +101,7 @@ class End(Control):
 
 
 def walk(
-    steps: Sequence[Any], registers: dict[Register, int], read: Callable[[View], int]
+    steps: Sequence[Any], registers: dict[Register, int], read: Callable[[Read], int]
 ) -> Iterator[Any]:
     """Steers through `steps` in Python, and yields in turn each one that does some work."""
     begins = {step: at for at, step in enumerate(steps) if isinstance(step, Begin)}
@@ -111,8 +111,8 @@ def walk(
         match steps[at]:
             case Assign(register=register, value=value):
                 registers[register] = evaluate(value, registers)
-            case Read(register=register, source=source):
-                registers[register] = read(source)
+            case Read() as step:
+                registers[step.register] = read(step)
             case Exit(block=block, unless=unless):
                 at = at if evaluate(unless, registers) else ends[block]
             case End(block=block):

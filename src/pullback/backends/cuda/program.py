@@ -9,6 +9,7 @@ from pullback.backends.cuda.source import Array, Failure, Kernel, Word, declare
 from pullback.ir.dtypes import int32
 from pullback.ir.nest import Nest
 from pullback.ir.program import Program
+from pullback.ir.sizes import Expression, Size
 from pullback.ir.views import View
 
 VECTOR_BYTES = 16
@@ -24,7 +25,7 @@ class KernelLaunch:
     """One kernel on a line of blocks. If it can fail, `error` is the exception's type and text."""
 
     kernel: Kernel
-    blocks: int
+    blocks: Size
     words: list[Word]
     uses_vectors: bool
     error: tuple[type[Exception], str] | None = None
@@ -39,6 +40,11 @@ class KernelLaunch:
     @property
     def views(self) -> list[View]:
         return [word.view for word in self.words if isinstance(word, Array)]
+
+    @property
+    def sizes(self) -> list[Expression]:
+        """The numbers that are known only when it runs."""
+        return [size for size in (self.blocks, *self.words) if isinstance(size, Expression)]
 
     @property
     def results(self) -> list[View]:
@@ -87,7 +93,7 @@ class CudaProgram(Program):
     def enqueue(
         self,
         function: str,
-        blocks: int,
+        blocks: Size,
         threads: int,
         constants: Mapping[str, Any],
         /,
@@ -96,7 +102,7 @@ class CudaProgram(Program):
     ) -> KernelLaunch:
         """Runs the template `"header.function"`. `source` says how constants and fields arrive."""
         members, words = declare(constants, fields, methods)
-        if blocks > _MOST_BLOCKS:
+        if not isinstance(blocks, Expression) and blocks > _MOST_BLOCKS:
             raise MemoryError(f"{function}: {blocks * threads:,} threads are too many for a GPU")
         if len(words) > _MOST_WORDS:
             raise ValueError(f"{function}: too many arguments for one kernel")
@@ -106,7 +112,7 @@ class CudaProgram(Program):
         for field in fields.values():
             if isinstance(field, Failure):
                 step.error = self.errors[field.code - 1]
-        if blocks:
+        if blocks != 0:
             self.steps.append(step)
         return step
 

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from pullback.backends.cuda.arithmetic import TYPES
+from pullback.ir.sizes import Expression
 from pullback.ir.views import Shape, View
 
 _HEADERS = Path(__file__).with_name("kernels")
@@ -43,7 +44,7 @@ class Failure(NamedTuple):
     code: int
 
 
-Word: TypeAlias = Array | int
+Word: TypeAlias = Array | Expression | int
 
 
 class Kernel(NamedTuple):
@@ -107,7 +108,7 @@ def _field(value: Any) -> tuple[str, list[Word]]:
         return f"Numbers<{len(value)}>", list(value)
     if isinstance(value, float):
         return "double", list(struct.unpack("q", struct.pack("d", value)))
-    return "int64", [int(value)]
+    return "int64", [value if isinstance(value, Expression) else int(value)]
 
 
 @cache

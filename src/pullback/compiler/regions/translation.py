@@ -27,7 +27,7 @@ from pullback.ops.values.conversion import Identity
 _MOST_REWRITTEN = 16
 """Registers hold a carry of up to this size even if it is written by index."""
 
-_USUAL_TURNS = 32
+_USUAL_TURNS = 256
 """A guess at the length of a loop that does not say."""
 
 _ENDLESS = 1 << 62

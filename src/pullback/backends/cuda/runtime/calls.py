@@ -15,16 +15,22 @@ import numpy as np
 from pullback.backends.cuda.program import Gemm, KernelLaunch
 from pullback.backends.cuda.runtime import cublas
 from pullback.backends.cuda.source import Array
+from pullback.ir.sizes import Expression
 from pullback.ir.views import View
 
 Call: TypeAlias = Callable[[], int | None]
 """It enqueues work, and returns nothing or the status of cuBLAS."""
 
-Locate: TypeAlias = Callable[[View], tuple[int, int]]
-"""Which of a run's base addresses a view lies behind, and by how many bytes."""
+Locate: TypeAlias = Callable[[View | Expression], tuple[int, int]]
+"""Which of a run's base addresses a view lies behind, and by how many bytes.
+
+A size has a base of its own, which is its value.
+"""
 
 Binding: TypeAlias = Callable[[Sequence[int], Any], Call]
 """From a run's base addresses and a stream to a call, which is valid until the next such use."""
+
+_NOTHING: Call = int
 
 
 def run(calls: Iterable[Call]) -> None:
@@ -37,20 +43,22 @@ def as_parameter(words: Any) -> Any:
 
 
 def bind_launch(step: KernelLaunch, function: Any, locate: Locate) -> Binding:
-    numbers = [0 if isinstance(word, Array) else word % (1 << 64) for word in step.words]
+    numbers = [0 if isinstance(x, Array | Expression) else x % (1 << 64) for x in step.words]
     words = np.array(numbers, np.uint64)
-    cells = words.data
-    pointers = [
-        (cell, *locate(word.view))
+    cells = words.view(np.int64).data
+    changing = [
+        (cell, *locate(word.view if isinstance(word, Array) else word))
         for cell, word in enumerate(step.words)
-        if isinstance(word, Array)
+        if isinstance(word, Array | Expression)
     ]
-    launch = partial(function, (step.blocks,), (step.kernel.threads,), (as_parameter(words),), 0)
+    rest = (step.kernel.threads,), (as_parameter(words),), 0
+    count = locate(step.blocks)[0] if isinstance(step.blocks, Expression) else None
 
     def binding(bases: Sequence[int], stream: Any) -> Call:
-        for cell, base, offset in pointers:
+        for cell, base, offset in changing:
             cells[cell] = bases[base] + offset
-        return partial(launch, stream)
+        blocks = step.blocks if count is None else bases[count]
+        return partial(function, (blocks,), *rest, stream) if blocks else _NOTHING
 
     return binding
 

@@ -26,11 +26,11 @@ from pullback.backends.cuda.runtime.addressing import Addressing, Memory
 from pullback.backends.cuda.runtime.calls import Binding, Call, Segment
 from pullback.backends.cuda.runtime.gpu import Gpu
 from pullback.backends.stacks import Stacks
-from pullback.ir.control import Begin, Control, Reserve, Write, walk
+from pullback.ir.control import Begin, Control, Read, Reserve, Write, walk
 from pullback.ir.dtypes import uint8
 from pullback.ir.program import HostCall
 from pullback.ir.sizes import evaluate
-from pullback.ir.views import Buffer, View
+from pullback.ir.views import Buffer
 
 
 @dataclass(eq=False)
@@ -66,7 +66,7 @@ class CudaExecutable:
         self._flow, self._undo = list(self._split(self.steps)), list(self._split(program.undo))
         self._undo_flags = program.undo_flags
         has_blocks = any(isinstance(step, Begin) for step in self.steps)
-        self._is_steered = has_blocks or self._addressing.has_moving_views
+        self._is_steered = has_blocks or self._addressing.has_changes
         self.segments = [segment for segment in self._flow if isinstance(segment, Segment)]
         launches = sum(len(segment.bindings) for segment in self.segments)
         can_replay = launches >= replay.FEWEST_LAUNCHES and not self._is_steered
@@ -151,9 +151,10 @@ class CudaExecutable:
             raise
 
     def _go_through(self, flow: Sequence[Segment | Control], run: _Run) -> None:
-        def read(view: View) -> int:
+        def read(step: Read) -> int:
             run.flush()
-            return int(self._addressing.array(view, run).get().item())
+            self._addressing.follow([step], run)
+            return int(self._addressing.array(step.source, run).get().item())
 
         is_plain = len(flow) == len(self.segments) and flow is self._flow
         for step in flow if is_plain else walk(flow, run.registers, read):
@@ -162,17 +163,18 @@ class CudaExecutable:
                 continue
             run.flush()
             if isinstance(step, Write):
+                self._addressing.follow([step], run)
                 self._addressing.array(step.target, run)[...] = evaluate(step.value, run.registers)
             elif isinstance(step, Reserve):
                 self._stacks.reserve(run.blocks, step.buffer, evaluate(step.nbytes, run.registers))
 
     def _enqueue(self, segment: Segment, run: _Run) -> None:
+        if self._is_steered:
+            self._addressing.follow(segment.steps, run)
         if not segment.bindings:
             run.flush()
             self._call_host(segment.steps[0], run)
             return
-        if self._is_steered:
-            self._addressing.follow((view for step in segment.steps for view in step.views), run)
         if run.graphs:
             run.ready.append(partial(run.graphs[segment].launch, run.stream))
         else:
