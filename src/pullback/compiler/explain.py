@@ -1,11 +1,13 @@
 """A plan in words."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import groupby
 
+from pullback.compiler import control
 from pullback.compiler.groups import Group
 from pullback.compiler.plan import Plan
+from pullback.core.control import bodies_of, calls_within
 from pullback.core.graph import Graph
 from pullback.ir.control import Begin, Control, End
 from pullback.ir.listing import Names, listing, nest_lines
@@ -80,9 +82,22 @@ def _describe_steps(plan: Plan, buffers: Names | None = None) -> Iterator[str]:
         if isinstance(first, Begin):
             yield f"{'  ' * depth}{first.title}:{place}"
         elif not isinstance(first, End):
-            names = " + ".join(dict.fromkeys([first.name, *(step.name for _, step in others)]))
-            shape = list(last.call.results[0].shape) if last else ""
-            yield f"{'  ' * depth}{names} {shape}: {describe_group(group)}{place}"
+            names = dict.fromkeys([first.name, *(step.name for _, step in others)])
+            yield f"{'  ' * depth}{' + '.join(names)} {_work_of(group, names)}{place}"
             if buffers and group and group.nest:
                 yield from ("  " * (depth + 1) + line for line in nest_lines(group.nest, buffers))
         depth += isinstance(first, Begin) - isinstance(first, End)
+
+
+def _work_of(group: Group | None, kernels: Collection[str]) -> str:
+    """A loop's or a branch's own kernels only copy values, unless one is its region."""
+    if group is None or not group.ops:
+        return ": copy"
+    call = group.ops[-1].call
+    shape = list(call.results[0].shape)
+    if not bodies_of(call):
+        return f"{shape}: {describe_group(group)}"
+    if "region" not in kernels:
+        return f"{shape}: {describe_group(None if control.takes(call) else group)}"
+    count = sum(not bodies_of(each) for each in calls_within([call]))
+    return f"{shape}: {describe_group(group)} of {count} operations, in registers"

@@ -160,7 +160,7 @@ class Program(ABC):
     def counting(self, count: Size) -> Iterator[Register]:
         """Steps that run `count` times, and the number of the turn."""
         turn = self.variable("turn", 0)
-        with self.block(f"loop of {count} steps", repeats=True) as loop:
+        with self.block("loop", repeats=True) as loop:
             self.leave(loop, unless=less(turn, count))
             yield turn
             self.assign(turn, turn + 1)
