@@ -229,3 +229,21 @@ def test_autocast_does_not_narrow_a_factorization():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, pb.compile])
+@pytest.mark.parametrize("name", ["eigh", "svd"])
+def test_the_top_vector_and_the_sum_of_values_that_tie_elsewhere(rng, wrap, name):
+    def explained(xp, a):
+        a = (a + a.T) / 2
+        if name == "eigh":
+            values, vectors = xp.linalg.eigh(a)
+            return (vectors[:, -1] ** 4).sum() * values[-1] / values.sum()
+        left, values, right = xp.linalg.svd(a)
+        return (left[:, 0] ** 3 * right[0]).sum() * values[0] / values.sum()
+
+    direction, change = rng.standard_normal(4), rng.standard_normal((4, 4))
+    a = np.eye(4) + np.outer(direction, direction)
+    found = wrap(pb.grad(lambda a: explained(pb, a)))(pb.tensor(a)).numpy()
+    expected = (explained(np, a + 1e-6 * change) - explained(np, a - 1e-6 * change)) / 2e-6
+    assert (found * change).sum() == pytest.approx(expected, rel=1e-6)

@@ -5,6 +5,7 @@ from functools import partial
 from heapq import heappop, heappush
 from typing import Any
 
+from pullback.core.calls import Call
 from pullback.core.dispatch import NO_PARAMS, dispatch
 from pullback.core.handles import array_of, history_of, node_of, spec_of
 from pullback.core.modes import modes
@@ -38,13 +39,15 @@ def sweep(
     pending: dict[Link | Leaf, Any] = {}
     queue: list[tuple[int, Link]] = []
     arrived: dict[Link | Leaf, Tensor] = {}
+    readers: dict[Link, list[tuple[int, Call | None]]] = {}
 
-    def send(history: History, g: Tensor) -> None:
+    def send(history: History, g: Tensor, reader: Call | None) -> None:
         if isinstance(history, Part):
             whole, index = history.whole, history.index
             if whole not in pending:
-                pending[whole] = [None] * len(whole.call.results)
+                pending[whole], readers[whole] = [None] * len(whole.call.results), []
                 heappush(queue, (-whole.order, whole))
+            readers[whole].append((index, reader))
             parts = pending[whole]
             parts[index] = g if parts[index] is None else _sum(parts[index], g)
         elif history in pending:
@@ -70,7 +73,7 @@ def sweep(
     try:
         for history, g in seeds:
             if within is None or whole_of(history) in within:
-                send(history, g)
+                send(history, g, None)
         while queue:
             link = heappop(queue)[1]
             g = pending.pop(link)
@@ -88,6 +91,8 @@ def sweep(
             if is_observed:
                 modes.site = getattr(link, "site", site_before)
             step = _step(link, needs, taped, scope)
+            if not call.is_single:
+                step.readers = readers.pop(link)
             if call.primitive.accumulates:
                 step.take_total = partial(take_total, parents)
                 g = _own_handle(g) if call.is_single else g
@@ -98,7 +103,7 @@ def sweep(
                 if gradient is not None and needs[at] and (parent := parents[at]):
                     spec = call.operands[at]
                     fits = spec_of(gradient) is spec
-                    send(parent, gradient if fits else _fitted(gradient, spec))
+                    send(parent, gradient if fits else _fitted(gradient, spec), call)
             gradients, gradient = (), None  # They would keep the next rule from writing in place.
             if free:
                 link.saved, link.parents = None, ()

@@ -65,7 +65,11 @@ class Step:
     results, with None for those that the primitive's `reads` did not ask for.
     """
 
-    __slots__ = ("call", "needs", "take_total", "values")
+    __slots__ = ("call", "needs", "readers", "take_total", "values")
+
+    readers: Sequence[tuple[int, Call | None]]
+    """If there are several results: for each use of one, its number and the call that read it.
+    None stands for a seed."""
 
     take_total: Callable[[int], Tensor | None]
     """If the primitive `accumulates`: takes away an operand's cotangent so far, if it has one.

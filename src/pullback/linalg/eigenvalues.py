@@ -8,7 +8,13 @@ from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir.dtypes import COMPLEX, complex_of, real_part
-from pullback.linalg.existence import inverse_gaps, shared_by_ties, unless_tied, unless_undefined
+from pullback.linalg.existence import (
+    inverse_gaps,
+    shared_by_ties,
+    unless_tied,
+    unless_undefined,
+    vectors_read,
+)
 from pullback.linalg.finite import sparing_unused
 from pullback.linalg.lapack import (
     OnMatrices,
@@ -57,7 +63,7 @@ class Hermitian(OnMatrices):
             return [times(vectors * to_values[..., None, :], adjoint(vectors))]
         gaps, is_repeated = inverse_gaps(values)
         g = unless_undefined(to_vectors, is_repeated[..., None, :], _REPEATED.format("eigh"))
-        to_values = unless_tied("eigh", to_values, is_repeated)
+        to_values = unless_tied("eigh", to_values, is_repeated & vectors_read(step, 1, -1, values))
         to_values = shared_by_ties(to_values, values, vectors.mT, a, vectors)
         inner = times(adjoint(vectors), g) * gaps + from_diagonal(to_values)
         return [times(vectors, inner, adjoint(vectors))]
@@ -81,7 +87,8 @@ class General(OnMatrices):
         to_values = or_zeros(step, gs)[0]
         if gs[1] is not None:
             gaps, is_repeated = inverse_gaps(values)
-            to_values = unless_tied("eig", to_values, is_repeated)
+            is_read = vectors_read(step, 1, -1, values)
+            to_values = unless_tied("eig", to_values, is_repeated & is_read)
         to_values = shared_by_ties(to_values, values, left, a, vectors)
         inner = from_diagonal(unless_undefined(to_values, is_defective, _DEFECTIVE))
         if gs[1] is not None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import nan
 from typing import Any
 
+import numpy as np
 from numpy.linalg import LinAlgError
 
 from pullback.core.dispatch import apply
@@ -15,8 +16,9 @@ from pullback.ir.dtypes import float64
 from pullback.linalg.lapack import times
 from pullback.ops.elementwise.logic import where
 from pullback.ops.shapes.movement import all_batched, expanded
+from pullback.ops.shapes.slicing import SLICE
 from pullback.ops.values.checks import checked
-from pullback.ops.values.conversion import detach
+from pullback.ops.values.conversion import asarray, detach
 from pullback.ops.values.inspection import finfo
 
 _ROUNDINGS = 8
@@ -55,16 +57,31 @@ def unless_undefined(g: Tensor, is_undefined: Tensor, reason: str) -> Tensor:
     return apply(UNUSED, g, expanded(is_undefined, g.shape), reason=reason)
 
 
+def vectors_read(step: Step, result: int, axis: int, values: Tensor) -> Tensor:
+    """For each of `values`, whether its vector along `axis` of a result may have been read.
+
+    Only a slice is known to leave some out.
+    """
+    is_read = np.zeros(step.call.results[result].shape[axis], bool)
+    for reader in (call for index, call in step.readers if index == result):
+        if reader is not None and reader.primitive is SLICE:
+            first, count, stride = reader.params["bounds"][axis]
+            is_read[first + stride * np.arange(count)] = True
+        else:
+            is_read[:] = True
+    return asarray(is_read[: values.shape[-1]], device=values.device)
+
+
 def unless_tied(name: str, to_values: Tensor, is_tied: Tensor) -> Tensor:
-    """The cotangent of values whose vectors are in use too. It must be 0 where they are tied.
+    """The cotangent of values, which must be 0 for those that `is_tied` marks as read and tied.
 
     In `V f(w) Vᴴ`, tied vectors have a cotangent of 0 wherever `f(w)` is 0, and so look unused. The
     gradient needs their rotation all the same. Forward mode has NaN in those vectors already.
     """
     reason = (
         f"{name}: there is no gradient through both the vectors and a value that is repeated, or "
-        "a singular value of 0. If that value's vectors are not used, take the values from a "
-        "separate call. Otherwise perturb the matrix"
+        "a singular value of 0. If that value's vectors are not used, slice them off first, as in "
+        "v[:, -k:]. Otherwise perturb the matrix"
     )
     return apply(UNUSED, to_values, expanded(is_tied, to_values.shape), reason=reason, spared=True)
 

@@ -5,6 +5,7 @@ of such a one, and NaN is put back through `chain`. Nothing selects on the value
 """
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import reduce, wraps
 from math import nan
 from operator import and_
@@ -64,7 +65,8 @@ def sparing_unused(reverse: Rule) -> Rule:
                 spoiled.append(nan_if_used(as_matrices(g), is_finite, (-2, -1)))
                 g = reshaped(where(is_finite, as_matrices(g), 0), g.shape)
             kept.append(g)
-        harmless = Step(step.call, step.needs, values)
+        harmless = copy(step)
+        harmless.values = values
         gradients = reverse(primitive, harmless, kept[0] if step.call.is_single else kept)
         return [None if each is None else sum(spoiled, each) for each in gradients]
 

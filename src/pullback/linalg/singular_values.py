@@ -13,6 +13,7 @@ from pullback.linalg.existence import (
     shared_by_ties,
     unless_tied,
     unless_undefined,
+    vectors_read,
 )
 from pullback.linalg.finite import sparing_unused
 from pullback.linalg.lapack import OnMatrices, adjoint, matrices, times, where_finite
@@ -61,10 +62,12 @@ class Svd(OnMatrices):
         to_u, to_values, to_vh = or_zeros(step, gs)
         u, to_u = u[..., :count], leading_columns("svd", to_u, count)
         gaps, is_repeated = inverse_gaps(values)
-        is_zero, has_both = values <= resolution(values), gs[0] is not None and gs[2] is not None
+        is_zero = values <= resolution(values)
         to_u = unless_undefined(to_u, (is_repeated | is_zero)[..., None, :], _NOT_UNIQUE)
         to_v = unless_undefined(adjoint(to_vh), is_repeated[..., None, :], _NOT_UNIQUE)
-        to_values = unless_tied("svd", to_values, is_repeated | (is_zero & has_both))
+        left, right = vectors_read(step, 0, -1, values), vectors_read(step, 2, -2, values)
+        is_tied = (is_repeated & (left | right)) | (is_zero & left & right)
+        to_values = unless_tied("svd", to_values, is_tied)
         through_vectors = _through_vectors(u, values, adjoint(vh), to_u, to_v, gaps, is_zero)
         return [_through_values(a, u, values, vh, to_values) + through_vectors]
 
