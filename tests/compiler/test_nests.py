@@ -157,3 +157,19 @@ def test_a_row_that_is_larger_than_the_workspace(rng):
     x, weights = rng.standard_normal((2, 1, 700_000))
     found = pb.grad(lambda x: (pb.nn.log_softmax(x) * weights).sum())(pb.tensor(x))
     assert_allclose(found.numpy(), weights - weights.sum() * softmax(np, x)[0], atol=1e-9)
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_a_loop_packs_its_weights_once(rng, is_transposed):
+    def recur(start, weights):
+        weights = weights.T if is_transposed else weights
+        return pb.scan(lambda x, _: (pb.tanh(x @ weights + 1), None), start, length=5)[0]
+
+    expected, weights = rng.standard_normal((7, 128)), rng.standard_normal((128, 128)) / 10
+    compiled = pb.compile(recur)
+    found = compiled(expected, weights).numpy()
+    for _ in range(5):
+        expected = np.tanh(expected @ (weights.T if is_transposed else weights) + 1)
+    assert_allclose(found, expected, atol=1e-12)
+    before, _, inside = compiled.explain("program").partition("loop of 5 steps")
+    assert "arg1" in before and "arg1" not in inside

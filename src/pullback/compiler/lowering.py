@@ -41,7 +41,7 @@ def lower_graph(
 
     first, undo = len(program.steps), list(program.undo)
     while True:
-        simple = with_regions(simplified(graph, inlines), is_in_loop=program.loops > 0)
+        simple = with_regions(simplified(graph, inlines), is_in_loop=bool(program.loops))
         lowering = Lowering(backend, program, simple, inputs, spare, state)
         if not lowering.refused:
             return lowering

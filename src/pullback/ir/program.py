@@ -7,11 +7,11 @@ case raises `Unsupported`, and the primitive's twin runs instead.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from pullback.ir.control import Assign, Begin, End, Exit, Read
 from pullback.ir.dtypes import DType
@@ -41,6 +41,13 @@ class HostCall:
         return [*self.operands, *self.results]
 
 
+class Enclosing(NamedTuple):
+    """A loop whose body is being made: the buffers that it only reads, and the steps before it."""
+
+    fixed: Collection[Buffer]
+    preamble: list[Any]
+
+
 class Program(ABC):
     """The steps so far, and the buffers that the caller will pass.
 
@@ -53,8 +60,8 @@ class Program(ABC):
     def __init__(self) -> None:
         self.steps: list[Any] = []
         self.arguments = 0
-        self.loops = 0
-        """How many loops will hold the steps that are being added."""
+        self.loops: list[Enclosing] = []
+        """The loops that will hold the steps that are being added, the innermost last."""
         self.origins: dict[Any, Any] = {}
         """What each step computes, for people. The compiler fills it in."""
         self.undo: list[Any] = []
@@ -173,6 +180,18 @@ class Program(ABC):
             yield self.steps
         finally:
             self.steps = steps
+
+    def is_fixed(self, view: View) -> bool:
+        """Whether the steps being added are in a loop, in every turn of which `view` is the same."""
+        is_still = isinstance(view.offset, int)
+        return bool(self.loops) and is_still and view.buffer in self.loops[-1].fixed
+
+    @contextmanager
+    def ahead_of_loop(self) -> Iterator[None]:
+        """Launches that prepare something from views that are fixed, once. They must not fail."""
+        with self.aside() as steps:
+            yield
+        self.loops[-1].preamble.extend(steps)
 
     @contextmanager
     def undoing(self) -> Iterator[None]:

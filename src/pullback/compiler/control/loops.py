@@ -10,6 +10,7 @@ from pullback.compiler.control.sites import Outputs, Site
 from pullback.core.control import Loop
 from pullback.core.spec import Spec
 from pullback.ir.dtypes import uint8
+from pullback.ir.program import Enclosing
 from pullback.ir.sizes import Register, Size, ceil_div, larger, less
 from pullback.ir.views import Stack, View
 
@@ -60,8 +61,10 @@ class _Lowering:
 
     def run(self) -> list[View]:
         loop, program = self.loop, self.program
+        program.loops.append(Enclosing({view.buffer for view in self.fixed}, []))
         with program.aside() as body:
             in_place = self._lower_body()
+        program.steps += program.loops.pop().preamble
         results = list(self.carry)
         program.assign(self.turn, 0)
         program.assign(self.side, 0)
@@ -108,9 +111,7 @@ class _Lowering:
         loop = self.loop
         inputs = [*self.carry, *(view.row(self.index) for view in self.sequences), *self.fixed]
         wishes = {at: view for at, view in enumerate(self.carry) if at not in self.histories}
-        self.program.loops += 1
         views = self.site.lower_graph(loop.body, inputs, wishes, wishes.keys())
-        self.program.loops -= 1
         outputs = Outputs(self.site, inputs)
         in_place = {at for at, view in wishes.items() if views[at] == view or not view.size}
         for at, old in enumerate(self.carry):

@@ -6,6 +6,8 @@ import numpy as np
 
 from pullback.backends.cpu.kernels.epilogue import Destination
 from pullback.backends.cpu.kernels.gemm import batches, dots, driver, narrow, pairs, shallow, tiled
+from pullback.backends.cpu.kernels.gemm.blocking import GROUP_ROWS
+from pullback.backends.cpu.kernels.gemm.tuning import FIRST_CACHE_BYTES, TUNINGS
 from pullback.backends.cpu.program import CpuProgram
 from pullback.codegen.targets import Target
 from pullback.ir.dtypes import COMPLEX, HALF, INEXACT, real_part
@@ -52,6 +54,8 @@ def _real_matmul(program: CpuProgram, output: Destination, a: View, b: View) -> 
     if pairs.suits(program.target, a, b):
         pairs.launch(program, output, a, b)
         return
+    if width := _panel_width(program, a, b):
+        output, a, b = _over_panels(program, output, a, b, width)
     if _is_better_transposed(program.target, output, a, b):
         output, a, b = output.mapped(View.swapped), b.swapped(), a.swapped()
     if narrow.suits(program.target, a, b):
@@ -68,6 +72,29 @@ def _real_matmul(program: CpuProgram, output: Destination, a: View, b: View) -> 
         kind = shallow if shallow.suits(program.target, a, b) else tiled
         method = kind.method(program.target, a, b)
     driver.launch(program, output, a, b, method)
+
+
+def _panel_width(program: CpuProgram, a: View, b: View) -> int:
+    """If a loop uses a large `b` for a few rows in each turn: how wide to pack it. Or else 0."""
+    is_large = b.size * b.dtype.itemsize > FIRST_CACHE_BYTES
+    if not (a.ndim == 2 and 1 < a.shape[0] <= GROUP_ROWS and is_large and program.is_fixed(b)):
+        return 0
+    width = TUNINGS[program.target.name].tiles[0].vectors * program.target.lanes(b.dtype)
+    return width if b.shape[1] % width == 0 and b.shape[1] > width else 0
+
+
+def _over_panels(
+    program: CpuProgram, output: Destination, a: View, b: View, width: int
+) -> tuple[Destination, View, View]:
+    """The product as a batch, one for each panel of `b`. These are packed once, before the loop."""
+
+    def in_panels(view: View) -> View:
+        (rows, columns), (down, across) = view.shape, view.strides
+        return view.restride((columns // width, rows, width), (across * width, down, across))
+
+    with program.ahead_of_loop():
+        panels = program.contiguous(in_panels(b))
+    return output.mapped(in_panels), a.broadcast((panels.shape[0], *a.shape)), panels
 
 
 def _is_better_transposed(target: Target, output: Destination, a: View, b: View) -> bool:

@@ -1,5 +1,6 @@
 """How the CPU walks a nest: the order of its axes, its tiles, and the style of its loops."""
 
+from contextlib import nullcontext
 from math import prod
 from typing import Any, NamedTuple
 
@@ -147,7 +148,8 @@ def with_packed_operands(program: CpuProgram, nest: Nest) -> Nest:
         is_reused = 8 * source.size <= nest.size and nest.size >= TRANSPOSED_FROM
         if not (is_reused or (is_far and transpose.suits(copy, source))):
             return item
-        program.copy(copy, source)
+        with program.ahead_of_loop() if program.is_fixed(source) else nullcontext():
+            program.copy(copy, source)
         return Load(copy.broadcast(nest.shape))
 
     is_strided = any(abs(load.view.strides[-1]) > 1 for load in nest.loads)
