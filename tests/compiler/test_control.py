@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from functools import partial, reduce
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import pullback as pb
 from pullback.backends import stacks
 from pullback.backends.cpu.runtime import memory
 from pullback.core.calls import use_kernels
-from pullback.ir.control import Begin, End
+from pullback.ir.control import Begin, End, Reserve
 from pullback.ir.program import HostCall
 from tests.compiler import loops
 
@@ -92,6 +93,27 @@ def test_stacks_grow_for_the_gradient_of_a_while_loop(size, staged):
     for rate in (1, 1e-3, 0.01):
         steps = np.ceil(np.log(2) / rate)
         assert_allclose(gradient(pb.full(size, rate, pb.float64)), steps * np.exp(rate * steps))
+
+
+@pytest.mark.parametrize("count", [6, pb.tensor(6)], ids=["scan", "counted"])
+@pytest.mark.usefixtures("guard_pages")
+def test_the_gradient_of_triangular_loops_keeps_a_stack_of_stacks(rng, count):
+    def total(x, loop):
+        def write(i, j, x):
+            x = x.copy()
+            x[i + 2 * j] = pb.sin(x[j] * x[i + 1])
+            return x
+
+        return loop(0, count, lambda i, x: loop(0, 9 * i, partial(write, i), x), x).sum()
+
+    def in_python(start, stop, body, x):
+        return reduce(lambda x, i: body(i, x), range(start, int(stop)), x)
+
+    x, gradient = pb.tensor(rng.random((9000, 3)) + 1), pb.compile(pb.grad(total))
+    assert_allclose(gradient(x, pb.fori_loop), pb.grad(total)(x, in_python), atol=1e-14)
+    assert any(
+        isinstance(step, Reserve) and step.buffer.inner for step in gradient.latest.plan.steps
+    )
 
 
 @SMALL_AND_LARGE

@@ -42,14 +42,18 @@ class Buffer:
 
 
 class Stack(Buffer):
-    """A buffer that has no memory until a step reserves some, and the number of `rows` in it."""
+    """A buffer that has no memory until a step reserves some, and the number of `rows` in it.
 
-    __slots__ = ("rows",)
+    Rows that are stacks lie end to end in `inner`, and it holds their starts and lengths.
+    """
+
+    __slots__ = ("inner", "rows")
     grows = True
 
     def __init__(self) -> None:
         super().__init__(0)
         self.rows = Register("rows")
+        self.inner: View | None = None
 
 
 def row_major(shape: Shape) -> Shape:

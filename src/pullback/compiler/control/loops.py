@@ -5,10 +5,12 @@ one place. If not, two places take turns. And if the loop also stacks it, each s
 that stack and writes the next.
 """
 
+from collections.abc import Sequence
+
 from pullback.compiler.control import stacks
 from pullback.compiler.control.sites import Outputs, Site
 from pullback.core.control import Loop
-from pullback.core.spec import Spec
+from pullback.core.spec import Spec, StackSpec
 from pullback.ir.dtypes import uint8
 from pullback.ir.program import Enclosing
 from pullback.ir.sizes import Register, Size, ceil_div, larger, less
@@ -19,6 +21,10 @@ _LINE_BYTES = 64
 
 def lower_loop(loop: Loop, site: Site) -> list[View]:
     return _Lowering(loop, site).run()
+
+
+def _stacks_among(views: Sequence[View]) -> list[View]:
+    return [view for view in views if isinstance(view.buffer, Stack)]
 
 
 class _Lowering:
@@ -50,7 +56,7 @@ class _Lowering:
         return found
 
     def _new_rows(self, row: Spec, has_extra: bool) -> View:
-        if isinstance(self.loop.length, int):
+        if isinstance(self.loop.length, int) and not isinstance(row, StackSpec):
             return self.program.scratch((self.loop.length + has_extra, *row.shape), row.dtype)
         return stacks.new(row)
 
@@ -74,9 +80,11 @@ class _Lowering:
                 view.buffer.home = results[at] = start
             else:
                 self.site.copy(view, start)
-        if loop.length == "counted":
-            for sequence in self.sequences:
-                stacks.pad(program, sequence, self.count)
+        for stack in _stacks_among(self.stacked):
+            stacks.clear(program, stack)
+        if loop.length != "while":
+            for stack in _stacks_among(self.sequences):
+                stacks.pad(program, stack, self.count)
         title = f"loop of {loop.length} steps" if isinstance(loop.length, int) else "loop"
         with program.block(title, repeats=True) as block:
             if loop.length == "while":
@@ -95,9 +103,8 @@ class _Lowering:
         return results + [self._finished(rows) for rows in self.stacked]
 
     def _make_room(self, count: Size) -> None:
-        for rows in self.stacked:
-            if isinstance(rows.buffer, Stack):
-                stacks.reserve(self.program, rows, count)
+        for stack in _stacks_among(self.stacked):
+            stacks.reserve(self.program, stack, count)
 
     def _finished(self, rows: View) -> View:
         if isinstance(rows.buffer, Stack):
@@ -109,7 +116,8 @@ class _Lowering:
     def _lower_body(self) -> set[int]:
         """Adds one step's work, and says which carried values it leaves where they were."""
         loop = self.loop
-        inputs = [*self.carry, *(view.row(self.index) for view in self.sequences), *self.fixed]
+        current = [stacks.row_at(self.program, view, self.index) for view in self.sequences]
+        inputs = [*self.carry, *current, *self.fixed]
         wishes = {at: view for at, view in enumerate(self.carry) if at not in self.histories}
         views = self.site.lower_graph(loop.body, inputs, wishes, wishes.keys())
         outputs = Outputs(self.site, inputs)
@@ -122,7 +130,9 @@ class _Lowering:
             elif at not in in_place:
                 self._alternate(old, outputs.claim(views[at]))
         for at, rows in enumerate(self.stacked):
-            if at not in self.histories.values():
+            if isinstance(self.rows[at], StackSpec):
+                stacks.push(self.program, rows, self.index, views[loop.carried + at])
+            elif at not in self.histories.values():
                 outputs.deliver(views[loop.carried + at], rows.row(self.index))
         return in_place
 
