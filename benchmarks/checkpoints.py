@@ -15,7 +15,7 @@ import numpy as np
 import pullback as pb
 
 
-def gradient(steps, checkpoints):
+def gradient(steps, checkpoints, by_while):
     """The derivative of a diffusing field's energy by its conductivity."""
 
     def energy(conductivity, start):
@@ -23,6 +23,14 @@ def gradient(steps, checkpoints):
             around = pb.roll(u, 1, 0) + pb.roll(u, -1, 0) + pb.roll(u, 1, 1) + pb.roll(u, -1, 1)
             return u + 0.1 * pb.sigmoid(conductivity) * (around - 4 * u), None
 
+        if by_while:
+            _, end = pb.while_loop(
+                lambda state: state[0] < steps,
+                lambda state: (state[0] + 1, step(state[1], None)[0]),
+                (0, start),
+                checkpoints=checkpoints,
+            )
+            return end.square().sum()
         return pb.scan(step, start, length=steps, checkpoints=checkpoints)[0].square().sum()
 
     return pb.compile(pb.value_and_grad(energy))
@@ -45,17 +53,21 @@ def main():
     parser.add_argument("--side", type=int, default=256)
     parser.add_argument("--checkpoints", type=int, default=1000)
     parser.add_argument("--stored-steps", type=int, default=4000)
+    parser.add_argument("--while-loop", action="store_true", help="in place of scan")
     options = parser.parse_args()
     rng = np.random.default_rng(0)
     fields = [pb.tensor(rng.standard_normal((options.side,) * 2), pb.float32) for _ in range(2)]
 
     # This comes first, because the peak is that of the whole process. Its time includes compiling.
-    bounded = timed(gradient(options.steps, options.checkpoints), *fields) / options.steps
+    bounded = (
+        timed(gradient(options.steps, options.checkpoints, options.while_loop), *fields)
+        / options.steps
+    )
     print(
         f"{options.steps:,} steps with {options.checkpoints:,} checkpoints: "
         f"{bounded * 1e6:.1f} µs a step, and a peak of {peak_megabytes():,.0f} MB"
     )
-    storing = gradient(options.stored_steps, None)
+    storing = gradient(options.stored_steps, None, options.while_loop)
     stored = min(timed(storing, *fields) for _ in range(4)) / options.stored_steps
     print(f"{options.stored_steps:,} steps, all stored: {stored * 1e6:.1f} µs a step")
     print(f"Checkpoints take {bounded / stored:.2f} times as long")

@@ -116,7 +116,7 @@ def a_scan(rng, block):
 
 
 def a_while(rng, block):
-    body, checkpoints = block(), rng.choice([None, None, 1, 2, 3])
+    body, checkpoints = block(), rng.choice([None, None, 1, 2, 40])
 
     def statement(lib, w, x, table):
         def step(state):

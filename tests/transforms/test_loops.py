@@ -38,7 +38,7 @@ def grown(a, limit=10.0, checkpoints=None):
     return pb.while_loop(lambda x: x < limit, lambda x: a * x, a, checkpoints=checkpoints)
 
 
-@pytest.mark.parametrize("checkpoints", [None, 3])
+@pytest.mark.parametrize("checkpoints", [None, 9])
 def test_one_recording_serves_any_number_of_steps(checkpoints, device):
     f = pb.compile(pb.value_and_grad(lambda a: grown(a, checkpoints=checkpoints)))
     for a, power in [(11.0, 1), (2.0, 4), (1.1, 25)]:
@@ -73,6 +73,50 @@ def test_a_finished_element_raises_nothing_and_spoils_no_gradient():
     counts, weights = pb.tensor([0, 1, 3]), np.array([[0.5, 0.1], [0.2, 0.7]])
     found = pb.grad(lambda w: pb.vmap(walk, (None, 0))(w, counts).sum())(weights)
     assert_allclose(found, sum(pb.grad(walk)(weights, count) for count in counts))
+
+
+@use_kernels("twin")
+def test_an_element_that_never_starts_may_have_any_weights():
+    def f(shared, own, count):
+        return pb.fori_loop(0, count, lambda i, x: own @ (shared @ x), shared[0]).sum()
+
+    own = np.stack([np.full((2, 2), np.nan), np.eye(2) + 1, np.eye(2) / 2])
+    counts, shared = pb.tensor([0, 1, 3]), np.array([[0.5, 0.1], [0.2, 0.7]])
+    found = pb.grad(lambda w: pb.vmap(f, (None, 0, 0))(w, own, counts).sum())(shared)
+    assert_allclose(found, sum(pb.grad(f)(shared, *each) for each in zip(own, counts, strict=True)))
+
+
+@use_kernels("twin")
+@pytest.mark.parametrize("checkpoints", [None, 2, 40])
+def test_in_a_batch_derivatives_see_the_draws_that_the_values_saw(checkpoints):
+    def f(x, count):
+        def shrunk(y):
+            return y * pb.random.uniform((), dtype=y.dtype)
+
+        def step(state):
+            at, y = state
+            return at + 1, pb.cond((at + count) % 2 == 0, shrunk, lambda y: y, shrunk(y))
+
+        return pb.while_loop(lambda state: state[0] < count, step, (0, x), checkpoints=checkpoints)[
+            1
+        ]
+
+    values, slopes = pb.vmap(pb.value_and_grad(f))(np.ones(4), np.array([3, 0, 11, 11]))
+    assert len(set(values.tolist())) == 4
+    assert_allclose(slopes, values)
+
+
+def test_a_loop_that_fails_has_written_nothing_even_in_its_first_test():
+    tests = pb.tensor(0)
+
+    def goes_on(at):
+        tests.set(tests + 1)
+        return at < 5
+
+    with pytest.raises(IndexError):
+        pb.while_loop(goes_on, lambda at: at + pb.ones(2, pb.int64)[at], 0)
+    assert tests.item() == 0
+    assert (pb.while_loop(goes_on, lambda at: at + 1, 0).item(), tests.item()) == (5, 6)
 
 
 def test_a_finished_element_keeps_no_inner_loop_alive():

@@ -11,6 +11,7 @@ from operator import and_
 
 from pullback.autodiff.batching import Mapped, Role, roles_after, with_roles
 from pullback.core.control import Body, Loop, calls_within
+from pullback.core.dispatch import apply
 from pullback.core.handles import spec_of
 from pullback.core.node import Node, leaves_behind, ops_behind
 from pullback.core.spec import StackSpec
@@ -22,7 +23,7 @@ from pullback.ops.shapes.reshaping import swapaxes
 from pullback.ops.shapes.stacks import batch_spec, zeros
 from pullback.ops.values.conversion import cast
 from pullback.transforms.control.graphs import written_by_all, written_input
-from pullback.transforms.control.masking import map_masked, selected
+from pullback.transforms.control.masking import STAND_IN, factors_among, map_masked, selected
 from pullback.transforms.control.staging import (
     FLAG,
     STEPS,
@@ -79,15 +80,24 @@ class _BatchOfLoops:
         self._carry_roles, self._row_roles, _ = loop.parts(roles)
         self.result_roles = self._carry_roles + after(tuple(roles))[loop.carried :]
         carry, sequences, self._fixed = loop.parts(operands)
+        self._weights: set[Node] = set()
         self.carry = _in_roles(carry, self._carry_roles, size)
         self.sequences = [_exchanged(sequence).tensor for sequence in sequences]
+
+    def prepare_weights(self, starts: Tensor) -> None:
+        """Gives the elements that take no step the weights of one that `starts`, once for all."""
+        factors, nodes = factors_among(self._loop.body), self._loop.parts(self._loop.body.inputs)[2]
+        for at, (node, (x, role)) in enumerate(zip(nodes, self._fixed, strict=True)):
+            if node in factors and role is Role.BATCHED and self._size:
+                self._fixed[at] = Mapped(apply(STAND_IN, starts, x), role)
+                self._weights.add(node)
 
     def step(
         self, active: Tensor | None, carry: Sequence[Tensor], rows: Sequence[Tensor]
     ) -> list[Tensor]:
         body = self._loop.body
         inputs = [*with_roles(carry, self._carry_roles), *with_roles(rows, self._row_roles)]
-        results = map_masked(body, self._size, [*inputs, *self._fixed], active)
+        results = map_masked(body, self._size, [*inputs, *self._fixed], active, self._weights)
         outputs = _in_roles(results, self.result_roles, self._size)
         if self.is_ragged and active is not None:
             for at, role in enumerate(self._carry_roles):
@@ -127,6 +137,7 @@ def _while_any(batch: _BatchOfLoops, schedule: Schedule, active: Tensor | None) 
         outputs = batch.step(going_on(running[2:]), running[2:], rows)
         return [going_on(outputs).any(), running[STEPS] + 1, *outputs]
 
+    batch.prepare_weights(going_on(batch.carry))
     flag = going_on(batch.carry).any()
     return run_loop(step, [flag, integer(0, flag), *batch.carry], batch.sequences, schedule)[2:]
 
@@ -138,6 +149,7 @@ def _for_longest(batch: _BatchOfLoops, schedule: Schedule, counts: Tensor) -> li
         row, *carry = running
         return [row + (-1 if schedule.reverse else 1), *batch.step(row < counts, carry, rows)]
 
+    batch.prepare_weights(counts > 0)
     longest = counts.max() if len(counts) else integer(0, counts)
     first = longest - 1 if schedule.reverse else integer(0, counts)
     carry = [first, *batch.carry]

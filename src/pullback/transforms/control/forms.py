@@ -53,8 +53,8 @@ def _paths(path: str, structure: tree.Structure) -> Iterator[str]:
     for at, branch in enumerate(branches):
         if issubclass(kind, dict):
             step = f"[{static[at]!r}]"
-        elif tree.is_record_type(kind):
-            step = f".{static[at]}"
+        elif tree.is_record_type(kind) or hasattr(kind, "_fields"):
+            step = f".{getattr(kind, '_fields', static)[at]}"
         else:
             step = f"[{at}]" if issubclass(kind, list | tuple) else ""
         yield from _paths(path + step, branch)

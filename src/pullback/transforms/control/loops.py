@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from pullback.autodiff.trace import Trace, own_handle
@@ -21,7 +22,7 @@ from pullback.transforms.control.forms import (
     is_number,
     on_device,
 )
-from pullback.transforms.control.segments import run_with_checkpoints
+from pullback.transforms.control.segments import scan_with_checkpoints, while_with_checkpoints
 from pullback.transforms.control.staging import (
     FLAG,
     STEPS,
@@ -115,7 +116,8 @@ def scan(
 
     trace, count = carry.traced(step, (), sequences), len(carry.tensors)
     if room:
-        results = run_with_checkpoints(trace, carry.tensors, sequences, steps, reverse, room)
+        arguments = (trace, carry.tensors, sequences, steps, reverse, room)
+        results = _writing_last(trace, partial(scan_with_checkpoints, *arguments))
     else:
         results = run_trace(trace, carry.tensors, sequences, Schedule(steps, None, reverse))
     stacks = around_outputs[-1].fill(results[count:])
@@ -132,7 +134,7 @@ def while_loop(
     """Runs `carry = body(carry)` for as long as `cond(carry)` holds, and returns the last carry.
 
     The carry starts as `init`, may be nested, and keeps its shapes and dtypes. The gradient needs
-    no bound on the steps. With `checkpoints` it keeps only that many carries, and computes the
+    no bound on the steps. With `checkpoints` it keeps about that many carries, and computes the
     others again. Under `vmap` each element stops by itself.
 
     >>> pb.value_and_grad(lambda a: pb.while_loop(lambda x: x < 10, lambda x: a * x, a))(2.0)
@@ -152,8 +154,14 @@ def while_loop(
 
     steps = asarray(0, int64, device=carry.device)
     trace = carry.traced(step, [steps == 0, steps])
-    start = [goes_on(carry.tensors), steps, *carry.tensors]
-    return carry.nested(run_trace(trace, start, [], Schedule("while", checkpoints=room))[2:])
+
+    def run() -> list[Tensor]:
+        start = [goes_on(carry.tensors), steps, *carry.tensors]
+        if room:
+            return while_with_checkpoints(trace, start, room)
+        return run_trace(trace, start, [], Schedule("while"))
+
+    return carry.nested(_writing_last(trace, run)[2:])
 
 
 def fori_loop(
@@ -184,6 +192,14 @@ def fori_loop(
 
     trace = carry.traced(step, [first])
     return carry.nested(run_trace(trace, [first, *carry.tensors], [], schedule)[1:])
+
+
+def _writing_last(step: Trace, run: Callable[[], list[Tensor]]) -> list[Tensor]:
+    """`run()`, which has several parts. If one fails, no outer tensor has been written."""
+    if not step.written:
+        return run()
+    whole = Trace("loop", run)
+    return whole.finish(whole.graph().replay(whole.captured))
 
 
 def _room(name: str, checkpoints: int | None) -> int:

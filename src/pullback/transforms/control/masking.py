@@ -6,7 +6,7 @@ even though its cotangent is zero. Tables are spared that copy: they are read at
 and only their active elements are written.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from pullback.autodiff.batching import Mapped, Role, map_call, map_graph
@@ -16,12 +16,13 @@ from pullback.core.dispatch import apply
 from pullback.core.graph import as_recorded
 from pullback.core.handles import spec_of
 from pullback.core.modes import switched
-from pullback.core.node import Op
+from pullback.core.node import Node, Op
 from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec, StackSpec
 from pullback.core.tensor import Tensor, constant
 from pullback.ops.elementwise.logic import where
 from pullback.ops.indexing.gather import GATHER, SCATTER
+from pullback.ops.products.matmul import MATMUL
 from pullback.ops.shapes.movement import filled, with_rank
 from pullback.ops.shapes.slicing import SLICE, WRITE_SLICE
 from pullback.ops.shapes.stacks import ADD_STACKS, MASK_ROWS
@@ -31,10 +32,12 @@ from pullback.transforms.control.primitives import BranchPrimitive, LoopPrimitiv
 
 
 class _Value(NamedTuple):
-    """If it `is_raw`, its idle elements may hold anything."""
+    """If it `is_raw`, its idle elements may hold anything, unless it `is_used`: then they hold what
+    an active element has held, which does no harm in a product."""
 
     mapped: Mapped
     is_raw: bool
+    is_used: bool = False
 
 
 def selected(active: Tensor, new: Tensor, old: Tensor) -> Tensor:
@@ -57,16 +60,33 @@ class StandIn(Primitive):
 STAND_IN = StandIn("stand_in")
 
 
+def factors_among(body: Body) -> set[Node]:
+    """The values that are factors of a product, as they are or through views."""
+    factors: set[Node] = set()
+    for op in body.ops:
+        if op.call.primitive is MATMUL:
+            for node in op.operands:
+                while node.op is not None and node.op.call.primitive.is_view:
+                    node = node.op.operands[0]
+                factors.add(node)
+    return factors
+
+
 def map_masked(
-    body: Body, size: int, inputs: Sequence[Mapped], active: Tensor | None
+    body: Body,
+    size: int,
+    inputs: Sequence[Mapped],
+    active: Tensor | None,
+    used: Collection[Node] = (),
 ) -> list[Mapped]:
     """`map_graph`, for the elements that are `active`, of which there must be one.
 
     An output that is a batched input but for some writes is unchanged in the other elements.
+    The inputs in `used` have been through `STAND_IN` once, so products take them as they are.
     """
     if active is None or not size:
         return map_graph(body, size, inputs)
-    return [value.mapped for value in _Masked(size, active).walk(body, inputs)]
+    return [value.mapped for value in _Masked(size, active).walk(body, inputs, used)]
 
 
 class _Masked:
@@ -74,12 +94,16 @@ class _Masked:
         self._size, self._active = size, active
         self._safe_copies: dict[int, tuple[Tensor, Tensor]] = {}
 
-    def walk(self, body: Body, inputs: Sequence[Mapped]) -> list[_Value]:
+    def walk(
+        self, body: Body, inputs: Sequence[Mapped], used: Collection[Node] = ()
+    ) -> list[_Value]:
         def on_op(op: Op, operands: list[_Value]) -> Sequence[_Value]:
             with as_recorded(op):
                 return self._of_call(op.call, operands)
 
-        values = [_Value(each, True) for each in inputs]
+        values = [
+            _Value(x, True, node in used) for x, node in zip(inputs, body.inputs, strict=True)
+        ]
         return body.walk(
             values, on_op, lambda node: _Value(Mapped(constant(node), Role.SHARED), False)
         )
@@ -99,7 +123,10 @@ class _Masked:
         if all(each.role is Role.SHARED for each in given):
             return _values(map_call(call, size, given), False)
         if primitive.is_view:
-            return _values(map_call(call, size, given), operands[0].is_raw)
+            return [operands[0]._replace(mapped=x) for x in map_call(call, size, given)]
+        if primitive is MATMUL and any(operand.is_used for operand in operands):
+            factors = [x.mapped if x.is_used else self._safe(x) for x in operands]
+            return _values(map_call(call, size, factors), True)
         if isinstance(primitive, LoopPrimitive | BranchPrimitive | Callback):
             return _values(primitive.map(size, given, self._active, **call.params), True)
         if has_effects(call) and bodies_of(call):

@@ -1,8 +1,8 @@
-"""A scan with checkpoints as segments within segments, each computed again for its gradient.
+"""Loops with checkpoints as segments within segments, each computed again for its gradient.
 
-Each level costs one more forward pass. The first pass leaves the outermost carries behind, and the
-innermost segments store residuals as any loop does. So this is faster than the binomial schedule
-if there is room for it, which for 100,000 steps takes 72 carries.
+Each level costs one more forward pass. In a scan the first pass leaves the outermost carries behind,
+and the innermost segments store residuals as any loop does. That is faster than the binomial
+schedule if there is room for it, which for 100,000 steps takes 72 carries.
 """
 
 from collections.abc import Sequence
@@ -17,15 +17,24 @@ from pullback.ir.sizes import ceil_div
 from pullback.ops.elementwise.base import Pointwise
 from pullback.ops.shapes.movement import Movement, reshaped
 from pullback.ops.shapes.slicing import concat, narrow
-from pullback.transforms.control.staging import Schedule, StepFunction, run_loop, run_trace
+from pullback.transforms.control.staging import (
+    FLAG,
+    STEPS,
+    Schedule,
+    StepFunction,
+    run_loop,
+    run_trace,
+    run_while,
+)
 from pullback.transforms.recompute import checkpointed
 
 _MOST_LEVELS = 4
+_SHORTEST_SPAN = 4
 _USUAL_STEPS = 100
 """A guess at the length of an inner loop that does not say."""
 
 
-def run_with_checkpoints(
+def scan_with_checkpoints(
     trace: Trace,
     carry: Sequence[Tensor],
     sequences: Sequence[Tensor],
@@ -34,9 +43,7 @@ def run_with_checkpoints(
     room: int,
 ) -> list[Tensor]:
     """`run_trace`, for a loop whose gradient may keep about `room` carries."""
-    graph = trace.graph()
-    carry_bytes = sum(node.spec.nbytes for node in trace.inputs[: len(carry)])
-    weight = 1 + sum(_stored_bytes(op.call) for op in graph.ops) / max(carry_bytes, 1)
+    weight = _weight(trace, len(carry))
     if length * weight <= room or length <= 1:
         return run_trace(trace, carry, sequences, Schedule(length, None, reverse))
     spans = _spans(length, room, weight)
@@ -44,11 +51,34 @@ def run_with_checkpoints(
         return run_trace(
             trace, carry, sequences, Schedule(length, None, reverse, min(room, length))
         )
+    return _in_segments(partial(_replayed, trace), spans, length, reverse, carry, sequences)
 
-    def step(running: Sequence[Tensor], rows: Sequence[Tensor]) -> list[Tensor]:
-        return trace.finish(graph.replay([*running, *rows, *trace.captured]))
 
-    return _in_segments(step, spans, length, reverse, carry, sequences)
+def while_with_checkpoints(trace: Trace, carry: Sequence[Tensor], room: int) -> list[Tensor]:
+    """Likewise. Half of the room holds a segment's residuals, and half the carries between them."""
+    span = int(room // 2 / _weight(trace, len(carry)))
+    if span < _SHORTEST_SPAN:
+        return run_trace(trace, carry, [], Schedule("while", checkpoints=room))
+
+    def segment(running: Sequence[Tensor]) -> list[Tensor]:
+        stop = running[STEPS] + span
+        return run_while(
+            lambda now: now[FLAG] & (now[STEPS] < stop),
+            lambda now: _replayed(trace, now, []),
+            running,
+        )
+
+    return run_while(lambda running: running[FLAG], segment, carry, room // 2)
+
+
+def _replayed(trace: Trace, carry: Sequence[Tensor], rows: Sequence[Tensor]) -> list[Tensor]:
+    return trace.finish(trace.graph().replay([*carry, *rows, *trace.captured]))
+
+
+def _weight(trace: Trace, carried: int) -> float:
+    """At most how many carries' worth of memory a gradient saves for one step."""
+    carry_bytes = sum(node.spec.nbytes for node in trace.inputs[:carried])
+    return 1 + sum(_stored_bytes(op.call) for op in trace.graph().ops) / max(carry_bytes, 1)
 
 
 def _stored_bytes(call: Call) -> int:

@@ -82,6 +82,7 @@ def run_while(
     goes_on: Callable[[Sequence[Tensor]], Tensor],
     function: Callable[[Sequence[Tensor]], Sequence[Tensor]],
     carry: Sequence[Tensor],
+    checkpoints: int = 0,
 ) -> list[Tensor]:
     """The first carry that `goes_on` is false of."""
 
@@ -90,7 +91,8 @@ def run_while(
         return [goes_on(new), running[STEPS] + 1, *new]
 
     flag = goes_on(carry)
-    return run_loop(step, [flag, integer(0, flag), *carry], [], Schedule("while"))[2:]
+    schedule = Schedule("while", checkpoints=checkpoints)
+    return run_loop(step, [flag, integer(0, flag), *carry], [], schedule)[2:]
 
 
 def run_trace(
