@@ -34,6 +34,7 @@ _SKIPPED = {
     "typing": {"inner"},
     "collections": {"namedtuple"},
     "pdb": {"set_trace"},
+    "bdb": {"set_trace"},
 }
 """Calls that only write messages, or whose state is only a cache. Their results are followed."""
 

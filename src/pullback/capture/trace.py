@@ -93,6 +93,8 @@ class TracedCall:
         """An error of ours that the function caught. Then the graph is not what it does."""
         self._refuse_what_cannot_be_replayed()
         self._collect_escapes(recording)
+        if self.refusal and self.change:  # Too late to run it plainly instead.
+            raise self.refusal
         self._finish(recording)
 
     def _visit_argument(self, value: Any) -> None:
@@ -180,8 +182,6 @@ class TracedCall:
             self.change = "something that keeps a tensor made inside it"
 
     def _refuse_what_cannot_be_replayed(self) -> None:
-        if self.refusal and self.change:
-            raise self.refusal
         if self.reach.excess and self.reach.attributes.is_open():
             self.reach.cannot_guard("attributes whose names and owners are both computed")
         elif self.reach.excess:
