@@ -4,12 +4,21 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_raises_regex
 
 import pullback as pb
 from pullback.backends.cpu.runtime.threads import available_cores
 from pullback.backends.settings import launched_rank
-from pullback.distributed import DataParallel, all_reduce, broadcast, rank, size
+from pullback.distributed import (
+    DataParallel,
+    all_gather,
+    all_reduce,
+    broadcast,
+    rank,
+    reduce_scatter,
+    shift,
+    size,
+)
 
 
 def train(wrap):
@@ -83,6 +92,35 @@ def collectives(folder):
     for parameter in used:
         assert_allclose(parameter.grad.astype(pb.float32), 1.5)
     assert_array_equal(optimizer.lr, 1)
+
+
+def partitions(folder):
+    """Each collective and its derivatives, against what NumPy makes of all the ranks' values."""
+    own, count = rank(), size()
+    xs = np.random.default_rng(0).normal(size=(count, 2, 2 * count))
+    for ours, on_all in [
+        (lambda x: all_gather(x, axis=1), lambda xs: np.stack([np.concatenate(xs, 1)] * count)),
+        (lambda x: reduce_scatter(x, -1), lambda xs: np.stack(np.split(xs.sum(0), count, -1))),
+        (lambda x: shift(x, -5), lambda xs: np.roll(xs, -5, 0)),
+    ]:
+        x, ys = pb.tensor(xs[own]), on_all(xs)
+        basis = np.eye(xs.size).reshape(-1, *xs.shape)
+        slopes = np.reshape([(2 * ys * on_all(each)).sum() for each in basis], xs.shape)
+        assert_allclose(ours(x), ys[own])
+        assert_allclose(pb.jvp(ours, [x], [3 * x])[1], 3 * ys[own])
+        assert_allclose(pb.vmap(ours)(pb.stack([x, -x])), [ys[own], -ys[own]])
+        gradient = pb.compile(pb.grad(lambda x, ours=ours: (ours(x) ** 2).sum()))
+        assert_allclose(gradient(x), slopes[own])
+    assert all_gather(pb.tensor(own, pb.bfloat16)).tolist() == list(range(count))
+    assert shift(pb.tensor(own == 0)).item() == (own == 1)
+    assert reduce_scatter(pb.full(count, 100, dtype=pb.int8)).tolist() == [100 * count]
+    assert all_gather(pb.zeros((0, 2))).shape == (0, 2)
+    assert_raises_regex(ValueError, "equal parts", reduce_scatter, pb.ones(count + 1))
+
+    sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
+    from heat import misfit_and_gradient
+
+    np.save(folder / f"{own}.npy", all_gather(misfit_and_gradient(cells=8, steps=6)[1]))
 
 
 def raises(folder):

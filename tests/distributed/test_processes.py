@@ -46,6 +46,19 @@ def test_a_rank_that_raises_before_it_has_used_distributed_ends_the_job():
     assert "the data is missing" in finished.stderr
 
 
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_a_split_heat_equation_has_the_gradient_of_one_process(ranks, tmp_path, monkeypatch):
+    finished = job(ranks, "partitions", tmp_path)
+    assert finished.returncode == 0, finished.stderr
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+    from heat import misfit_and_gradient
+
+    _, alone = misfit_and_gradient(cells=8, steps=6)
+    assert (alone != 0).all()
+    for rank in range(ranks):
+        assert_allclose(np.load(tmp_path / f"{rank}.npy"), alone, rtol=1e-12)
+
+
 def test_collectives(tmp_path):
     finished = job(2, "collectives", tmp_path)
     assert finished.returncode == 0, finished.stderr

@@ -23,6 +23,11 @@ _SPIN_SECONDS, _NAP_SECONDS = 1e-3, 1e-4
 _ENDED = "has ended"
 
 
+def _bytes_of(array: NDArray[Any]) -> NDArray[Any]:
+    """MPI lacks some of our dtypes. The bytes are a view, if the array is contiguous."""
+    return np.asarray(array, order="C").reshape(-1).view(np.uint8)
+
+
 class World:
     """The ranks of an MPI job. Making one is collective."""
 
@@ -45,7 +50,28 @@ class World:
     def broadcast(self, array: NDArray[Any], root: int) -> NDArray[Any]:
         self._agree(f"is in broadcast from rank {root} of {array.dtype}{list(array.shape)}")
         result = np.array(array, order="C")
-        self._communicator.Bcast(result.reshape(-1).view(np.uint8), root)
+        self._communicator.Bcast(_bytes_of(result), root)
+        return result
+
+    def all_gather(self, array: NDArray[Any], axis: int) -> NDArray[Any]:
+        """The ranks' arrays, along a new first axis."""
+        self._agree(f"is in all_gather along axis {axis} of {array.dtype}{list(array.shape)}")
+        result = np.empty((self.size, *array.shape), array.dtype)
+        self._communicator.Allgather(_bytes_of(array), _bytes_of(result))
+        return result
+
+    def reduce_scatter(self, parts: NDArray[Any], axis: int) -> NDArray[Any]:
+        """The sum over the ranks of this rank's part, of those along the first axis."""
+        self._agree(f"is in reduce_scatter along axis {axis} of {parts.dtype}{list(parts.shape)}")
+        result = np.empty(parts.shape[1:], parts.dtype)
+        self._communicator.Reduce_scatter_block(np.asarray(parts, order="C"), result, self._mpi.SUM)
+        return result
+
+    def shift(self, array: NDArray[Any], by: int) -> NDArray[Any]:
+        self._agree(f"is in shift by {by} of {array.dtype}{list(array.shape)}")
+        result = np.array(array, order="C")
+        target, source = (self.rank + by) % self.size, (self.rank - by) % self.size
+        self._communicator.Sendrecv_replace(_bytes_of(result), dest=target, source=source)
         return result
 
     def _notices(self, own: str) -> list[bytes]:
