@@ -25,6 +25,9 @@ POINTS = {
     "logit": PROBABILITIES,
     "entr": PROBABILITIES,
     "erfinv": [*PROBABILITIES, *-TINY],
+    "erfcx": [*np.linspace(-26, 30, 113), 1e8, 1e200, -30, -inf, inf, nan],
+    **dict.fromkeys(["i0", "i1"], (*np.linspace(-40, 40, 161), 1e-200, 700, nan)),
+    **dict.fromkeys(["i0e", "i1e"], (*np.linspace(-40, 40, 161), 1e300, -inf, nan)),
     "log_expit": [*np.linspace(-800, 700, 31), -inf, inf, nan],
 }
 

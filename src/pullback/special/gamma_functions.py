@@ -17,7 +17,7 @@ from pullback.special.precision import in_double, polynomial, real_operands
 _BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510]
 """B₂, B₄ and so on."""
 
-_SERIES_FROM = 10
+SERIES_FROM = 10
 _HIGHEST_ORDER = 20
 
 
@@ -33,7 +33,7 @@ LGAMMA = from_math("lgamma", _lgamma, lambda g, x: chain(g, digamma(x)))
 
 def _of_positive(order: int, x: Tensor) -> Tensor:
     """Steps `x` up by the recurrence, to where the asymptotic series is accurate."""
-    steps, scale = _SERIES_FROM + 2 * order, math.factorial(order)
+    steps, scale = SERIES_FROM + 2 * order, math.factorial(order)
     far = x + steps
     inverse = 1 / far
     terms = [
@@ -78,8 +78,8 @@ def _gamma(x: Tensor) -> Tensor:
     return where((x < 0) & (x == floor(x)), math.nan, signed)
 
 
-def _stirling_remainder(x: Tensor) -> Tensor:
-    """`gammaln(x)` less `(x - 1/2) log(x) - x + log(2π) / 2`, from `_SERIES_FROM` upwards."""
+def stirling_remainder(x: Tensor) -> Tensor:
+    """`gammaln(x)` less `(x - 1/2) log(x) - x + log(2π) / 2`, from `SERIES_FROM` upwards."""
     terms = [number / (2 * k * (2 * k - 1)) for k, number in enumerate(_BERNOULLI, 1)]
     inverse = 1 / x
     return inverse * polynomial(inverse * inverse, terms)
@@ -91,12 +91,12 @@ def _betaln(a: Tensor, b: Tensor) -> Tensor:
     small, large, total = where(a < b, a, b), where(a < b, b, a), a + b
     of_small, growth = apply(LGAMMA, small), log1p(small / large)
     direct = of_small + apply(LGAMMA, large) - apply(LGAMMA, total)
-    shared = _stirling_remainder(large) - _stirling_remainder(total) - (large - 0.5) * growth
+    shared = stirling_remainder(large) - stirling_remainder(total) - (large - 0.5) * growth
     one_large = shared + of_small + small * (1 - log(total))
-    both_large = shared + _stirling_remainder(small) - small * log1p(large / small)
+    both_large = shared + stirling_remainder(small) - small * log1p(large / small)
     both_large = both_large + 0.5 * log(2 * math.pi / small)
-    series = where(small < _SERIES_FROM, one_large, both_large)
-    result = where((large < _SERIES_FROM) | (total < _SERIES_FROM), direct, series)
+    series = where(small < SERIES_FROM, one_large, both_large)
+    result = where((large < SERIES_FROM) | (total < SERIES_FROM), direct, series)
     limit = where(small > 0, -math.inf, math.inf)
     return where((large == math.inf) & (total == math.inf), limit, result)
 

@@ -4,7 +4,7 @@ import math
 
 from pullback.core.dispatch import apply
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.ops.elementwise.arithmetic import chain, copysign, minimum, sqrt
+from pullback.ops.elementwise.arithmetic import chain, clip, copysign, floor, minimum, sqrt
 from pullback.ops.elementwise.base import Composite
 from pullback.ops.elementwise.logic import where
 from pullback.ops.elementwise.transcendental import erf, erfc, exp, log, log1p
@@ -27,6 +27,15 @@ def _log_ndtr(x: Tensor) -> Tensor:
     series = polynomial(1 / (x * x), _TAIL_SERIES)
     far = -0.5 * x * x - log(-x * (_ROOT_2 * _ROOT_PI)) + log(series)
     return where(x > 0, log1p(-tail), where(x < _FAR_TAIL, far, log(tail)))
+
+
+@in_double
+def _erfcx(x: Tensor) -> Tensor:
+    # The square of `high` is exact, so the exponential magnifies no rounding.
+    high = floor(clip(x, -30, 30) * 2.0**16) * 2.0**-16
+    near = exp(high * high) * exp((x - high) * (x + high)) * erfc(x)
+    far = polynomial(0.5 / (x * x), _TAIL_SERIES) / _ROOT_PI / x
+    return where(x > -_FAR_TAIL / _ROOT_2, far, near)
 
 
 def _root(inside: Tensor, outside: Tensor) -> Tensor:
@@ -58,6 +67,15 @@ ERFINV = Composite("erfinv", _erfinv, lambda g, out: chain(g, _ROOT_PI / 2 * exp
 NDTRI = Composite(
     "ndtri", _ndtri, lambda g, out: chain(g, _ROOT_2 * _ROOT_PI * exp(0.5 * out * out))
 )
+
+
+def erfcx(x: TensorLike, /) -> Tensor:
+    """`exp(x**2) * erfc(x)`, without overflow for large `x`.
+
+    >>> pb.special.erfcx(pb.tensor([0.0, pb.inf]))
+    tensor([1., 0.])
+    """
+    return _erfcx(x)
 
 
 def ndtr(x: TensorLike, /) -> Tensor:

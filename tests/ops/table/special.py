@@ -17,6 +17,12 @@ def special(name, *domains, reference=None):
     return Row(name, getattr(pb.special, name), reference or getattr(scipy.special, name), samples)
 
 
+def iterated(name, *domains):
+    """Loops are compiled for each shape, so these have one. `tests/special` has their gradients."""
+    sample = [Draw((3,), *domain) for domain in domains]
+    return Row(name, getattr(pb.special, name), getattr(scipy.special, name), [sample], order=0)
+
+
 ANY, POSITIVE, PROBABILITY = (-3, 3), (0.2, 9), (0.02, 0.98)
 
 ROWS = [
@@ -24,6 +30,12 @@ ROWS = [
     *(special(name, ANY) for name in ["ndtr", "log_expit"]),
     *(special(name, PROBABILITY) for name in ["logit", "ndtri"]),
     *(special(name, POSITIVE, POSITIVE) for name in ["betaln", "xlogy", "xlog1py"]),
+    *(special(name, (-9, 9)) for name in ["i0", "i1"]),
+    *(special(name, (-40, 40)) for name in ["i0e", "i1e"]),
+    special("erfcx", (-1, 20)),
+    iterated("gammainc", POSITIVE, POSITIVE),
+    iterated("gammaincc", POSITIVE, POSITIVE),
+    iterated("betainc", POSITIVE, POSITIVE, PROBABILITY),
     special("log_ndtr", (-30, 6)),
     special("erfinv", (-0.95, 0.95)),
     special("sinc", (-1, 1), reference=np.sinc),
