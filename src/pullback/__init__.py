@@ -181,7 +181,9 @@ _LAZY = {
     "dot": "ops.products.contractions",
     "einsum": "ops.products.einsum",
     "draw": "drawing.files",
-    "evaluate": "symbolic.expressions",
+    "evaluate": "symbolic.evaluation",
+    "substitute": "symbolic.substitution",
+    "lambdify": "symbolic.substitution",
     "fast_matmul": "ops.products.strassen",
     "fft": "fft",
     "finfo": "ops.values.inspection",
@@ -194,7 +196,7 @@ _LAZY = {
     "isdtype": "ops.values.inspection",
     "isin": "ops.indexing.sets",
     "jacfwd": "transforms.jacobians",
-    "jacobian": "transforms.jacobians",
+    "jacobian": "symbolic.jacobians",
     "jacrev": "transforms.jacobians",
     "jvp": "autodiff.forward",
     "linalg": "linalg",
@@ -268,7 +270,17 @@ def _import_primitives() -> None:
 _primitive.importers.append(_import_primitives)
 
 if _typing.TYPE_CHECKING:
-    from pullback import distributed, fft, interop, linalg, nn, optim, random, sparse, special
+    from pullback import (
+        distributed,
+        fft,
+        interop,
+        linalg,
+        nn,
+        optim,
+        random,
+        sparse,
+        special,
+    )
     from pullback.autodiff.custom import custom_vjp
     from pullback.autodiff.custom_tangents import custom_jvp
     from pullback.autodiff.debugging import debug_nans
@@ -307,12 +319,15 @@ if _typing.TYPE_CHECKING:
     )
     from pullback.profiling import profile
     from pullback.random.streams import seed
-    from pullback.symbolic.expressions import derive, evaluate, variable
+    from pullback.symbolic.evaluation import evaluate
+    from pullback.symbolic.expressions import derive, variable
+    from pullback.symbolic.jacobians import jacobian
     from pullback.symbolic.storage import load_graph, save_graph
+    from pullback.symbolic.substitution import lambdify, substitute
     from pullback.transforms.control.branches import cond, switch
     from pullback.transforms.control.callback import pure_callback
     from pullback.transforms.control.loops import fori_loop, scan, while_loop
-    from pullback.transforms.jacobians import hessian, jacfwd, jacobian, jacrev
+    from pullback.transforms.jacobians import hessian, jacfwd, jacrev
     from pullback.transforms.raveling import ravel_tree
     from pullback.transforms.recompute import checkpoint
     from pullback.transforms.vectorize import vmap

@@ -69,7 +69,7 @@ def test_mistakes_are_explained(tmp_path):
 
 
 def test_notebook_views_are_small_and_escaped():
-    assert "&lt;script&gt; + 1" in (pb.variable(1.0, "<script>") + 1)._repr_html_()
+    assert (pb.variable(1.0, "<script>") + 1)._repr_html_() is None
     table = ElementTree.fromstring(pb.arange(10_000).reshape(100, 100)._repr_html_())
     cells = [cell.text for cell in table.iter("td")]
     assert (len(cells), cells[0], cells[6], cells[-1]) == (169, "0", "…", "9999")

@@ -109,7 +109,10 @@ class Tensor:
     def __str__(self) -> str:
         return pb.ops.values.printing.describe(self, bare=True)
 
-    def _repr_html_(self) -> str:
+    def _repr_latex_(self) -> str | None:
+        return pb.ops.values.printing.typeset(self)
+
+    def _repr_html_(self) -> str | None:
         from pullback.drawing.notebook import tensor_html
 
         return tensor_html(self)

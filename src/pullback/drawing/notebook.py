@@ -26,10 +26,12 @@ def _shown(size: int) -> list[int | None]:
     )
 
 
-def tensor_html(x: Tensor) -> str:
-    """A matrix as a table shaded by size and sign, and anything else as its text."""
+def tensor_html(x: Tensor) -> str | None:
+    """A matrix as a table shaded by size and sign, and other values as their text."""
+    if array_of(x) is None:  # A notebook would prefer any HTML to the formula's LaTeX.
+        return None
     caption = str(spec_of(x)) + ", requires grad" * x.requires_grad
-    if array_of(x) is None or x.ndim != 2 or not x.size:
+    if x.ndim != 2 or not x.size:
         return _captioned(caption, f"<pre>{escape(str(x))}</pre>")
     rows, columns = map(_shown, x.shape)
     picked = x.detach()[[at or 0 for at in rows]][:, [at or 0 for at in columns]].numpy()

@@ -126,7 +126,7 @@ def goes_forward(evaluation: Evaluation, holomorphic: bool, forward: int, revers
     return forward < reverse
 
 
-def _on_basis(linear: Callable[..., list[Tensor]], tensors: Sequence[Tensor]) -> list[list[Tensor]]:
+def on_basis(linear: Callable[..., list[Tensor]], tensors: Sequence[Tensor]) -> list[list[Tensor]]:
     """For each of `tensors`, the results of `linear` for a 1 at each of its elements in turn."""
     stops = list(accumulate(x.size for x in tensors))
     total, basis = stops[-1] if stops else 0, []
@@ -142,7 +142,7 @@ def _on_basis(linear: Callable[..., list[Tensor]], tensors: Sequence[Tensor]) ->
 
 
 def _by_rows(evaluation: Evaluation, holomorphic: bool) -> list[list[Tensor]]:
-    rows = _on_basis(lambda *seeds: evaluation.pullback(seeds), evaluation.outputs)
+    rows = on_basis(lambda *seeds: evaluation.pullback(seeds), evaluation.outputs)
     return [
         [
             reshaped(conjugated(block) if holomorphic else block, y.shape + block.shape[1:])
@@ -154,7 +154,7 @@ def _by_rows(evaluation: Evaluation, holomorphic: bool) -> list[list[Tensor]]:
 
 def _by_columns(evaluation: Evaluation) -> list[list[Tensor]]:
     push = pushforward("jacobian", evaluation.inputs, evaluation.outputs, evaluation.pullback)
-    columns = _on_basis(push, evaluation.inputs)
+    columns = on_basis(push, evaluation.inputs)
     return [
         [
             reshaped(transposed(column[at], (*range(1, y.ndim + 1), 0)), y.shape + x.shape)

@@ -6,7 +6,7 @@ from pullback.core.dtypes import default_of_kind, kind_of
 from pullback.core.handles import node_of
 from pullback.core.tensor import Tensor, resolve
 from pullback.ir.dtypes import HALF, float32
-from pullback.ops.values.formula_text import formula_text
+from pullback.ops.values.formula_text import formula_latex, formula_text
 
 
 def describe(x: Tensor, bare: bool = False) -> str:
@@ -27,3 +27,9 @@ def describe(x: Tensor, bare: bool = False) -> str:
     if x.requires_grad:
         parts.append("requires_grad=True")
     return f"tensor({', '.join(parts)})"
+
+
+def typeset(x: Tensor) -> str | None:
+    """Its formula in LaTeX, if it is symbolic."""
+    node = node_of(resolve(x))
+    return formula_latex(node) if node.data is None else None

@@ -1,0 +1,141 @@
+"""Putting other things in the place of an expression's variables."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any, overload
+
+import numpy as np
+
+from pullback.autodiff.trace import own_handle
+from pullback.core.dtypes import kind_of
+from pullback.core.graph import Graph, run_op
+from pullback.core.handles import array_of, node_of
+from pullback.core.modes import switched
+from pullback.core.node import Node, Op, Variable, leaves_behind
+from pullback.core.tensor import Tensor, TensorLike, wrap
+from pullback.ir.dtypes import INEXACT, complex128, float64, real_part
+from pullback.ops.operands import as_tensor, common_shape
+from pullback.ops.shapes.movement import expanded, filled
+from pullback.ops.values.conversion import asarray
+from pullback.symbolic.evaluation import in_precision, replayed_in
+from pullback.symbolic.expressions import identity_of
+
+
+def _listed(x: Any) -> list[Any]:
+    return list(x) if isinstance(x, list | tuple) else [x]
+
+
+def _stand_in(name: str, value: TensorLike, node: Node) -> Tensor:
+    """`value`, with the dtype of `node` and broadcast to its shape."""
+    spec, given = node.spec, as_tensor(value, node.spec.device)
+    label = repr(node.name) if isinstance(node, Variable) else "an expression"
+    if kind_of(given.dtype) > kind_of(spec.dtype):
+        raise TypeError(f"{name}: {label} is {spec.dtype}, and cannot take a {given.dtype} value")
+    if common_shape(name, [given.shape, spec.shape]) != spec.shape:
+        raise ValueError(
+            f"{name}: {label} has shape {spec.shape}, got {given.shape}. For a batch use pb.vmap"
+        )
+    return expanded(asarray(value, spec.dtype, device=spec.device), spec.shape)
+
+
+@overload
+def substitute(y: Tensor, replacements: Mapping[Tensor, TensorLike]) -> Tensor: ...
+@overload
+def substitute(y: Sequence[Tensor], replacements: Mapping[Tensor, TensorLike]) -> list[Tensor]: ...
+def substitute(y: Tensor | Sequence[Tensor], replacements: Mapping[Tensor, TensorLike]) -> Any:
+    """An expression, or a list of them, with variables or inner expressions replaced all at once.
+
+    A replacement is a value or an expression, and takes the shape and dtype of what it replaces.
+
+    >>> x, t = pb.variable(1.0, "x"), pb.variable(2.0, "t")
+    >>> print(pb.substitute(pb.sin(x) * t, {x: t + 1, t: 3}))
+    3 * sin(t + 1)
+    """
+    if not isinstance(replacements, Mapping):
+        raise TypeError("substitute: needs a dict of replacements, as in substitute(y, {x: z})")
+    if not all(isinstance(x, Tensor) and array_of(x) is None for x in replacements):
+        raise TypeError("substitute: can replace variables and expressions, not names or values")
+    new = {
+        identity_of(node_of(old)): _stand_in("substitute", value, node_of(old))
+        for old, value in replacements.items()
+    }
+
+    def kept(node: Node) -> tuple[Tensor, bool]:
+        key = identity_of(node)
+        return (new[key], True) if key in new else (wrap(node), False)
+
+    def on_op(op: Op, operands: list[tuple[Tensor, bool]]) -> list[tuple[Tensor, bool]]:
+        results = list(map(kept, op.results()))
+        if not any(is_new for _, is_new in operands) or all(is_new for _, is_new in results):
+            return results
+        pairs = zip(results, run_op(op, [x for x, _ in operands]), strict=True)
+        return [(x if is_replaced else again, True) for (x, is_replaced), again in pairs]
+
+    graph = Graph([], [node_of(as_tensor(each)) for each in _listed(y)])
+    results = [own_handle(x) for x, _ in graph.walk([], on_op, kept)]
+    return results if isinstance(y, list | tuple) else results[0]
+
+
+def lambdify(
+    variables: Tensor | Sequence[Tensor], expressions: Tensor | Sequence[Tensor]
+) -> Callable[..., Any]:
+    """A function from values of the `variables` to those of an expression, or of a list of them.
+
+    It works under `compile`, `grad` and `vmap`. If an argument has double precision and its
+    variable has less, all the work is done in double precision.
+
+    >>> x, t = pb.variable(1.0, "x"), pb.variable(2.0, "t")
+    >>> pb.compile(pb.lambdify([x, t], pb.derive(x**3 * t, x)))(pb.tensor(2.0), pb.tensor(0.5))
+    tensor(6.)
+    """
+    nodes = [node_of(x) if isinstance(x, Tensor) else None for x in _listed(variables)]
+    inputs = list(dict.fromkeys(node for node in nodes if isinstance(node, Variable)))
+    if len(inputs) != len(nodes):
+        raise TypeError("lambdify: needs distinct variables, as pb.variable makes, to begin with")
+    graph = Graph(inputs, [node_of(as_tensor(each)) for each in _listed(expressions)])
+    for leaf in leaves_behind(graph.outputs, graph.ops):
+        if leaf.data is None and leaf not in inputs:
+            name = repr(leaf.name) if isinstance(leaf, Variable) else "a value of a recording"
+            raise ValueError(
+                f"lambdify: the expressions use {name}, which is not among the variables. "
+                "List it, or give it a value with pb.substitute"
+            )
+    return _Function(graph, isinstance(expressions, list | tuple))
+
+
+class _Function:
+    def __init__(self, graph: Graph, gives_list: bool) -> None:
+        self._graph, self._gives_list = graph, gives_list
+        self.__name__ = "lambdified"
+
+    def __call__(self, *values: TensorLike) -> Any:
+        inputs = self._graph.inputs
+        if len(values) != len(inputs):
+            raise TypeError(f"lambdify: needs {len(inputs)} arguments, got {len(values)}")
+        graph = self._graph
+        if any(map(_is_more_precise, values, inputs)):
+            graph = _in_double(graph)
+        results = graph.replay(list(map(partial(_stand_in, "lambdify"), values, graph.inputs)))
+        results = list(map(own_handle, results))
+        return results if self._gives_list else results[0]
+
+
+def _is_more_precise(value: TensorLike, node: Node) -> bool:
+    if not isinstance(value, Tensor | np.ndarray | np.generic) or node.spec.dtype not in INEXACT:
+        return False
+    return value.dtype in (float64, complex128) and real_part(node.spec.dtype) is not float64
+
+
+@lru_cache(64)
+def _in_double(graph: Graph) -> Graph:
+    """The same function, in which every float and complex value has double precision."""
+    with switched(recording=None, observer=None, grad_enabled=True):
+        inputs = [
+            Variable(
+                x.name,
+                node_of(filled(x.spec.like(x.spec.shape, in_precision(x.spec.dtype, float64)), 0)),
+            )
+            for x in graph.inputs
+            if isinstance(x, Variable)
+        ]
+        return Graph(inputs, list(map(node_of, replayed_in(graph, inputs, float64))))
