@@ -168,6 +168,7 @@ _LAZY = {
     "cond": "transforms.control.branches",
     "custom_jvp": "autodiff.custom_tangents",
     "distributed": "distributed",
+    "distributions": "distributions",
     "convolution": "ops.networks.convolution",
     "convolution_transpose": "ops.networks.convolution",
     "count_nonzero": "ops.indexing.sets",
@@ -254,6 +255,7 @@ _WITH_PRIMITIVES = (
     "random",
     "sparse",
     "nn",
+    "distributions",
 )
 
 
@@ -272,6 +274,7 @@ _primitive.importers.append(_import_primitives)
 if _typing.TYPE_CHECKING:
     from pullback import (
         distributed,
+        distributions,
         fft,
         interop,
         linalg,

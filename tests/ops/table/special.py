@@ -7,6 +7,7 @@ import scipy.special
 
 import pullback as pb
 from pullback.core.dispatch import apply
+from pullback.distributions.samplers import LOG_GAMMA_DRAW
 from pullback.ir.dtypes import ALL, FLOAT, INEXACT
 from pullback.ops.values.checks import REQUIRE, checked
 from tests.ops.rows import Draw, Row, like_numpy
@@ -36,6 +37,14 @@ ROWS = [
     iterated("gammainc", POSITIVE, POSITIVE),
     iterated("gammaincc", POSITIVE, POSITIVE),
     iterated("betainc", POSITIVE, POSITIVE, PROBABILITY),
+    Row(
+        "log_gamma_draw",
+        partial(apply, LOG_GAMMA_DRAW),
+        lambda a, y: y,
+        [[Draw((3,), *POSITIVE), (3,)]],
+        [pb.float64],
+        order=0,
+    ),
     special("log_ndtr", (-30, 6)),
     special("erfinv", (-0.95, 0.95)),
     special("sinc", (-1, 1), reference=np.sinc),
