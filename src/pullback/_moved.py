@@ -37,13 +37,18 @@ _MOVED = {
     "graph.storage": "symbolic.storage",
     "graph.symbolic": "symbolic.expressions",
 }
+_MOVED_AGAIN = {
+    ("symbolic.expressions", "evaluate"): "symbolic.evaluation",
+    ("transforms.jacobians", "jacobian"): "symbolic.jacobians",
+}
+"""Names that did not go where the rest of their module went."""
 _NOW_FOLDERS = {"ops.reductions": "ops.reductions.basic", "ops.shapes": "ops.shapes.reshaping"}
 
 
 def _look_up(place: str, name: str) -> Any:
     if name.startswith("__"):
         raise AttributeError(name)
-    return getattr(import_module(f"pullback.{place}"), name)
+    return getattr(import_module(f"pullback.{_MOVED_AGAIN.get((place, name), place)}"), name)
 
 
 def _forward(module: ModuleType, place: str) -> None:
