@@ -42,3 +42,8 @@ def assert_agree(ours, peer, *inputs, call_peer=None, **options):
         found.append([value.detach().numpy() for value in values])
     for got, expected in zip(*found, strict=True):
         assert_allclose(got, expected, rtol=1e-8, atol=1e-10, strict=True)
+
+
+def channels_last(function):
+    """PyTorch's `function` of an image, for images whose channels come last."""
+    return lambda x, *rest, **options: function(x.movedim(-1, 1), *rest, **options).movedim(1, -1)

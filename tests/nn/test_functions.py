@@ -128,3 +128,24 @@ def test_a_negative_id_is_named():
 def test_autocast_takes_no_device():
     with pytest.raises(TypeError, match="every device"):
         pb.autocast("cuda")
+
+
+def test_one_hot():
+    labels = [[2, 0], [1, 4]]
+    assert_array_equal(pb.nn.one_hot(labels), np.eye(5, dtype=np.int64)[labels], strict=True)
+    for function in (pb.nn.one_hot, pb.compile(pb.nn.one_hot)):
+        with pytest.raises(IndexError, match="out of range"):
+            function(pb.tensor(labels), 4)
+
+
+@pytest.mark.parametrize("p", [1, 2, 3.5, np.inf])
+def test_normalize(p, rng):
+    x = rng.normal(size=(3, 4)) * [[1], [0], [1e-20]]
+    assert_agree(*both("normalize"), x, p)
+
+
+def test_cosine_similarity(rng):
+    assert_agree(
+        *both("cosine_similarity"), rng.normal(size=(3, 1, 4)), rng.normal(size=(5, 4)), -1
+    )
+    assert pb.nn.cosine_similarity(pb.zeros(2), pb.ones(2)).item() == 0

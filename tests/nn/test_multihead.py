@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import pullback as pb
-from tests.nn.peer import assert_agree, twins
+from tests.nn.peer import assert_agree, torch, twins
 
 
 @pytest.mark.parametrize("need_weights", [True, False])
@@ -57,3 +57,32 @@ def test_mistakes_are_explained():
         layer(x, x, x, pb.ones((3, 2)))
     with pytest.raises(TypeError, match="bool or float"):
         layer(x, x, x, pb.ones((2, 3), pb.int64))
+
+
+@pytest.mark.parametrize("queries", [1, 5])
+@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize("mask_heads", [1, 6])
+def test_grouped_queries(queries, groups, mask_heads, rng):
+    def peer(q, k, v, mask):
+        hidden = torch.ones(queries, 7, dtype=torch.bool).triu(8 - queries)
+        return torch.nn.functional.scaled_dot_product_attention(
+            q, k, v, mask.masked_fill(hidden, -np.inf), enable_gqa=True
+        )
+
+    shapes = (6, queries, 4), (groups, 7, 4), (groups, 7, 3), (mask_heads, queries, 7)
+    operands = [rng.normal(size=(2, *shape)) for shape in shapes]
+    assert_agree(lambda *x: pb.nn.attention(*x[:3], mask=x[3], causal=True), peer, *operands)
+
+
+def test_attention_drops_weights_and_scales_the_others(rng):
+    q, k = rng.normal(size=(2, 1, 2, 40, 4))
+    identity = pb.tensor(np.tile(np.eye(40), (1, 2, 1, 1)), requires_grad=True)
+    expected = torch.softmax(torch.tensor(q @ k.mT / 2), -1).numpy()
+    pb.seed(0)
+    weights = pb.nn.attention(q, k, identity, dropout=0.25)
+    is_kept = weights.numpy() != 0
+    assert abs(is_kept.mean() - 0.75) < 0.03
+    assert_allclose(weights.numpy(), is_kept * expected / 0.75)
+    gradient = weights.sum().backward()[identity]
+    assert_allclose(gradient[..., 0], weights.numpy().sum(-2))
+    assert not pb.nn.attention(q, k, identity, dropout=1).any()

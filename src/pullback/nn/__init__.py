@@ -9,12 +9,21 @@ import typing as _typing
 from pullback.core import hints as _hints
 
 _LAZY = {
+    "adaptive_avg_pool": "nn.adaptive",
+    "adaptive_max_pool": "nn.adaptive",
+    "AdaptiveAvgPool1d": "nn.adaptive",
+    "AdaptiveAvgPool2d": "nn.adaptive",
+    "AdaptiveAvgPool3d": "nn.adaptive",
+    "AdaptiveMaxPool1d": "nn.adaptive",
+    "AdaptiveMaxPool2d": "nn.adaptive",
+    "AdaptiveMaxPool3d": "nn.adaptive",
     "attention": "ops.networks.attention",
     "avg_pool": "ops.networks.pooling",
     "AvgPool1d": "nn.pooling",
     "AvgPool2d": "nn.pooling",
     "AvgPool3d": "nn.pooling",
     "BatchNorm": "nn.normalization",
+    "binary_cross_entropy": "nn.losses",
     "binary_cross_entropy_with_logits": "nn.losses",
     "Conv1d": "nn.convolution",
     "Conv2d": "nn.convolution",
@@ -22,27 +31,32 @@ _LAZY = {
     "ConvTranspose1d": "nn.convolution",
     "ConvTranspose2d": "nn.convolution",
     "ConvTranspose3d": "nn.convolution",
+    "cosine_similarity": "nn.vectors",
     "cross_entropy": "ops.networks.cross_entropy",
-    "Dropout": "nn.regularization",
+    "ctc_loss": "nn.alignment",
     "dropout": "nn.regularization",
+    "Dropout": "nn.regularization",
     "elu": "nn.activations",
     "ELU": "nn.stateless",
     "Embedding": "nn.dense",
     "Flatten": "nn.stateless",
     "gelu": "nn.activations",
     "GELU": "nn.stateless",
+    "grid_sample": "nn.resampling",
     "GroupNorm": "nn.normalization",
     "GRU": "nn.recurrent",
     "huber_loss": "nn.losses",
     "Identity": "nn.stateless",
     "init": "nn.init",
+    "interpolate": "nn.resampling",
+    "kl_div": "nn.losses",
     "l1_loss": "nn.losses",
     "layer_norm": "ops.networks.normalization",
     "LayerNorm": "nn.normalization",
     "leaky_relu": "nn.activations",
     "LeakyReLU": "nn.stateless",
-    "Linear": "nn.dense",
     "linear": "nn.dense",
+    "Linear": "nn.dense",
     "log_softmax": "ops.networks.softmax",
     "LogSoftmax": "nn.stateless",
     "LSTM": "nn.recurrent",
@@ -54,7 +68,14 @@ _LAZY = {
     "ModuleList": "nn.containers",
     "mse_loss": "nn.losses",
     "MultiheadAttention": "nn.multihead",
+    "nll_loss": "nn.losses",
+    "normalize": "nn.vectors",
+    "one_hot": "nn.vectors",
     "Parameter": "nn.module",
+    "pixel_shuffle": "nn.shuffling",
+    "pixel_unshuffle": "nn.shuffling",
+    "PixelShuffle": "nn.shuffling",
+    "PixelUnshuffle": "nn.shuffling",
     "relu": "nn.activations",
     "ReLU": "nn.stateless",
     "rms_norm": "ops.networks.normalization",
@@ -63,11 +84,12 @@ _LAZY = {
     "Sigmoid": "nn.stateless",
     "silu": "nn.activations",
     "SiLU": "nn.stateless",
-    "Softmax": "nn.stateless",
     "softmax": "ops.networks.softmax",
+    "Softmax": "nn.stateless",
     "softplus": "nn.activations",
     "Softplus": "nn.stateless",
     "Tanh": "nn.stateless",
+    "Upsample": "nn.resampling",
 }
 
 if _typing.TYPE_CHECKING:
@@ -78,6 +100,15 @@ if _typing.TYPE_CHECKING:
     from pullback.nn.activations import relu as relu
     from pullback.nn.activations import silu as silu
     from pullback.nn.activations import softplus as softplus
+    from pullback.nn.adaptive import AdaptiveAvgPool1d as AdaptiveAvgPool1d
+    from pullback.nn.adaptive import AdaptiveAvgPool2d as AdaptiveAvgPool2d
+    from pullback.nn.adaptive import AdaptiveAvgPool3d as AdaptiveAvgPool3d
+    from pullback.nn.adaptive import AdaptiveMaxPool1d as AdaptiveMaxPool1d
+    from pullback.nn.adaptive import AdaptiveMaxPool2d as AdaptiveMaxPool2d
+    from pullback.nn.adaptive import AdaptiveMaxPool3d as AdaptiveMaxPool3d
+    from pullback.nn.adaptive import adaptive_avg_pool as adaptive_avg_pool
+    from pullback.nn.adaptive import adaptive_max_pool as adaptive_max_pool
+    from pullback.nn.alignment import ctc_loss as ctc_loss
     from pullback.nn.containers import ModuleList as ModuleList
     from pullback.nn.containers import Sequential as Sequential
     from pullback.nn.convolution import Conv1d as Conv1d
@@ -89,12 +120,15 @@ if _typing.TYPE_CHECKING:
     from pullback.nn.dense import Embedding as Embedding
     from pullback.nn.dense import Linear as Linear
     from pullback.nn.dense import linear as linear
+    from pullback.nn.losses import binary_cross_entropy as binary_cross_entropy
     from pullback.nn.losses import (
         binary_cross_entropy_with_logits as binary_cross_entropy_with_logits,
     )
     from pullback.nn.losses import huber_loss as huber_loss
+    from pullback.nn.losses import kl_div as kl_div
     from pullback.nn.losses import l1_loss as l1_loss
     from pullback.nn.losses import mse_loss as mse_loss
+    from pullback.nn.losses import nll_loss as nll_loss
     from pullback.nn.module import Module as Module
     from pullback.nn.module import Parameter as Parameter
     from pullback.nn.multihead import MultiheadAttention as MultiheadAttention
@@ -112,6 +146,13 @@ if _typing.TYPE_CHECKING:
     from pullback.nn.recurrent import LSTM as LSTM
     from pullback.nn.regularization import Dropout as Dropout
     from pullback.nn.regularization import dropout as dropout
+    from pullback.nn.resampling import Upsample as Upsample
+    from pullback.nn.resampling import grid_sample as grid_sample
+    from pullback.nn.resampling import interpolate as interpolate
+    from pullback.nn.shuffling import PixelShuffle as PixelShuffle
+    from pullback.nn.shuffling import PixelUnshuffle as PixelUnshuffle
+    from pullback.nn.shuffling import pixel_shuffle as pixel_shuffle
+    from pullback.nn.shuffling import pixel_unshuffle as pixel_unshuffle
     from pullback.nn.stateless import ELU as ELU
     from pullback.nn.stateless import GELU as GELU
     from pullback.nn.stateless import Flatten as Flatten
@@ -124,6 +165,9 @@ if _typing.TYPE_CHECKING:
     from pullback.nn.stateless import Softmax as Softmax
     from pullback.nn.stateless import Softplus as Softplus
     from pullback.nn.stateless import Tanh as Tanh
+    from pullback.nn.vectors import cosine_similarity as cosine_similarity
+    from pullback.nn.vectors import normalize as normalize
+    from pullback.nn.vectors import one_hot as one_hot
     from pullback.ops.networks.attention import attention as attention
     from pullback.ops.networks.cross_entropy import cross_entropy as cross_entropy
     from pullback.ops.networks.normalization import layer_norm as layer_norm

@@ -9,9 +9,12 @@ from pullback.core.tensor import Tensor, TensorLike
 from pullback.nn.dense import uniform_parameter
 from pullback.nn.module import Module
 from pullback.ops.networks.convolution import convolution, convolution_transpose
-from pullback.ops.networks.windows import PaddingLike, PerAxis, per_axis
+from pullback.ops.networks.windows import PaddingLike, PerAxis, as_padding, per_axis, spans_of
 from pullback.ops.operands import as_tensor
 from pullback.ops.promotion import autocast_operands
+from pullback.ops.shapes.tiling import PadMode, pad
+
+_PAD_MODES: dict[str, PadMode] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
 class Windowed(Module):
@@ -31,13 +34,22 @@ class Windowed(Module):
 
 class _Convolution(Windowed):
     _is_transposed: ClassVar[bool] = False
+    padding_mode = "zeros"
 
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: PerAxis, stride: PerAxis = 1,
         padding: PaddingLike = 0, dilation: PerAxis = 1, groups: int = 1, bias: bool = True,
-        *, device: DeviceLike | None = None, dtype: DTypeLike | None = None,
+        padding_mode: str = "zeros", *, device: DeviceLike | None = None,
+        dtype: DTypeLike | None = None,
     ) -> None:  # fmt: skip
         name = type(self).__name__
+        if padding_mode in _PAD_MODES:
+            self.padding_mode = padding_mode
+        elif padding_mode != "zeros":
+            raise ValueError(
+                f"{name}: padding_mode must be one of {['zeros', *_PAD_MODES]}, "
+                f"got {padding_mode!r}"
+            )
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ValueError(
                 f"{name}: groups must divide both the {in_channels} input and the {out_channels} "
@@ -55,8 +67,13 @@ class _Convolution(Windowed):
         self.bias = uniform_parameter(out_channels, fan_in, device, dtype) if bias else None
 
     def _convolve(self, x: Tensor) -> Tensor:
+        padding = self.padding
+        if self.padding_mode != "zeros":
+            spans = spans_of(self.kernel_size, self.dilation)
+            widths = as_padding(type(self).__name__, padding, x.shape[1:-1], spans, self.stride)
+            x, padding = pad(x, [(0, 0), *widths, (0, 0)], _PAD_MODES[self.padding_mode]), 0
         return convolution(
-            x, self.weight, stride=self.stride, padding=self.padding, dilation=self.dilation,
+            x, self.weight, stride=self.stride, padding=padding, dilation=self.dilation,
             groups=self.groups,
         )  # fmt: skip
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from math import inf
 from typing import Any
 
+from pullback import random
 from pullback.core.arrays import literal
 from pullback.core.dispatch import apply, apply_many
 from pullback.core.handles import spec_of
@@ -150,6 +151,26 @@ def _with_four_axes(x: Tensor) -> Tensor:
     return reshaped(x, (1,) * (4 - x.ndim) + x.shape)
 
 
+def _is_grouped(q: Tensor, k: Tensor, v: Tensor) -> bool:
+    """Whether each head of the keys and values serves several heads of the queries."""
+    return q.ndim == 4 and 0 < k.shape[1] == v.shape[1] < q.shape[1] and not q.shape[1] % k.shape[1]
+
+
+def _for_each_head(x: Tensor, leading: Shape) -> Tensor:
+    """`x` with four axes, broadcast to the batch and the heads. Shared heads are repeated."""
+    rows = x.shape[-2:]
+    if x.ndim == 4 and x.shape[1] not in (1, leading[1]):
+        groups = (leading[0], x.shape[1], leading[1] // x.shape[1])
+        return reshaped(expanded(x[:, :, None], groups + rows), leading + rows)
+    return _with_four_axes(expanded(x, leading + rows))
+
+
+def _in_groups(x: Tensor, groups: int) -> Tensor:
+    """From `[batch, heads, 1, width]` to `[batch, groups, heads / groups, width]`."""
+    batch, heads, _, width = x.shape
+    return x if heads == 1 else reshaped(x, (batch, groups, heads // groups, width))
+
+
 def _leading_shape(q: Tensor, k: Tensor, v: Tensor) -> Shape:
     """The batch and the heads that the operands broadcast to."""
     if not (2 <= q.ndim == k.ndim == v.ndim <= 4):
@@ -160,6 +181,8 @@ def _leading_shape(q: Tensor, k: Tensor, v: Tensor) -> Shape:
         problem = "keys and values must have one length in time"
     elif q.shape[:-2] == k.shape[:-2] == v.shape[:-2]:
         return q.shape[:-2]
+    elif _is_grouped(q, k, v):
+        return (*common_shape("attention", [x.shape[:1] for x in (q, k, v)]), q.shape[1])
     else:
         return common_shape("attention", [x.shape[:-2] for x in (q, k, v)])
     raise ValueError(f"attention: {problem}, got q {q.shape}, k {k.shape} and v {v.shape}")
@@ -189,26 +212,40 @@ def attention(
     causal: bool = False,
     mask: TensorLike | None = None,
     scale: float | None = None,
+    dropout: float = 0.0,
 ) -> Tensor:
     """`softmax(q @ k.mT * scale) @ v` on `[batch, heads, time, width]`, without storing the scores.
 
     The batch and the heads broadcast, and `scale` is `1 / sqrt(width)` by default. `causal` aligns
     the last query with the last key, as a key-value cache needs. A boolean `mask` is True where
     attention is allowed, and a float one is added to the scores. A query that sees no key gives
-    zeros. Only higher derivatives, and the gradient of a mask, take memory for all the scores.
+    zeros. Keys and values may have fewer heads, each of which serves a group of neighbouring heads
+    of the queries. `dropout` is the chance that a weight is zeroed. Only it, higher derivatives
+    and the gradient of a mask take memory for all the scores.
 
     >>> values = pb.tensor([[[[2.0], [4.0]]]])
     >>> pb.nn.attention(pb.ones((1, 1, 2, 8)), pb.ones((1, 1, 2, 8)), values, causal=True).flatten()
     tensor([2., 3.])
     """
     q, k, v = autocast_operands(*real_floats("attention", q, k, v))
+    if not 0 <= dropout <= 1:
+        raise ValueError(f"attention: dropout is a probability from 0 to 1, got {dropout}")
     leading, queries = _leading_shape(q, k, v), q.shape[-2]
-    operands = [q, k, v]
-    if not q.shape[:2] == k.shape[:2] == v.shape[:2] == leading or q.ndim != 4:
-        operands = [_with_four_axes(expanded(x, leading + x.shape[-2:])) for x in operands]
+    shape, bias = (*leading, queries, v.shape[-1]), []
     if mask is not None:
         scores = Spec((*leading, queries, k.shape[-2]), working(q.dtype), q.device)
-        operands.append(_bias(as_tensor(mask, q.device), scores))
+        bias.append(_bias(as_tensor(mask, q.device), scores))
+    if _is_grouped(q, k, v) and queries == 1:
+        # A group's heads become the queries of one head, so that a cache is read once, in place.
+        q, *bias = (_in_groups(x, k.shape[1]) for x in (q, *bias))
+        leading, causal = (leading[0], k.shape[1]), False
+    if not q.shape[:2] == k.shape[:2] == v.shape[:2] == leading or q.ndim != 4:
+        q, k, v = (_for_each_head(x, leading) for x in (q, k, v))
     scale = max(q.shape[-1], 1) ** -0.5 if scale is None else float(scale)
-    output, _ = apply_many(ATTENTION, *operands, causal=bool(causal), scale=scale)
-    return reshaped(_swapped(output), (*leading, queries, v.shape[-1]))
+    if dropout:
+        weights = _weights(q, k, *bias, causal=causal, scale=scale)[0]
+        is_kept = random.bernoulli(1 - dropout, weights.shape, device=q.device)
+        weights = where(is_kept, weights / (1 - dropout) if dropout < 1 else weights, 0)
+        return reshaped(cast(product(weights, widened(v)), q.dtype), shape)
+    output, _ = apply_many(ATTENTION, q, k, v, *bias, causal=bool(causal), scale=scale)
+    return reshaped(_swapped(output), shape)
