@@ -24,23 +24,33 @@ RESIZES = [
 ]
 
 
+def nearest(x, **options):
+    """The cells that PyTorch picks. With a fractional factor, its own gradient goes to others."""
+    numbers = torch.arange(x.numel(), dtype=x.dtype).reshape(x.shape)
+    return x.flatten()[F.interpolate(numbers, **options).long()]
+
+
 @pytest.mark.parametrize(("axes", "options"), RESIZES)
 def test_interpolate(axes, options, rng):
+    peer = channels_last(nearest if options["mode"] == "nearest" else F.interpolate)
     for _ in range(4):
         x = rng.normal(size=(2, *rng.integers(3, 9, axes), 2))
         size, factor = rng.integers(2, 12, axes).tolist(), float(rng.choice([0.7, 1.5, 2, 2.3]))
         for target in ({"size": size}, {"scale_factor": factor}):
-            assert_agree(nn.interpolate, channels_last(F.interpolate), x, **target, **options)
+            assert_agree(nn.interpolate, peer, x, **target, **options)
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
 @pytest.mark.parametrize("padding_mode", ["zeros", "border", "reflection"])
 @pytest.mark.parametrize("align_corners", [False, True])
 def test_grid_sample(mode, padding_mode, align_corners, rng):
+    def ours(x, grid, **options):  # PyTorch gives zeros where we give no gradient.
+        return nn.grid_sample(x, grid, **options) + 0 * grid.sum()
+
     options = {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners}
     for space in [(4, 5), (1, 3), *[(2, 3, 4)] * (mode != "bicubic")]:
         x, grid = rng.normal(size=(2, *space, 2)), rng.uniform(-3, 3, (2, *space[::-1], len(space)))
-        assert_agree(nn.grid_sample, channels_last(F.grid_sample), x, grid, **options)
+        assert_agree(ours, channels_last(F.grid_sample), x, grid, **options)
 
 
 @pytest.mark.parametrize("kind", ["Avg", "Max"])

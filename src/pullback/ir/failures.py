@@ -3,7 +3,7 @@
 from numpy.linalg import LinAlgError
 
 ERRORS: dict[str, type[Exception]] = {
-    kind.__name__: kind for kind in (ValueError, RuntimeError, LinAlgError)
+    kind.__name__: kind for kind in (ValueError, IndexError, RuntimeError, LinAlgError)
 }
 """What a check may raise. Graphs hold the names, so that they can be saved."""
 
