@@ -207,6 +207,7 @@ _LAZY = {
     "nan_to_num": "ops.elementwise.numerics",
     "nn": "nn",
     "nonzero": "ops.indexing.sets",
+    "numpy": "numpy",
     "optim": "optim",
     "pad": "ops.shapes.tiling",
     "profile": "profiling",
@@ -284,6 +285,7 @@ if _typing.TYPE_CHECKING:
         sparse,
         special,
     )
+    from pullback import numpy as numpy
     from pullback.autodiff.custom import custom_vjp
     from pullback.autodiff.custom_tangents import custom_jvp
     from pullback.autodiff.debugging import debug_nans
@@ -348,7 +350,7 @@ else:
 
     del pullback
     _moved.install()
-    _LAYERS = ("autodiff", "backends", "core", "interop", "ir", "ops")
+    _LAYERS = ("autodiff", "backends", "core", "interop", "ir", "numpy", "ops")
     __all__ = [name for name in __dir__() if name[0] != "_" and name not in _LAYERS]
 
     if _settings.launched_rank() is not None:  # The others would wait for a rank that fails early.

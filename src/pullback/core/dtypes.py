@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from pullback.core.modes import modes
 from pullback.ir import dtypes
 from pullback.ir.dtypes import ALL, COMPLEX, FLOAT, HALF, INTEGER, DType, bool_, int64
 
@@ -33,7 +34,7 @@ def get_default_dtype() -> DType:
     >>> pb.get_default_dtype()
     dtype('float32')
     """
-    return _default
+    return _default if modes.default_dtype is None else modes.default_dtype
 
 
 def set_default_dtype(dtype: DTypeLike) -> None:
@@ -51,7 +52,7 @@ def set_default_dtype(dtype: DTypeLike) -> None:
 
 
 def dtype_or_default(dtype: DTypeLike | None) -> DType:
-    return _default if dtype is None else as_dtype(dtype)
+    return get_default_dtype() if dtype is None else as_dtype(dtype)
 
 
 def kind_of(dtype: DType) -> int:
@@ -60,7 +61,8 @@ def kind_of(dtype: DType) -> int:
 
 
 def default_of_kind(kind: int) -> DType:
-    return (bool_, int64, _default, dtypes.complex_of(_default))[kind]
+    real = get_default_dtype()
+    return (bool_, int64, real, dtypes.complex_of(real))[kind]
 
 
 def kind_of_scalar(value: Scalar) -> int:

@@ -37,3 +37,8 @@ def set_history(x: Tensor, history: History | None) -> None:
 def is_view(x: Tensor) -> bool:
     """Whether `x` looks like a window on a tensor that still exists."""
     return x._base is not None and x._base() is not None
+
+
+def viewed(x: Tensor) -> Tensor | None:
+    """The tensor that `x` is a view of, if there is one."""
+    return None if x._base is None else x._base()

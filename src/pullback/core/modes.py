@@ -26,6 +26,8 @@ class _Modes(threading.local):
     grad_enabled: bool = True
     recording: Recording | None = None
     autocast: DType | None = None
+    default_dtype: DType | None = None
+    """What stands in for the default dtype, as float64 does inside `pullback.numpy`."""
     in_reverse: bool = False
     """Whether a reverse sweep is running, so that drawings can tell its operations apart."""
     expects_reverse: bool = True

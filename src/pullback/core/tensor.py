@@ -82,6 +82,10 @@ class Tensor:
     def shape(self) -> Shape:
         return self._node.spec.shape
 
+    @shape.setter
+    def shape(self, shape: int | Sequence[int]) -> None:
+        pb.ops.indexing.assignment.set_shape(self, shape)
+
     @property
     def dtype(self) -> DType:
         return self._node.spec.dtype

@@ -3,7 +3,8 @@
 from numpy.linalg import LinAlgError
 
 ERRORS: dict[str, type[Exception]] = {
-    kind.__name__: kind for kind in (ValueError, IndexError, RuntimeError, LinAlgError)
+    kind.__name__: kind
+    for kind in (ValueError, IndexError, RuntimeError, ZeroDivisionError, LinAlgError)
 }
 """What a check may raise. Graphs hold the names, so that they can be saved."""
 

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pullback.core.arrays import literal
-from pullback.core.dispatch import apply
+from pullback.core.dispatch import apply, as_view_of
 from pullback.core.dtypes import kind_of, kind_of_scalar
 from pullback.core.handles import (
     history_of,
@@ -14,6 +14,7 @@ from pullback.core.handles import (
     set_history,
     set_node,
     spec_of,
+    viewed,
 )
 from pullback.core.modes import modes
 from pullback.core.node import Variable
@@ -25,9 +26,9 @@ from pullback.ir.dtypes import INEXACT, bool_
 from pullback.ops.elementwise.logic import where
 from pullback.ops.indexing.gather import SCATTER
 from pullback.ops.indexing.subscripts import Selection, select
-from pullback.ops.operands import as_tensor
+from pullback.ops.operands import ShapeLike, as_tensor
 from pullback.ops.shapes.movement import expanded, inverse, reshaped, transposed
-from pullback.ops.shapes.reshaping import moveaxis
+from pullback.ops.shapes.reshaping import moveaxis, reshape
 from pullback.ops.shapes.slicing import WRITE_SLICE, whole
 from pullback.ops.values.conversion import asarray, cast, detach
 
@@ -147,13 +148,37 @@ def update(x: AnyTensor, result: Tensor) -> AnyTensor:
     return x
 
 
-def set_item(x: Tensor, key: Any, value: TensorLike) -> None:
+def set_shape(x: Tensor, shape: ShapeLike) -> None:
+    """`x.shape = shape`. A view stays a view, so that a write into it still raises."""
+    x = _writable(x)
+    base = viewed(x)
+    _rebind(x, reshape(x, shape))
+    if base is not None:
+        as_view_of(base, x)
+
+
+def _target(x: Tensor) -> Tensor:
+    """The handle that a write into some elements of `x` changes."""
     if is_view(x):
         raise ValueError(
             "cannot assign into a view: tensors are values, so the write would not reach the "
             "tensor that it came from. Use one index, as in x[0, 1] = v, or take a .copy() first"
         )
-    x, value = _writable(x), _fitted("item assignment", x, value)
+    return _writable(x)
+
+
+def add_at(x: Tensor, key: Any, value: TensorLike) -> None:
+    """`x[key] += value`, except that a place which `key` names twice is added to twice."""
+    x, value = _target(x), _fitted("add.at", x, value)
+    selection = select(x, key)
+    value = _spread(value, selection)
+    result = _written(x, selection, value if selection.indices else x[key] + value, "add")
+    note_write(x, result)
+    _rebind(x, result)
+
+
+def set_item(x: Tensor, key: Any, value: TensorLike) -> None:
+    x, value = _target(x), _fitted("item assignment", x, value)
     if isinstance(key, Tensor) and key.dtype is bool_ and key.shape == x.shape and not value.ndim:
         _rebind(x, where(key, value, x))
         return
@@ -163,17 +188,20 @@ def set_item(x: Tensor, key: Any, value: TensorLike) -> None:
     _rebind(x, result)
 
 
-def _written(x: Tensor, selection: Selection, value: Tensor) -> Tensor:
-    """`x` with `value` in the selected places, in the memory of `x` if nothing else can see it."""
+def _written(x: Tensor, selection: Selection, value: Tensor, mode: str = "set") -> Tensor:
+    """`x` with `value` in the selected places, in the memory of `x` if nothing else can see it.
+
+    `mode` is that of the scatter, if the selection has indices.
+    """
     if selection.indices:
         count = selection.indices[0].ndim
         value = moveaxis(value, range(selection.place, selection.place + count), range(count))
         if selection.is_leading(x):
-            return SCATTER.write(x, value, *selection.indices, mode="set")
+            return SCATTER.write(x, value, *selection.indices, mode=mode)
         if indices := selection.leading_indices(x):
             value = reshaped(value, indices[0].shape + x.shape[len(indices) :])
-            return SCATTER.write(x, value, *indices, mode="set")
-        value = apply(SCATTER, selection.region(x), value, *selection.indices, mode="set")
+            return SCATTER.write(x, value, *indices, mode=mode)
+        value = apply(SCATTER, selection.region(x), value, *selection.indices, mode=mode)
         value = transposed(value, inverse(selection.order))
         if selection.bounds == whole(x.shape):
             return reshaped(value, x.shape)
