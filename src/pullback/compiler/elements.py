@@ -139,6 +139,12 @@ def range_length(node: Node) -> int | None:
     return node.spec.size if node.op is not None and node.op.call.primitive is IOTA else None
 
 
+def start_of_piece(piece: Node) -> int:
+    """Where a result of a split starts along its axis."""
+    assert piece.op is not None
+    return int(sum(piece.op.call.params["sizes"][: piece.index]))
+
+
 def _elementwise(reader: Reader, node: Node, op: Op, indices: Indices, guards: Guards) -> int:
     operands = [
         reader.element(x, broadcast_from(indices, x.spec.shape, reader.loops), guards)
@@ -176,8 +182,8 @@ def _with(indices: Indices, axis: int, index: Index) -> Indices:
 
 
 def _split(reader: Reader, node: Node, op: Op, indices: Indices, guards: Guards) -> int:
-    axis, first = op.call.params["axis"], sum(op.call.params["sizes"][: node.index])
-    inner = _with(indices, axis, indices[axis].affine(1, first))
+    axis = op.call.params["axis"]
+    inner = _with(indices, axis, indices[axis].affine(1, start_of_piece(node)))
     return reader.element(op.operands[0], inner, guards)
 
 

@@ -9,11 +9,19 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from pullback.codegen import formulas
-from pullback.compiler.elements import range_length
+from pullback.compiler.elements import range_length, start_of_piece
 from pullback.compiler.groups import Group
 from pullback.compiler.placement import Placement
 from pullback.compiler.statements import Statements
-from pullback.compiler.usage import Kind, Use, is_short_axis, kind_of, unrolled_axes, uses_of
+from pullback.compiler.usage import (
+    MOST_UNROLLED,
+    Kind,
+    Use,
+    is_short_axis,
+    kind_of,
+    unrolled_axes,
+    uses_of,
+)
 from pullback.compiler.writes import Writes
 from pullback.core.graph import Graph
 from pullback.core.node import Node, Op
@@ -44,6 +52,8 @@ class _Inlined(NamedTuple):
 
     operations: int
     work: int
+    copies: int
+    """How many times its innermost formula is written out, for short reductions and products."""
     sources: dict[Buffer, int]
     """How many bytes it reads of each buffer, for all of its elements."""
 
@@ -161,11 +171,15 @@ class Nesting:
     def _inline(self, node: Node, op: Op) -> None:
         """Leaves `node` to its readers, or stores it if that is cheaper."""
         operands = [self.rolls[op][0]] if op in self.rolls else list(dict.fromkeys(op.operands))
-        parts = list(map(self._cost, operands))
         copies = _elements_read(op)
+        for operand in operands:
+            if copies * self._cost(operand).copies > MOST_UNROLLED:
+                self.view(operand)
+        parts = list(map(self._cost, operands))
         cost = self._inlined[node] = _Inlined(
             1 + sum(part.operations for part in parts),
             copies * (_work_of(op) + sum(part.work for part in parts)),
+            copies * max([part.copies for part in parts], default=1),
             {buffer: size for part in parts for buffer, size in part.sources.items()},
         )
         self._writes.note_reader(node, operands)
@@ -177,7 +191,7 @@ class Nesting:
         if view is None:
             return self._inlined[node]
         nbytes = view.distinct_size * view.dtype.itemsize
-        return _Inlined(0, 0, {view.buffer: nbytes} if nbytes > view.dtype.itemsize else {})
+        return _Inlined(0, 0, 1, {view.buffer: nbytes} if nbytes > view.dtype.itemsize else {})
 
     def _launch(self, op: Op) -> None:
         operands = [self.view(operand) for operand in op.operands]
@@ -263,15 +277,20 @@ class Nesting:
 def _viewed(node: Node, source: View) -> View | None:
     """Where the result of a view primitive lies, unless its operand must be contiguous for that."""
     assert node.op is not None
-    found = node.op.call.primitive.view(source, **node.op.call.params)
-    return found if found is None or isinstance(found, View) else found[node.index]
+    call = node.op.call
+    if call.primitive is SPLIT:  # Its own rule makes every piece, which would take quadratic time.
+        axis = call.params["axis"]
+        return source.narrow(axis, start_of_piece(node), node.spec.shape[axis])
+    found = call.primitive.view(source, **call.params)
+    assert found is None or isinstance(found, View)
+    return found
 
 
 def _window(piece: Node, axis: int) -> tuple[Node, int]:
     """The value that `piece` is a run of along `axis`, and where it starts. That may be itself."""
     op = piece.op
     if op is not None and op.call.primitive is SPLIT and op.call.params["axis"] == axis:
-        return op.operands[0], sum(op.call.params["sizes"][: piece.index])
+        return op.operands[0], start_of_piece(piece)
     if op is not None and op.call.primitive is SLICE:
         bounds, shape = op.call.params["bounds"], op.operands[0].spec.shape
         others = (bounds[at] == (0, size, 1) for at, size in enumerate(shape) if at != axis)

@@ -30,7 +30,10 @@ FEWEST_UNROLLED_ROWS = 64
 FEWEST_SELECTED = 256
 """A smaller join or write copies its pieces, with kernels that every shape shares."""
 
-_LONGEST_UNROLLED, _MOST_UNROLLED = 8, 24
+MOST_UNROLLED = 24
+"""How many times a formula is written out for short axes, or for reductions within each other."""
+
+_LONGEST_UNROLLED = 8
 _LONGEST_ALWAYS_UNROLLED = 4
 _MOST_SELECTED_PIECES = 4
 _VIEWS = (RESHAPE, TRANSPOSE, BROADCAST, SLICE, SPLIT, BARRIER)
@@ -50,7 +53,7 @@ def unrolled_axes(shape: Shape) -> int:
     """How many of the last axes are short enough to write out, so that vectors run along a long."""
     count, copies = 0, 1
     for size in reversed(shape):
-        if size > _LONGEST_UNROLLED or copies * size > _MOST_UNROLLED:
+        if size > _LONGEST_UNROLLED or copies * size > MOST_UNROLLED:
             break
         count, copies = count + 1, copies * size
     return count if copies > 1 and prod(shape) >= FEWEST_UNROLLED_ROWS * copies else 0

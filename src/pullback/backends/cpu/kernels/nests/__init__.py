@@ -38,6 +38,10 @@ def launch(program: CpuProgram, nest: Nest) -> None:
     lanes *= schedule.vectors_at_once(nest, lanes)
     cuts, wanted = schedule.tiles_of(nest, lanes)
     grid = cuts.grid
+    if parts := schedule.divided(nest, grid):
+        for part in parts:
+            launch(program, part)
+        return
     nest, tile_strides, finishers = tiles.kept_apart(program, nest, grid)
     recipe, numbers = recipe_of(nest, tile_strides)
     is_guarded = any(place.guards for place in recipe.places)

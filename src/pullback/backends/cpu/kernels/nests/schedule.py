@@ -189,6 +189,20 @@ def tiles_of(nest: Nest, lanes: int) -> tuple[Tiles, int]:
     return tiles, wanted
 
 
+def divided(nest: Nest, grid: Shape) -> list[Nest]:
+    """A nest's scatters and then its other stores, if they must run apart. Otherwise nothing.
+
+    A long sum needs many tiles, and a scatter beside it would take a copy of its table for each.
+    """
+    updates = [store for store in nest.stores if store.updates]
+    others = [store for store in nest.stores if not store.updates]
+    copies = prod(grid[axis] for axis in {at for store in updates for at in store.reduced_axes})
+    if not others or copies == 1 or copies <= _copies_for(nest, work_of(nest)):
+        return []
+    # The others go last, since one of them may overwrite what both parts read.
+    return [nest.pruned(stores).compacted() for stores in (updates, others)]
+
+
 def _copies_for(nest: Nest, work: int) -> int:
     """How many tiles of a scatter pay for the copy of the whole table that each adds into."""
     views = [store.view for store in nest.stores if store.updates]
