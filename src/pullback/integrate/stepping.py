@@ -1,0 +1,142 @@
+"""The loop that chooses the steps, and the states between them.
+
+Derivatives pass through the steps that were taken, with their lengths held fixed, except that the
+last one ends where the span does.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import pullback as pb
+from pullback.core.tensor import Tensor
+from pullback.integrate.methods import Equation, Method, Past, combined
+from pullback.optimize.implicit import implicit
+
+_SAFETY, _LEAST_FACTOR, _MOST_FACTOR = 0.9, 0.2, 10.0
+
+
+class Log(NamedTuple):
+    """The steps that pass the wanted times, each in the row of the first time that it passes.
+
+    A row of `steps` holds `t`, `h`, `y` and the coefficients of the polynomial. The next step goes
+    in the row `passed`, so one that passes no time is written over.
+    """
+
+    steps: Tensor
+    is_used: Tensor
+    passed: Tensor
+
+
+class State(NamedTuple):
+    """`length` is the magnitude of the next step to attempt."""
+
+    t: Tensor
+    y: Tensor
+    length: Tensor
+    past: Past
+    log: Log | None
+    attempts: Any = 0
+    is_finite: Any = True
+    is_done: Any = False
+
+    @property
+    def has_underflowed(self) -> Tensor:
+        spacing = pb.finfo(self.t.dtype).eps * abs(self.t) + pb.finfo(self.t.dtype).smallest_normal
+        underflows: Tensor = ~(self.length >= 4 * spacing) & self.past.has_failed
+        return underflows
+
+
+def _first_length(
+    method: Method, equation: Equation, t: Tensor, y: Tensor, slope: Tensor, span: Tensor
+) -> Tensor:
+    """Hairer's guess, from the sizes of the state and of its first two derivatives."""
+    size, speed = equation.size(y, y), equation.size(slope, y)
+    trial = pb.where((size > 1e-5) & (speed > 1e-5), 0.01 * size / speed, 1e-6)
+    trial = pb.minimum(trial, abs(span))
+    h = pb.copysign(trial, span)
+    bend = equation.size(equation.f(t + h, y + h * slope) - slope, y) / trial
+    length = pb.minimum(100 * trial, (0.01 / pb.maximum(speed, bend)) ** (1 / method.error_power))
+    return pb.where(length > 0, length, 1e-6)
+
+
+def integrate(
+    method: Method,
+    equation: Equation,
+    span: Tensor,
+    y0: Tensor,
+    times: Tensor | None,
+    max_step: float,
+    max_steps: int,
+) -> State:
+    """The state at the end of the span, or where the method failed. It logs steps for `times`."""
+    start, end = span[0], span[1]
+    sign = pb.copysign(pb.ones_like(end), end - start).detach()
+    if times is None:
+        method = method.for_ends()
+    else:
+        upcoming = pb.concat([sign * times.detach(), pb.full_like(sign, pb.nan)[None]])
+
+    def logged(log: Log, t: Tensor, y: Tensor, h: Tensor, k: Tensor, reached: Tensor) -> Log:
+        steps, is_used, row = log
+        steps[row] = pb.concat([t[None], h[None], y, *(combined(x, k) for x in method.dense)])
+        is_used[row] = True
+        passed = pb.while_loop(lambda at: upcoming[at] <= reached.detach(), lambda at: at + 1, row)
+        return Log(steps, is_used, passed)
+
+    def step(state: State) -> State:
+        t, y, past = state.t, state.y, state.past
+        least = 4 * pb.finfo(t.dtype).eps * abs(t.detach())
+        length = pb.maximum(pb.minimum(state.length, max_step), least)
+        is_last = length >= abs(end - t)
+        # The step is what `t` can really move by, so that rounding does not add up.
+        h = pb.where(is_last, end - t, (t + sign * length - t).detach())
+        with pb.no_grad():
+            k, error = (each.detach() for each in method.attempt(equation, t, y, h, past))
+            is_finite = pb.isfinite(error) & pb.isfinite(y + h * combined(method.b, k)).all()
+            is_taken = is_finite & (error <= 1)
+            factor = pb.where(is_finite, _SAFETY * error ** (-1 / method.error_power), 0)
+            factor = pb.clip(factor, _LEAST_FACTOR, _MOST_FACTOR)
+            length = abs(h) * pb.where(past.has_failed, pb.minimum(factor, 1), factor)
+            past = Past(pb.where(is_taken, k, past.stages), pb.where(is_taken, h, past.h), ~is_taken)
+
+        # A failed attempt becomes a step of no length, so that no NaN in it reaches a gradient.
+        h = pb.where(is_taken, h, 0)
+        residual = partial(method.residual, equation, t, y, h)
+        k = implicit("solve_ivp", residual, past.stages, method.solve)
+        is_done = is_taken & is_last
+        reached = pb.where(is_done, end, t + h)
+        log = state.log and logged(state.log, t, y, h, k, pb.where(is_taken, sign * reached, -pb.inf))
+        y = y + h * combined(method.b, k)
+        return State(reached, y, length, past, log, state.attempts + 1, is_finite, is_done)
+
+    def goes_on(state: State) -> Any:
+        return ~(state.is_done | state.has_underflowed) & (state.attempts < max_steps)
+
+    with pb.no_grad():
+        slope = equation.f(start, y0).detach()
+        length = _first_length(method, equation, start, y0, slope, end - start).detach()
+    past = Past(pb.broadcast_to(slope, (len(method.c), len(y0))), pb.zeros_like(length), False)
+    log = None if times is None else _empty_log(len(times), len(method.dense), y0)
+    last: State = pb.while_loop(goes_on, step, State(start, y0, length, past, log))
+    return last
+
+
+def _empty_log(count: int, degree: int, y: Tensor) -> Log:
+    zeros = partial(pb.zeros, device=y.device)
+    steps = zeros((count + 1, 2 + (1 + degree) * len(y)), dtype=y.dtype)
+    return Log(steps, zeros(count + 1, dtype=pb.bool), zeros((), dtype=pb.int64))
+
+
+def interpolate(log: Log, times: Tensor, size: int) -> Tensor:
+    """The states at `times`, as `[size, time]`. Those that no step reached are NaN."""
+    # Each time belongs to the last used row that is not after its own.
+    ranks = pb.cumulative_sum(log.is_used[:-1].astype(pb.int64))
+    rows = log.steps[pb.searchsorted(ranks, ranks)].T
+    h, elapsed = rows[1], times - rows[0]
+    is_reached = pb.arange(len(times), device=times.device) < log.passed
+    share = pb.where(is_reached, elapsed, 0) / pb.where(h == 0, 1, h)
+    y, *coefficients = (rows[at : at + size] for at in range(2, len(rows), size))
+    slope = coefficients.pop()
+    for coefficient in reversed(coefficients):
+        slope = coefficient + share * slope
+    return pb.where(is_reached, y + elapsed * slope, pb.nan)

@@ -1,0 +1,124 @@
+"""`least_squares`, by the method of Levenberg and Marquardt, with Nielsen's rule for the damping."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import pullback as pb
+from pullback.core.tensor import Tensor
+from pullback.optimize.implicit import Function, implicit, linear_solver, regular
+from pullback.optimize.problems import Problem, is_finite, norm
+
+
+class Fit(NamedTuple):
+    x: Any
+    cost: Tensor
+    fun: Tensor
+    jac: Tensor
+    success: Tensor
+    nit: Tensor
+
+
+class _Model(NamedTuple):
+    """Near `x`, the cost is about `cost + gradient·step + step·normal·step / 2`."""
+
+    x: Tensor
+    cost: Tensor
+    gradient: Tensor
+    normal: Tensor
+
+    @classmethod
+    def at(cls, function: Function, x: Tensor) -> "_Model":
+        jacobian, residuals = pb.jacfwd(lambda x: (function(x),) * 2, has_aux=True)(x)
+        return cls(x, residuals @ residuals / 2, residuals @ jacobian, jacobian.T @ jacobian)
+
+    @property
+    def is_finite(self) -> Tensor:
+        return pb.isfinite(self.cost) & is_finite(self.normal)
+
+    def is_stationary(self, gtol: float) -> Tensor:
+        """Whether the residuals are at right angles to every column of the Jacobian."""
+        lengths = pb.sqrt(pb.diag(self.normal)) * pb.sqrt(2 * self.cost)
+        return (abs(self.gradient) <= gtol * lengths).all()
+
+
+class _State(NamedTuple):
+    """`weights` are the largest squares of the Jacobian's columns, which make units irrelevant."""
+
+    model: _Model
+    weights: Tensor
+    damping: Tensor
+    growth: Tensor
+    is_done: Tensor
+    is_blocked: Any = False
+    nit: Any = 0
+
+
+def _iterate(function: Function, state: _State, ftol: float, xtol: float, gtol: float) -> _State:
+    old, weights = state.model, pb.maximum(state.weights, pb.diag(state.model.normal))
+    penalty = state.damping * pb.where(weights > 0, weights, 1)
+    step = pb.linalg.solve(regular(old.normal + pb.diag(penalty))[0], -old.gradient)
+    new = _Model.at(function, old.x + step)
+    fall, expected = old.cost - new.cost, step @ (penalty * step - old.gradient) / 2
+    is_taken, gain = new.is_finite & (fall > 0), fall / expected
+    model = _Model(*(pb.where(is_taken, *pair) for pair in zip(new, old, strict=True)))
+
+    factor = pb.where(is_taken, pb.maximum(1 - (2 * gain - 1) ** 3, 1 / 3), state.growth)
+    damping = pb.maximum(factor * state.damping, float(pb.finfo(step.dtype).eps))
+    growth = pb.where(is_taken, 2, 2 * state.growth)
+
+    # Steps that are short only because longer ones leave the domain are no sign of a minimum.
+    is_blocked = ~new.is_finite | (state.is_blocked & (state.damping > 1))
+    units = pb.sqrt(weights)
+    is_short = norm(units * step) <= xtol * norm(units * old.x)
+    is_level = (abs(fall) <= ftol * old.cost) & (expected <= ftol * old.cost)
+    is_done = (~is_blocked & (is_short | is_level)) | model.is_stationary(gtol)
+    return _State(model, weights, damping, growth, is_done, is_blocked, state.nit + 1)
+
+
+def least_squares(
+    fun: Callable[..., Any],
+    x0: Any,
+    args: Any = (),
+    *,
+    ftol: float | None = None,
+    xtol: float | None = None,
+    gtol: float | None = None,
+    maxiter: int = 1000,
+    throw: bool = True,
+) -> Fit:
+    """The `x` near `x0` with the least sum of the squares of `fun(x, *args)`.
+
+    The result has `x`, the residuals `fun` as a vector, their Jacobian `jac`, half the sum of their
+    squares `cost`, `success` and `nit`. It is differentiable in `args` and in what `fun` closes
+    over. It stops when the cost changes by under `ftol` of itself or `x` by under `xtol`, or when
+    the cosines between `fun` and the columns of `jac` are under `gtol`. All are 1e-8 by default.
+    A failure raises `RuntimeError`, or with `throw=False` makes `success` false.
+
+    >>> fit = pb.optimize.least_squares(lambda x: x - pb.tensor([1.0, 2.0, 6.0]), 0.0)
+    >>> round(fit.x.item(), 3), round(fit.cost.item(), 3)
+    (3.0, 7.0)
+    """
+    problem = Problem("least_squares", fun, x0, args)
+    given = {"ftol": ftol, "xtol": xtol, "gtol": gtol}
+    tolerances = {what: problem.tolerance(what, each, 1e-8) for what, each in given.items()}
+    maxiter = problem.limit("maxiter", maxiter)
+
+    def goes_on(state: _State) -> Any:
+        can_move = state.model.is_finite & (state.damping < problem.eps**-2)
+        return ~state.is_done & can_move & (state.nit < maxiter)
+
+    with pb.no_grad():
+        model = _Model.at(problem.flat, problem.start)
+        one, is_done = pb.ones_like(model.cost), model.is_stationary(tolerances["gtol"])
+        start = _State(model, pb.zeros_like(model.x), 1e-3 * one, 2 * one, is_done)
+        last = pb.while_loop(goes_on, lambda x: _iterate(problem.flat, x, **tolerances), start)
+    failures = {
+        "fun or its Jacobian is NaN or infinite at x0": ~last.model.is_finite,
+        "every step downhill makes fun NaN or infinite": last.is_blocked & ~last.is_done,
+        f"did not converge in {maxiter} iterations. Raise maxiter": ~last.is_done,
+    }
+    x, success = problem.outcome(last.model.x, failures, throw)
+    gradient = pb.grad(lambda x: pb.square(problem.flat(x)).sum() / 2)
+    x = implicit("least_squares", gradient, x, linear_solver("least_squares", is_hessian=True))
+    jacobian, residuals = pb.jacfwd(lambda x: (problem.flat(x),) * 2, has_aux=True)(x)
+    return Fit(problem.nested(x), residuals @ residuals / 2, residuals, jacobian, success, last.nit)

@@ -1,0 +1,142 @@
+"""`root` by Newton's method, and `fixed_point` by iteration."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import pullback as pb
+from pullback.core.tensor import Tensor
+from pullback.optimize.implicit import Function, implicit, linear_solver, solve_dense
+from pullback.optimize.problems import Problem, is_finite, norm
+
+_SHORTEST = 2.0**-30
+"""The least share of a Newton step that is tried."""
+
+
+class Root(NamedTuple):
+    x: Any
+    success: Tensor
+    nit: Tensor
+
+
+class _Newton(NamedTuple):
+    x: Tensor
+    value: Tensor
+    nit: Any = 0
+    is_done: Any = False
+    is_singular: Any = False
+    is_stalled: Any = False
+
+
+def _backtracked(function: Function, x: Tensor, value: Tensor, step: Tensor) -> Any:
+    """The first of 1, ½, ¼, … times the step that lowers the residual, and the residual there."""
+    scale = norm(value)
+
+    def is_too_long(trial: tuple[Tensor, Tensor]) -> Tensor:
+        share, reached = trial
+        before, after = (pb.square(each / scale).sum() for each in (value, reached))
+        return ~(after <= (1 - 1e-4 * share) * before) & (share > _SHORTEST)
+
+    def halved(trial: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        return trial[0] / 2, function(x + trial[0] / 2 * step)
+
+    return pb.while_loop(is_too_long, halved, (pb.ones_like(scale), function(x + step)))
+
+
+def _newton(function: Function, x0: Tensor, tol: float, maxiter: int) -> _Newton:
+    def goes_on(state: _Newton) -> Any:
+        has_ended = state.is_done | state.is_singular | state.is_stalled
+        return ~has_ended & is_finite(state.value) & (state.nit < maxiter)
+
+    def iterate(state: _Newton) -> _Newton:
+        x, value = state.x, state.value
+        jacobian = pb.jacfwd(function)(x)
+        step, is_regular = solve_dense(jacobian, -value)
+        is_regular = is_regular & is_finite(jacobian) & is_finite(step)
+        step = pb.where(is_regular, step, 0)
+        share, reached = _backtracked(function, x, value, step)
+        # Beside a root the residual is rounding, which no step can lower.
+        is_stalled = ~(norm(reached) < norm(value)) & (share < 1e-3)
+        allowed = tol * (norm(x) + pb.where(is_stalled, 1, pb.full_like(share, tol)))
+        is_done = is_regular & ((norm(step) <= allowed) | (norm(reached) == 0))
+        x, value = pb.where(is_stalled, x, x + share * step), pb.where(is_stalled, value, reached)
+        return _Newton(x, value, state.nit + 1, is_done, ~is_regular, is_stalled & ~is_done)
+
+    value = function(x0)
+    last: _Newton = pb.while_loop(goes_on, iterate, _Newton(x0, value, is_done=norm(value) == 0))
+    return last
+
+
+def root(
+    fun: Callable[..., Any],
+    x0: Any,
+    args: Any = (),
+    *,
+    tol: float | None = None,
+    maxiter: int = 100,
+    throw: bool = True,
+) -> Root:
+    """The `x` near `x0` where `fun(x, *args)` is zero, by Newton's method with a line search.
+
+    The result has `x`, `success` and `nit`, the number of iterations. `x` is differentiable in
+    `args` and in what `fun` closes over. It stops at a step under `tol` times `x`, by default
+    1.5e-8. A failure raises `RuntimeError`, or with `throw=False` makes `success` false.
+
+    >>> pb.value_and_grad(lambda a: pb.optimize.root(lambda x: x * x - a, 1.0).x)(4.0)
+    (tensor(2.), tensor(0.25))
+    """
+    problem = Problem("root", fun, x0, args)
+    tol, maxiter = problem.tolerance("tol", tol, 1.49012e-8), problem.limit("maxiter", maxiter)
+    with pb.no_grad():
+        last = _newton(problem.alike, problem.start, tol, maxiter)
+    failures = {
+        "fun is NaN or infinite at x0": ~is_finite(last.value),
+        "the Jacobian is singular or not finite. Try another x0": last.is_singular,
+        "no step lowers the residual, so there may be no root near x0": last.is_stalled,
+        f"did not converge in {maxiter} iterations. Raise maxiter or tol": ~last.is_done,
+    }
+    x, success = problem.outcome(last.x, failures, throw)
+    x = implicit("root", problem.alike, x, linear_solver("root"))
+    return Root(problem.nested(x), success, last.nit)
+
+
+def fixed_point(
+    fun: Callable[..., Any],
+    x0: Any,
+    args: Any = (),
+    *,
+    tol: float | None = None,
+    maxiter: int = 10_000,
+    throw: bool = True,
+) -> Root:
+    """The `x` that equals `fun(x, *args)`, by applying `fun` again and again from `x0`.
+
+    That needs `fun` to draw points together; otherwise use `root`, whose result this shares. It
+    stops at a change under `tol` times `x`, by default 1e-8.
+
+    >>> round(pb.optimize.fixed_point(pb.cos, 1.0).x.item(), 3)
+    0.739
+    """
+    problem = Problem("fixed_point", fun, x0, args)
+    tol, maxiter = problem.tolerance("tol", tol, 1e-8), problem.limit("maxiter", maxiter)
+
+    def is_done(x: Tensor, image: Tensor) -> Tensor:
+        return norm(image - x) <= tol * (norm(image) + tol)
+
+    def goes_on(state: tuple[Tensor, Tensor, Tensor]) -> Tensor:
+        x, image, nit = state
+        return ~is_done(x, image) & is_finite(image) & (nit < maxiter)
+
+    def iterate(state: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        _, image, nit = state
+        return image, problem.alike(image), nit + 1
+
+    with pb.no_grad():
+        first = problem.start, problem.alike(problem.start), 1
+        before, x, nit = pb.while_loop(goes_on, iterate, first)
+    failures = {
+        "the iteration reached NaN or infinity. Try pb.optimize.root": ~is_finite(x),
+        f"did not converge in {maxiter} iterations. Try pb.optimize.root": ~is_done(before, x),
+    }
+    x, success = problem.outcome(x, failures, throw)
+    x = implicit("fixed_point", lambda x: problem.alike(x) - x, x, linear_solver("fixed_point"))
+    return Root(problem.nested(x), success, nit)
