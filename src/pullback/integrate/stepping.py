@@ -97,7 +97,9 @@ def integrate(
             factor = pb.where(is_finite, _SAFETY * error ** (-1 / method.error_power), 0)
             factor = pb.clip(factor, _LEAST_FACTOR, _MOST_FACTOR)
             length = abs(h) * pb.where(past.has_failed, pb.minimum(factor, 1), factor)
-            past = Past(pb.where(is_taken, k, past.stages), pb.where(is_taken, h, past.h), ~is_taken)
+            past = Past(
+                pb.where(is_taken, k, past.stages), pb.where(is_taken, h, past.h), ~is_taken
+            )
 
         # A failed attempt becomes a step of no length, so that no NaN in it reaches a gradient.
         h = pb.where(is_taken, h, 0)
@@ -105,7 +107,9 @@ def integrate(
         k = implicit("solve_ivp", residual, past.stages, method.solve)
         is_done = is_taken & is_last
         reached = pb.where(is_done, end, t + h)
-        log = state.log and logged(state.log, t, y, h, k, pb.where(is_taken, sign * reached, -pb.inf))
+        log = state.log and logged(
+            state.log, t, y, h, k, pb.where(is_taken, sign * reached, -pb.inf)
+        )
         y = y + h * combined(method.b, k)
         return State(reached, y, length, past, log, state.attempts + 1, is_finite, is_done)
 

@@ -146,7 +146,9 @@ def minimize(
     def iterate(state: _State) -> _State:
         old = state.point
         search = _line_search(at, old, state.history.direction(old.gradient))
-        new = _Point(*(pb.where(search.is_found, *pair) for pair in zip(search.point, old, strict=True)))
+        new = _Point(
+            *(pb.where(search.is_found, *pair) for pair in zip(search.point, old, strict=True))
+        )
         history = state.history.with_newest(new.x - old.x, new.gradient - old.gradient)
         is_level = abs(old.value - new.value) < ftol * pb.maximum(abs(new.value), 1)
         is_done = search.is_found & (is_level | (norm(new.gradient) <= gtol))

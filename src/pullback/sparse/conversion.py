@@ -15,6 +15,7 @@ from pullback.ops.indexing.gather import GATHER, SCATTER
 from pullback.sparse import checks
 from pullback.sparse.construction import inexact
 from pullback.sparse.pattern import Pattern
+from pullback.sparse.selection import submatrix
 from pullback.sparse.structure import Indices
 from pullback.sparse.tensor import SparseTensor
 
@@ -58,8 +59,10 @@ def to(matrix: SparseTensor, device: Any, dtype: Any) -> SparseTensor:
 
 
 def get_item(matrix: SparseTensor, key: Any) -> SparseTensor:
-    """The matrices that `key` picks along the batch axes."""
+    """The matrices that `key` picks along the batch axes, or rows and columns of a single one."""
     parts = key if isinstance(key, tuple) else (key,)
+    if matrix.ndim == 2 and any(part is not None for part in parts):
+        return submatrix(matrix, parts)
     if sum(part is not None for part in parts) > matrix.ndim - 2 or any(
         part is ... for part in parts
     ):

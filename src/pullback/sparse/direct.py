@@ -14,6 +14,7 @@ from pullback.sparse import checks, superlu
 from pullback.sparse.matmul import Columns
 from pullback.sparse.primitives.layout import check_dense, check_layout
 from pullback.sparse.primitives.products import SAMPLED, batch_with_dense
+from pullback.sparse.selection import triangle
 from pullback.sparse.tensor import SparseTensor
 
 
@@ -78,3 +79,15 @@ def solve(A: SparseTensor, b: TensorLike) -> Tensor:
     return columns.restore(
         apply(_SOLVE, A._values, columns.matrix, *A._pattern.layout, adjoint=False)
     )
+
+
+def solve_triangular(A: SparseTensor, b: TensorLike, *, upper: bool) -> Tensor:
+    """`solve` for the upper triangle of `A`, or else the lower one. The rest of `A` is not read.
+
+    >>> A = pb.sparse.from_dense([[2.0, 9.0], [1.0, 1.0]])
+    >>> pb.sparse.solve_triangular(A, [2.0, 3.0], upper=False).tolist()
+    [1.0, 2.0]
+    """
+    right = as_tensor(b, checks.as_square("solve_triangular", A).device)
+    check_right_side("solve_triangular", A, right)
+    return solve(triangle(A, bool(upper)), right)

@@ -8,6 +8,7 @@ for as long as the array that it was made from lives, and the most recent ones a
 import hashlib
 import threading
 from collections import OrderedDict
+from collections.abc import Iterator
 from typing import Any
 from weakref import WeakValueDictionary, finalize
 
@@ -52,39 +53,84 @@ def is_nearly_singular(matrix: Any, lu: Any, shares: NDArray[Any], dtype: Any) -
         return True
     if dtype in (np.float64, np.complex128) or least > _SINGLE_EPSILON:
         return False
-    # Sound matrices have such pivots too, so look for a null vector by inverse iteration.
-    sizes, x = abs(matrix), np.random.default_rng(0).random(shares.size)
+    # Sound matrices have such pivots too, so look for a null vector.
+    return not min(_cancellations(matrix, lu)) > _SINGLE_EPSILON
+
+
+def _cancellations(matrix: Any, lu: Any) -> Iterator[float]:
+    """`|A·x|` as a share of `|A|·|x|`, for two steps of inverse iteration towards a null vector."""
+    sizes, x = abs(matrix), np.random.default_rng(0).random(matrix.shape[0])
     scales = sizes.sum(axis=1)
     for _ in range(2):
-        x = lu.solve(scales * x / abs(x).max())
-    image, terms = abs(matrix @ x) / scales, sizes @ abs(x) / scales
-    return bool(image.max() <= _SINGLE_EPSILON * terms.max())
+        with np.errstate(all="ignore"):
+            x = lu.solve(scales * x / abs(x).max())
+            share = np.nan_to_num(1 / (sizes @ abs(x) / scales).max())
+        yield float(share)
+
+
+def _is_clearly_regular(matrix: Any, lu: Any, dtype: Any) -> bool:
+    """A test that most matrices pass with one solve, which spares them a copy of their factors."""
+    spread = matrix.shape[0] ** 0.5
+    own = _EPSILON if dtype in (np.float64, np.complex128) else _SINGLE_EPSILON
+    doubt = max(1e3 * spread * _EPSILON, 8 * own)
+    # The first step starts from a random vector, of which a null vector is only a small part.
+    margins = zip(_cancellations(matrix, lu), (100 * spread, 1), strict=True)
+    return any(share > margin * doubt for share, margin in margins)
+
+
+def _settings(matrix: Any, columns: Any) -> dict[str, Any]:
+    """How SuperLU should order a matrix, which is given by rows and by `columns`."""
+    rows = np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
+    if (rows <= matrix.indices).all() or (rows >= matrix.indices).all():
+        return {"permc_spec": "NATURAL", "diag_pivot_thresh": 0, "relax": 1}
+    # A symmetric ordering fills in far less, but only while the pivots stay on the diagonal. They
+    # mostly do if no entry outweighs its two diagonal ones, as in a positive definite matrix.
+    roots = np.sqrt(abs(matrix.diagonal()))
+    if (
+        np.array_equal(matrix.indptr, columns.indptr)
+        and np.array_equal(matrix.indices, columns.indices)
+        and (abs(matrix.data) <= roots[rows] * roots[matrix.indices]).all()
+    ):
+        options = {"SymmetricMode": True}
+        return {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.01, "options": options}
+    return {}
+
+
+def _check_pattern(matrix: Any) -> None:
+    """SuperLU fails in ways of its own on a pattern that no values could make regular."""
+    if matrix.diagonal().all():
+        return
+    rank, size = scipy_module("solve", "sparse.csgraph").structural_rank(matrix), matrix.shape[0]
+    if rank < size:
+        raise LinAlgError(
+            f"solve: the matrix is singular whatever its values: its pattern has rank {rank} "
+            f"of {size}. Look for rows or columns with no stored entries"
+        )
 
 
 class Factor:
     """The LU factors of a square matrix that is not singular."""
 
     def __init__(self, matrix: Any, dtype: Any) -> None:
-        size = matrix.shape[0]
-        # SuperLU fails in ways of its own on these.
-        if (rank := scipy_module("solve", "sparse.csgraph").structural_rank(matrix)) < size:
-            raise LinAlgError(
-                f"solve: the matrix is singular whatever its values: its pattern has rank {rank} "
-                f"of {size}. Look for rows or columns with no stored entries"
-            )
+        _check_pattern(matrix)
+        columns, splu = matrix.tocsc(), scipy_module("solve", "sparse.linalg").splu
         try:
-            self._lu = scipy_module("solve", "sparse.linalg").splu(matrix.tocsc())
+            self._lu = splu(columns, **_settings(matrix, columns))
         except RuntimeError as error:
             raise LinAlgError("solve: the matrix is singular: a pivot is zero") from error
+        self._is_complex = matrix.dtype.kind == "c"
+        self.nbytes = self._lu.nnz * (matrix.dtype.itemsize + 4)
+        if not _is_clearly_regular(matrix, self._lu, dtype):
+            self._check_pivots(matrix, dtype)
+
+    def _check_pivots(self, matrix: Any, dtype: Any) -> None:
         lower, upper = abs(self._lu.L), abs(self._lu.U)
+        self.nbytes *= 2  # SuperLU keeps those copies beside its own.
         terms = np.asarray(lower.multiply(upper.T).sum(axis=1)).ravel()
         if is_nearly_singular(matrix, self._lu, upper.diagonal() / terms, dtype):
             raise LinAlgError(
                 f"solve: the matrix is singular: a pivot is zero to within rounding in {dtype}"
             )
-        self._is_complex = matrix.dtype.kind == "c"
-        # SuperLU keeps the copies that were just read, beside its own.
-        self.nbytes = 2 * self._lu.nnz * (matrix.dtype.itemsize + 4)
 
     def solve(self, right: NDArray[Any], *, adjoint: bool) -> Any:
         if right.dtype.kind == "c" and not self._is_complex:

@@ -1,0 +1,133 @@
+"""A few eigenvalues of a symmetric matrix, from SciPy's ARPACK, with derivatives of any order."""
+
+from collections.abc import Sequence
+from operator import index
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+import pullback as pb
+from pullback.core.dispatch import apply, apply_many
+from pullback.core.primitive import Primitive
+from pullback.core.spec import Spec
+from pullback.core.tape import Step
+from pullback.core.tensor import Tensor
+from pullback.ir.dtypes import COMPLEX, working
+from pullback.ops.values.checks import checked
+from pullback.sparse import checks, superlu
+from pullback.sparse.iterative import cg_by_columns
+from pullback.sparse.pattern import Pattern
+from pullback.sparse.primitives.layout import check_layout
+from pullback.sparse.primitives.products import SAMPLED
+from pullback.sparse.tensor import SparseTensor
+
+_RANKINGS: dict[str, Any] = {
+    "LM": lambda w: -abs(w),
+    "SM": abs,
+    "LA": np.negative,
+    "SA": np.positive,
+}
+_MOST_DENSE = 200
+"""Up to this size all the eigenvalues cost less than a few from ARPACK."""
+
+
+def _eigenpairs(matrix: Any, k: int, which: str) -> tuple[Any, Any]:
+    size, linalg = matrix.shape[0], checks.scipy_module("eigsh", "sparse.linalg")
+    start = np.random.default_rng(0).random(size)
+    if size <= max(_MOST_DENSE, 2 * k):
+        values, vectors = np.linalg.eigh(matrix.toarray())
+    else:
+        try:
+            values, vectors = linalg.eigsh(matrix, k, which=which, v0=start)
+        except linalg.ArpackError as error:
+            raise LinAlgError(f"eigsh: did not converge. {error}") from None
+    chosen = np.argsort(_RANKINGS[which](values), kind="stable")[:k]
+    chosen = chosen[np.argsort(values[chosen], kind="stable")]
+    vectors = vectors[:, chosen]
+    return values[chosen], vectors * np.copysign(1, start @ vectors)
+
+
+class Eigenpairs(Primitive):
+    """From the values and the layout of a matrix, to `k` eigenvalues and their vectors."""
+
+    def infer(self, values: Spec, *layout: Spec, k: int, which: str) -> list[Spec]:
+        rows, _ = check_layout(self.name, layout, values)
+        return [values.like((k,)), values.like((rows, k))]
+
+    def twin(self, xp: Any, values: Any, *layout: Any, k: int, which: str) -> Any:
+        arrays = (superlu.on_host(xp, each) for each in (values, *layout[:2]))
+        matrix = superlu.square_matrix("eigsh", *arrays)
+        if abs(matrix - matrix.T).max() > np.finfo(values.dtype).eps ** 0.5 * abs(matrix).max():
+            raise LinAlgError("eigsh: the matrix is not symmetric. Store both of its triangles")
+        pairs = _eigenpairs((matrix + matrix.T) / 2, k, which)
+        return [xp.asarray(np.ascontiguousarray(each, values.dtype)) for each in pairs]
+
+    def reverse(self, step: Step, gs: Sequence[Tensor | None]) -> list[Tensor | None]:
+        (values, *layout), (w, vectors) = step.operands, step.results
+        pulled = pb.zeros_like(vectors) if gs[0] is None else vectors * gs[0]
+        if gs[1] is not None:
+            matrix = SparseTensor(Pattern((len(vectors),) * 2, layout), values)
+            pulled = pulled + _through_vectors(matrix, w, vectors, gs[1], step.params["which"])
+        both = apply(SAMPLED, pulled, vectors, *layout) + apply(SAMPLED, vectors, pulled, *layout)
+        return [both / 2, *[None] * len(layout)]
+
+    def batch(self, size: int, batched: Sequence[bool], *operands: Tensor, **params: Any) -> Any:
+        def one(_: None, at: Tensor) -> tuple[None, list[Tensor]]:
+            pairs = zip(operands, batched, strict=True)
+            return None, apply_many(self, *(x[at] if flag else x for x, flag in pairs), **params)
+
+        return pb.scan(one, None, pb.arange(size, device=operands[0].device))[1]
+
+
+_EIGENPAIRS = Eigenpairs("sparse_eigenpairs")
+
+
+def _through_vectors(A: SparseTensor, w: Tensor, vectors: Tensor, g: Tensor, which: str) -> Tensor:
+    """For each column, the pseudoinverse of `w - A` times that of `g`.
+
+    Among the known vectors that is a division. At right angles to them `w - A` is definite, since
+    `w` is from an end of the spectrum, so conjugate gradients solve with it.
+    """
+    overlaps, gaps = vectors.T @ g, w - w[:, None]
+    is_own = pb.eye(len(w), dtype=pb.bool, device=w.device)
+    scale = abs(A.values).max().detach()
+    is_apart = is_own | (abs(gaps) > 100 * pb.finfo(w.dtype).eps * scale)
+    tie = "eigsh: the vectors of a repeated eigenvalue have no derivative"
+    among = pb.where(
+        is_own, 0, overlaps / pb.where(is_own, 1, checked(gaps, is_apart, tie, LinAlgError))
+    )
+    if len(w) == len(vectors):
+        return vectors @ among
+    signs = pb.sign(w).detach() if which == "LM" else 1 if which == "LA" else -1
+
+    def shifted(x: Tensor) -> Tensor:
+        inside = vectors @ (vectors.T @ x)
+        outside = x - inside
+        image: Tensor = signs * (outside * w - A @ outside) + scale * inside
+        return image
+
+    return vectors @ among + cg_by_columns(shifted, signs * (g - vectors @ overlaps))
+
+
+def eigsh(A: SparseTensor, k: int = 6, *, which: str = "LM") -> tuple[Tensor, Tensor]:
+    """`k` eigenvalues of a real symmetric matrix in rising order, and their vectors as columns.
+
+    `which` picks the largest or smallest by magnitude ("LM", "SM") or by value ("LA", "SA"). Both
+    results are differentiable in `A.values`. A matrix that is not symmetric, and an iteration that
+    does not converge, raise `numpy.linalg.LinAlgError`.
+
+    >>> pb.sparse.eigsh(pb.sparse.diags([3.0, -5.0, 1.0]), 2, which="LA")[0].tolist()
+    [1.0, 3.0]
+    """
+    if checks.as_square("eigsh", A).ndim != 2:
+        raise ValueError(f"eigsh: needs a single matrix, got shape {A.shape}. Use vmap")
+    if A.dtype in COMPLEX:
+        raise TypeError(f"eigsh: needs a real matrix, got {A.dtype}")
+    if which not in _RANKINGS:
+        raise ValueError(f"eigsh: which must be one of {list(_RANKINGS)}, got {which!r}")
+    if not 1 <= index(k) <= A.shape[0]:
+        raise ValueError(f"eigsh: k must be from 1 to {A.shape[0]}, got {k}")
+    values = A._values.astype(working(A.dtype))
+    w, vectors = apply_many(_EIGENPAIRS, values, *A._pattern.layout, k=index(k), which=which)
+    return w.astype(A.dtype), vectors.astype(A.dtype)

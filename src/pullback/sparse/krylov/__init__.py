@@ -1,0 +1,1 @@
+"""The iterations of the Krylov methods, as in Saad, Iterative Methods for Sparse Linear Systems."""
