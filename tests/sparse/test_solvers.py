@@ -6,7 +6,8 @@ from numpy.linalg import LinAlgError
 from numpy.testing import assert_allclose
 
 import pullback as pb
-from pullback.sparse import iterative, superlu
+from pullback.sparse import superlu
+from pullback.sparse.krylov.primitive import CG
 from tests.backends.cpu.kernels.sparse.patterns import sample
 from tests.sparse.samples import check_through_values, dense_of, holey, positive_definite
 
@@ -69,7 +70,9 @@ def test_cg_solves_columns_of_any_scale():
 
 def test_a_matrix_is_factored_once_until_its_values_change(rng, monkeypatch):
     calls, splu = [], scipy.sparse.linalg.splu
-    monkeypatch.setattr(scipy.sparse.linalg, "splu", lambda matrix: calls.append(1) or splu(matrix))
+    monkeypatch.setattr(
+        scipy.sparse.linalg, "splu", lambda *a, **k: calls.append(1) or splu(*a, **k)
+    )
     monkeypatch.setattr(superlu, "_RECENT_BYTES", 0)
     first, second = (pb.sparse.from_dense(positive_definite(rng, 17)) for _ in range(2))
     first.values.requires_grad_()
@@ -183,13 +186,13 @@ def test_cg_does_not_trust_the_residual_that_it_updates():
 
 
 def test_mapped_cg_is_one_iteration_for_the_whole_batch(rng, monkeypatch):
-    shapes, iterate = [], iterative.iterate
+    shapes, iterate = [], CG._iterate
 
-    def watched(A, M, b, *others, **settings):
-        shapes.append(b.shape)
-        return iterate(A, M, b, *others, **settings)
+    def watched(systems):
+        shapes.append(systems.b.shape)
+        return iterate(systems)
 
-    monkeypatch.setattr(iterative, "iterate", watched)
+    monkeypatch.setattr(CG, "_iterate", watched)
     diagonals, b = rng.random((5, 2, 3)) + 1, rng.random((2, 3))
     solved = pb.vmap(lambda d: tight_cg(lambda x: d * x, b))(diagonals)
     assert_allclose(solved.numpy(), b / diagonals)

@@ -1,7 +1,7 @@
 """Runge-Kutta methods, as in Hairer, Nørsett and Wanner, Solving Ordinary Differential Equations.
 
-A step of length `h` finds the *stages*, which are slopes: `k[i] = f(t + c[i]·h, y + h·a[i]·k)`. Then
-`y + h·b·k` is the next state, and a polynomial in the stages gives the states in between.
+A step of length `h` finds the *stages*, which are slopes: `k[i] = f(t + c[i]·h, y + h·a[i]·k)`.
+Then `y + h·b·k` is the next state, and a polynomial in the stages gives the states in between.
 """
 
 from collections.abc import Callable, Sequence

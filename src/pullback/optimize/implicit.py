@@ -1,7 +1,7 @@
 """The one rule for the derivatives of a solver: the implicit function theorem.
 
-If `F(x, θ) = 0` then `dx = -(∂F/∂x)⁻¹ · ∂F/∂θ · dθ`, however `x` was found. `θ` is every tensor that
-`F` reads. The rule uses itself for the `x` in that formula, so it serves any order.
+If `F(x, θ) = 0` then `dx = -(∂F/∂x)⁻¹ · ∂F/∂θ · dθ`, however `x` was found. `θ` is every tensor
+that `F` reads. The rule uses itself for the `x` in that formula, so it serves any order.
 """
 
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""`least_squares`, by the method of Levenberg and Marquardt, with Nielsen's rule for the damping."""
+"""`least_squares`, by Levenberg and Marquardt's method, with Nielsen's rule for the damping."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -8,7 +8,7 @@ from pullback.sparse.krylov.systems import Systems
 
 
 class _State(NamedTuple):
-    """`alignment` is `residual · M(residual)`, and `curvature` the last `direction · A(direction)`."""
+    """`alignment` is `residual · M(residual)`, and `curvature` the last `direction · image`."""
 
     x: Tensor
     residual: Tensor
