@@ -149,6 +149,8 @@ def test_indexing_picks_matrices(rng, key):
 
 def test_what_is_not_a_batch_axis_cannot_be_indexed():
     with pytest.raises(IndexError, match="batch axes only"):
+        pb.sparse.zeros((2, 3, 3))[0, 0]
+    with pytest.raises(IndexError, match="keeps both axes"):
         pb.sparse.eye(2)[0]
     with pytest.raises(IndexError):
         pb.sparse.zeros((2, 3, 3))[2]

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import pullback as pb
 from pullback.core.tensor import Tensor
-from pullback.optimize.implicit import implicit, linear_solver
 from pullback.optimize.problems import Problem, is_finite, norm
 
 _MEMORY = 10
@@ -166,5 +165,5 @@ def minimize(
         f"did not converge in {maxiter} iterations. Raise maxiter": ~last.is_done,
     }
     x, success = problem.outcome(last.point.x, failures, throw)
-    x = implicit("minimize", pb.grad(objective), x, linear_solver("minimize", is_hessian=True))
+    x = problem.differentiable(x, success, pb.grad(objective), is_hessian=True)
     return Minimum(problem.nested(x), objective(x), success, last.nit)

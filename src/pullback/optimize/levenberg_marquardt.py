@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pullback as pb
 from pullback.core.tensor import Tensor
-from pullback.optimize.implicit import Function, implicit, linear_solver, regular
+from pullback.optimize.implicit import Function, regular
 from pullback.optimize.problems import Problem, is_finite, norm
 
 
@@ -119,6 +119,6 @@ def least_squares(
     }
     x, success = problem.outcome(last.model.x, failures, throw)
     gradient = pb.grad(lambda x: pb.square(problem.flat(x)).sum() / 2)
-    x = implicit("least_squares", gradient, x, linear_solver("least_squares", is_hessian=True))
+    x = problem.differentiable(x, success, gradient, is_hessian=True)
     jacobian, residuals = pb.jacfwd(lambda x: (problem.flat(x),) * 2, has_aux=True)(x)
     return Fit(problem.nested(x), residuals @ residuals / 2, residuals, jacobian, success, last.nit)

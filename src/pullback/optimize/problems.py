@@ -14,6 +14,7 @@ from pullback.core.handles import spec_of
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import COMPLEX, INEXACT, DType, real_part, working
 from pullback.ops.values.checks import checked
+from pullback.optimize.implicit import Function, implicit, linear_solver
 
 
 class Problem:
@@ -154,6 +155,13 @@ class Problem:
                 x = checked(x, has_failed | ~is_met, f"{self.name}: {cause}", RuntimeError)
             has_failed = has_failed | is_met
         return x, ~has_failed
+
+    def differentiable(
+        self, x: Tensor, success: Tensor, residual: Function, *, is_hessian: bool = False
+    ) -> Tensor:
+        """`x`, with the derivatives that keep `residual(x)` at zero. After a failure they are 0."""
+        solve = linear_solver(self.name, is_hessian=is_hessian)
+        return implicit(self.name, lambda x: pb.where(success, residual(x), x), x, solve)
 
 
 def _is_numbers(value: Any) -> bool:

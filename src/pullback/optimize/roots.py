@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pullback as pb
 from pullback.core.tensor import Tensor
-from pullback.optimize.implicit import Function, implicit, linear_solver, solve_dense
+from pullback.optimize.implicit import Function, solve_dense
 from pullback.optimize.problems import Problem, is_finite, norm
 
 _SHORTEST = 2.0**-30
@@ -95,7 +95,7 @@ def root(
         f"did not converge in {maxiter} iterations. Raise maxiter or tol": ~last.is_done,
     }
     x, success = problem.outcome(last.x, failures, throw)
-    x = implicit("root", problem.alike, x, linear_solver("root"))
+    x = problem.differentiable(x, success, problem.alike)
     return Root(problem.nested(x), success, last.nit)
 
 
@@ -138,5 +138,5 @@ def fixed_point(
         f"did not converge in {maxiter} iterations. Try pb.optimize.root": ~is_done(before, x),
     }
     x, success = problem.outcome(x, failures, throw)
-    x = implicit("fixed_point", lambda x: problem.alike(x) - x, x, linear_solver("fixed_point"))
+    x = problem.differentiable(x, success, lambda x: problem.alike(x) - x)
     return Root(problem.nested(x), success, nit)

@@ -1,6 +1,7 @@
 """A few eigenvalues of a symmetric matrix, from SciPy's ARPACK, with derivatives of any order."""
 
 from collections.abc import Sequence
+from functools import partial
 from operator import index
 from typing import Any
 
@@ -13,9 +14,11 @@ from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
-from pullback.ir.dtypes import COMPLEX, working
+from pullback.ir.dtypes import COMPLEX, float64
 from pullback.ops.values.checks import checked
 from pullback.sparse import checks, superlu
+from pullback.sparse.composition import diags
+from pullback.sparse.direct import solve
 from pullback.sparse.iterative import cg_by_columns
 from pullback.sparse.pattern import Pattern
 from pullback.sparse.primitives.layout import check_layout
@@ -33,13 +36,19 @@ _MOST_DENSE = 200
 
 
 def _eigenpairs(matrix: Any, k: int, which: str) -> tuple[Any, Any]:
+    """ARPACK finds the ends of a spectrum, so for "SM" it is given the inverse."""
     size, linalg = matrix.shape[0], checks.scipy_module("eigsh", "sparse.linalg")
     start = np.random.default_rng(0).random(size)
     if size <= max(_MOST_DENSE, 2 * k):
         values, vectors = np.linalg.eigh(matrix.toarray())
     else:
+        settings: dict[str, Any] = {"which": which}
+        if which == "SM":
+            factor = superlu.factor_of(np, matrix.data, matrix.indptr, matrix.indices)
+            divide = partial(factor.solve, adjoint=False)
+            settings = {"sigma": 0, "OPinv": linalg.LinearOperator(matrix.shape, divide)}
         try:
-            values, vectors = linalg.eigsh(matrix, k, which=which, v0=start)
+            values, vectors = linalg.eigsh(matrix, k, v0=start, **settings)
         except linalg.ArpackError as error:
             raise LinAlgError(f"eigsh: did not converge. {error}") from None
     chosen = np.argsort(_RANKINGS[which](values), kind="stable")[:k]
@@ -49,16 +58,19 @@ def _eigenpairs(matrix: Any, k: int, which: str) -> tuple[Any, Any]:
 
 
 class Eigenpairs(Primitive):
-    """From the values and the layout of a matrix, to `k` eigenvalues and their vectors."""
+    """From the values and the layout of a matrix, to `k` eigenvalues and their vectors.
 
-    def infer(self, values: Spec, *layout: Spec, k: int, which: str) -> list[Spec]:
+    `skew` is how far from symmetric the matrix may be, as a share of its largest entry.
+    """
+
+    def infer(self, values: Spec, *layout: Spec, k: int, **params: Any) -> list[Spec]:
         rows, _ = check_layout(self.name, layout, values)
         return [values.like((k,)), values.like((rows, k))]
 
-    def twin(self, xp: Any, values: Any, *layout: Any, k: int, which: str) -> Any:
+    def twin(self, xp: Any, values: Any, *layout: Any, k: int, which: str, skew: float) -> Any:
         arrays = (superlu.on_host(xp, each) for each in (values, *layout[:2]))
         matrix = superlu.square_matrix("eigsh", *arrays)
-        if abs(matrix - matrix.T).max() > np.finfo(values.dtype).eps ** 0.5 * abs(matrix).max():
+        if abs(matrix - matrix.T).max() > skew * abs(matrix).max():
             raise LinAlgError("eigsh: the matrix is not symmetric. Store both of its triangles")
         pairs = _eigenpairs((matrix + matrix.T) / 2, k, which)
         return [xp.asarray(np.ascontiguousarray(each, values.dtype)) for each in pairs]
@@ -86,8 +98,9 @@ _EIGENPAIRS = Eigenpairs("sparse_eigenpairs")
 def _through_vectors(A: SparseTensor, w: Tensor, vectors: Tensor, g: Tensor, which: str) -> Tensor:
     """For each column, the pseudoinverse of `w - A` times that of `g`.
 
-    Among the known vectors that is a division. At right angles to them `w - A` is definite, since
-    `w` is from an end of the spectrum, so conjugate gradients solve with it.
+    Among the known vectors that is a division. At right angles to them `w - A` is definite if `w`
+    is from an end of the spectrum, and `A⁻¹·(w - A)` is if `w` is small. So conjugate gradients
+    solve with it.
     """
     overlaps, gaps = vectors.T @ g, w - w[:, None]
     is_own = pb.eye(len(w), dtype=pb.bool, device=w.device)
@@ -101,13 +114,17 @@ def _through_vectors(A: SparseTensor, w: Tensor, vectors: Tensor, g: Tensor, whi
         return vectors @ among
     signs = pb.sign(w).detach() if which == "LM" else 1 if which == "LA" else -1
 
-    def shifted(x: Tensor) -> Tensor:
-        inside = vectors @ (vectors.T @ x)
-        outside = x - inside
-        image: Tensor = signs * (outside * w - A @ outside) + scale * inside
-        return image
+    def outside(x: Tensor) -> Tensor:
+        return x - vectors @ (vectors.T @ x)
 
-    return vectors @ among + cg_by_columns(shifted, signs * (g - vectors @ overlaps))
+    def scaled(x: Tensor) -> Tensor:
+        return signs * outside(solve(A, x) if which == "SM" else x / scale)
+
+    def definite(x: Tensor) -> Tensor:
+        rest = outside(x)
+        return x - rest + scaled(rest * w - A @ rest)
+
+    return vectors @ among + cg_by_columns(definite, scaled(outside(g)))
 
 
 def eigsh(A: SparseTensor, k: int = 6, *, which: str = "LM") -> tuple[Tensor, Tensor]:
@@ -128,6 +145,12 @@ def eigsh(A: SparseTensor, k: int = 6, *, which: str = "LM") -> tuple[Tensor, Te
         raise ValueError(f"eigsh: which must be one of {list(_RANKINGS)}, got {which!r}")
     if not 1 <= index(k) <= A.shape[0]:
         raise ValueError(f"eigsh: k must be from 1 to {A.shape[0]}, got {k}")
-    values = A._values.astype(working(A.dtype))
-    w, vectors = apply_many(_EIGENPAIRS, values, *A._pattern.layout, k=index(k), which=which)
-    return w.astype(A.dtype), vectors.astype(A.dtype)
+    matrix, shift = A.astype(float64), pb.zeros((), dtype=float64, device=A.device)
+    if which == "SM":
+        # Just over the rounding, so that a singular matrix such as a Laplacian has an inverse.
+        largest = abs(pb.concat([matrix.values.detach(), shift[None]])).max()
+        shift = 64 * A.shape[0] ** 0.5 * pb.finfo(float64).eps * pb.where(largest > 0, largest, 1)
+        matrix = matrix + diags(shift, 0, A.shape)
+    settings = {"k": index(k), "which": which, "skew": float(pb.finfo(A.dtype).eps) ** 0.5}
+    w, vectors = apply_many(_EIGENPAIRS, matrix._values, *matrix._pattern.layout, **settings)
+    return (w - shift).astype(A.dtype), vectors.astype(A.dtype)
