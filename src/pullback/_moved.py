@@ -36,6 +36,7 @@ _MOVED = {
     "graph.profiler": "profiling",
     "graph.storage": "symbolic.storage",
     "graph.symbolic": "symbolic.expressions",
+    "interop.dlpack": "ops.values.dlpack",
 }
 _MOVED_AGAIN = {
     ("symbolic.expressions", "evaluate"): "symbolic.evaluation",
