@@ -161,3 +161,15 @@ def test_a_callback_in_a_loop_is_a_step_whose_exception_arrives():
     with pytest.raises(ArithmeticError, match="too small"):
         run(pb.full(2, 2.0))
     assert total.tolist() == [1, 1]
+
+
+def test_a_scan_reads_a_row_of_a_stack_as_a_tensor():
+    def total(x, steps):
+        def twice(_, x):
+            return pb.scan(lambda x, _: (pb.sin(x), None), x, length=2)[0]
+
+        return pb.fori_loop(0, steps, twice, x).sum()
+
+    x = np.linspace(0.1, 1, 300)
+    slope = pb.compile(pb.grad(total))(pb.tensor(x), pb.tensor(1))
+    np.testing.assert_allclose(slope, np.cos(x) * np.cos(np.sin(x)))

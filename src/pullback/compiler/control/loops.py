@@ -83,8 +83,10 @@ class _Lowering:
         for stack in _stacks_among(self.stacked):
             stacks.clear(program, stack)
         if loop.length != "while":
-            for stack in _stacks_among(self.sequences):
-                stacks.pad(program, stack, self.count)
+            # A tensor may lie in a row of some stack, so its buffer does not tell what it is.
+            for sequence, row in zip(self.sequences, loop.parts(loop.body.inputs)[1], strict=True):
+                if isinstance(loop.stacked(row.spec), StackSpec):
+                    stacks.pad(program, sequence, self.count)
         title = f"loop of {loop.length} steps" if isinstance(loop.length, int) else "loop"
         with program.block(title, repeats=True) as block:
             if loop.length == "while":
