@@ -35,7 +35,7 @@ def lower_graph(
 
     def inlines(call: Call) -> bool:
         primitive = call.primitive
-        if primitive.has_twin or not primitive.has_composition:
+        if not primitive.has_composition or (primitive.has_twin and not primitive.is_inlined):
             return False
         return primitive.is_inlined or not primitive.kernel or call in without_kernel
 

@@ -5,6 +5,7 @@ import numpy as np
 import pullback as pb
 from pullback.core.dispatch import apply
 from pullback.ir.dtypes import ALL, NUMERIC
+from pullback.ops.indexing.windows import Span, padded
 from pullback.ops.values.conversion import TRANSFER
 from tests.ops.rows import Row, like_numpy
 
@@ -36,9 +37,24 @@ def indexing(name, key, samples=CUBES[:1], **options):
     ]
 
 
+def backwards_from(x, start):
+    """Every other column from `start` down, padded to three."""
+    if isinstance(x, np.ndarray):
+        return np.pad(x[:, start::-2], [(0, 0), (0, 3 - len(x[0, start::-2]))])
+    return x[:, Span.of(slice(start, None, -2), 5)]
+
+
+def first_rows(x, count):
+    if isinstance(x, np.ndarray):
+        return np.pad(x[:count], [(0, len(x) - count), (0, 0)])
+    return padded(x, count, 0)
+
+
 REPEATED = np.array([2, 0, -1, 1])
 
 ROWS = [
+    Row("span", backwards_from, backwards_from, [[(2, 5), np.array(at)] for at in (2, -9)], ALL),
+    Row("padded", first_rows, first_rows, [[(3, 2), np.array(2)]], ALL),
     moving("reshape", (3, -1), samples=[[(2, 3, 2)], [(3,)]]),
     moving("permute_dims", (2, 0, 1)),
     moving("swapaxes", 0, -1),
@@ -94,5 +110,6 @@ ROWS = [
         lambda first, last: np.s_[first, 1:, last],
         [[(3, 3, 2), REPEATED[:3, None], np.array([1, 0], np.uint8)]],
     ),
+    *indexing("column", lambda at: np.s_[1:, at], [[(3, 4, 2), np.array(-3)]]),
     *indexing("mask", lambda mask: mask, [[(3, 2), REPEATED[:3] != 0]], traces=False),
 ]

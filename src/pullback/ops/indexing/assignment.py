@@ -26,6 +26,7 @@ from pullback.ir.dtypes import INEXACT, bool_
 from pullback.ops.elementwise.logic import where
 from pullback.ops.indexing.gather import SCATTER
 from pullback.ops.indexing.subscripts import Selection, select
+from pullback.ops.indexing.windows import WRITE_WINDOW
 from pullback.ops.operands import ShapeLike, as_tensor
 from pullback.ops.shapes.movement import expanded, inverse, reshaped, transposed
 from pullback.ops.shapes.reshaping import moveaxis, reshape
@@ -203,9 +204,12 @@ def _written(x: Tensor, selection: Selection, value: Tensor, mode: str = "set") 
             return SCATTER.write(x, value, *indices, mode=mode)
         value = apply(SCATTER, selection.region(x), value, *selection.indices, mode=mode)
         value = transposed(value, inverse(selection.order))
-        if selection.bounds == whole(x.shape):
+        if selection.bounds == whole(x.shape) and not selection.scalars:
             return reshaped(value, x.shape)
     value = reshaped(value, tuple(count for _, count, _ in selection.bounds))
+    if selection.scalars:
+        place = {"bounds": selection.bounds, "moves": selection.moves}
+        return WRITE_WINDOW.write(x, value, *selection.scalars, **place, mode="set")
     return WRITE_SLICE.write(x, value, bounds=selection.bounds)
 
 

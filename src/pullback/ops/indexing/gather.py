@@ -8,6 +8,7 @@ from math import prod
 from typing import Any
 
 from pullback.core.dispatch import apply
+from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
@@ -98,6 +99,10 @@ class Scatter(IndexedWrite):
     """`x` with `values` added at the indices, or `"set"` there, in which case the last one wins."""
 
     kernel = "indexing.scatter"
+
+    @property
+    def reader(self) -> Primitive:
+        return GATHER
 
     def infer(
         self, x: Spec, values: Spec, *indices: Spec, mode: str, in_place: bool = False

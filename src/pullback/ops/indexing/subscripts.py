@@ -16,6 +16,7 @@ from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INTEGER, bool_, int64
 from pullback.ir.views import Bounds, Shape
 from pullback.ops.indexing.gather import GATHER, TWIN_COST
+from pullback.ops.indexing.windows import WINDOW, Moves, Span, as_position
 from pullback.ops.operands import as_tensor, common_shape
 from pullback.ops.shapes.movement import expanded, reshaped, transposed
 from pullback.ops.shapes.reshaping import moveaxis
@@ -29,7 +30,7 @@ class Selection(NamedTuple):
 
     `bounds` cut a region out, which is then given `shape`. If there are `indices`, `order` brings
     their axes to the front, and the axes that they make end up at `place` in the result. They
-    pick along these `axes` of the tensor.
+    pick along these `axes` of the tensor. If there are `scalars`, the region is a window.
     """
 
     bounds: Bounds
@@ -38,6 +39,8 @@ class Selection(NamedTuple):
     order: list[int]
     place: int
     axes: Sequence[int] = ()
+    moves: Moves = ()
+    scalars: Sequence[Tensor] = ()
 
     @property
     def gathered_shape(self) -> Shape:
@@ -54,12 +57,15 @@ class Selection(NamedTuple):
     def is_leading(self, x: Tensor) -> bool:
         """Whether the indices pick along the first axes of `x`, and nothing else is cut."""
         is_whole = self.bounds == whole(x.shape) and self.shape == x.shape
-        return is_whole and self.order == sorted(self.order)
+        return is_whole and self.order == sorted(self.order) and not self.scalars
 
     def region(self, x: Tensor) -> Tensor:
         """The part of `x` that the indices pick from, with their axes first."""
-        cut = x if self.bounds == whole(x.shape) else apply(SLICE, x, bounds=self.bounds)
-        return transposed(reshaped(cut, self.shape), self.order)
+        if self.scalars:
+            x = apply(WINDOW, x, *self.scalars, bounds=self.bounds, moves=self.moves)
+        elif self.bounds != whole(x.shape):
+            x = apply(SLICE, x, bounds=self.bounds)
+        return transposed(reshaped(x, self.shape), self.order)
 
     def leading_indices(self, x: Tensor) -> list[Tensor] | None:
         """Indices for the first axes of `x` itself, if few enough, that pick the same elements.
@@ -72,7 +78,7 @@ class Selection(NamedTuple):
         picked = self.indices[0].shape
         shape = (*picked, *(self.bounds[axis][1] for axis in sliced))
         is_few = 0 < prod(shape) * TWIN_COST <= prod(self.shape)
-        if not is_few or len(self.axes) != len(self.indices):
+        if not is_few or len(self.axes) != len(self.indices) or self.scalars:
             return None
         found = {
             axis: reshaped(index, picked + (1,) * len(sliced))
@@ -86,8 +92,8 @@ class Selection(NamedTuple):
 
 
 def _entry(x: Tensor, entry: Any) -> Any:
-    """One part of a key, as None, an ellipsis, a slice, an int, or a tensor."""
-    if entry is None or entry is ... or type(entry) in (int, slice):
+    """One part of a key, as None, an ellipsis, a slice, a span, an int, or a tensor."""
+    if entry is None or entry is ... or type(entry) in (int, slice, Span):
         return entry
     if isinstance(entry, np.integer):
         return int(entry)
@@ -113,6 +119,19 @@ def _axes_used(entry: Any) -> int:
     return entry is not None and entry is not ...
 
 
+def _is_window(x: Tensor, entries: Sequence[Any]) -> bool:
+    """Whether all tensors in a key are scalars that move a slice. A whole row is a gather."""
+    tensors = [entry for entry in entries if isinstance(entry, Tensor)]
+    if not tensors or not x.size or any(each.ndim or each.dtype is bool_ for each in tensors):
+        return False
+    rest = entries[len(tensors) :]
+    return not all(each is ... or (type(each) is slice and _is_whole(each)) for each in rest)
+
+
+def _is_whole(entry: slice) -> bool:
+    return entry.start is None and entry.stop is None and entry.step is None
+
+
 def _fits(mask: Shape, sizes: Shape) -> bool:
     """As in NumPy, an empty axis of a mask fits an axis of any size."""
     return all(own in (0, size) for own, size in zip(mask, sizes, strict=True))
@@ -130,7 +149,8 @@ def select(x: Tensor, key: Any) -> Selection:
     if type(key) is int and x.ndim and 0 <= key < x.shape[0]:  # As in a loop that writes rows.
         rest = x.shape[1:]
         return Selection(((key, 1, 1), *whole(rest)), rest, [], list(range(len(rest))), 0)
-    entries = [_entry(x, entry) for entry in (key if isinstance(key, tuple) else (key,))]
+    is_several = isinstance(key, tuple) and not isinstance(key, Span)
+    entries = [_entry(x, entry) for entry in (key if is_several else (key,))]
     unused, ellipses = (
         x.ndim - sum(map(_axes_used, entries)),
         sum(entry is ... for entry in entries),
@@ -144,6 +164,9 @@ def select(x: Tensor, key: Any) -> Selection:
     indices: dict[int, Tensor] = {}
     axes: list[int] = []
     picking: list[tuple[int, int]] = []  # Each index's place in the key, and in the result.
+    is_window = _is_window(x, entries)
+    moves: dict[int, str] = {}
+    scalars: list[Any] = []
 
     def keep(sizes: Shape) -> None:
         bounds.extend(whole(sizes))
@@ -161,6 +184,16 @@ def select(x: Tensor, key: Any) -> Selection:
                 (chosen.start if chosen else 0, len(chosen), chosen.step if len(chosen) > 1 else 1)
             )
             shape.append(len(chosen))
+        elif isinstance(entry, Span):
+            is_full = not isinstance(entry.count, Tensor) and entry.count == entry.most
+            moves[axis] = "start" if is_full else "span"
+            scalars += entry[: 1 if is_full else 2]
+            bounds.append((0, entry.most, entry.step))
+            shape.append(entry.most)
+        elif is_window and isinstance(entry, Tensor):
+            moves[axis] = "index"
+            scalars.append(entry)
+            bounds.append((0, 1, 1))
         elif isinstance(entry, int):
             if not -x.shape[axis] <= entry < x.shape[axis]:
                 raise IndexError(
@@ -182,8 +215,14 @@ def select(x: Tensor, key: Any) -> Selection:
             keep(sizes)
             shape.extend([] if sizes else [1])
     order = [*indices, *(axis for axis in range(len(shape)) if axis not in indices)]
+    selection = Selection(tuple(bounds), tuple(shape), [], order, 0)
+    if moves:
+        selection = selection._replace(
+            moves=tuple(moves.get(axis, "none") for axis in range(x.ndim)),
+            scalars=[as_position(scalar, x) for scalar in scalars],
+        )
     if not indices:
-        return Selection(tuple(bounds), tuple(shape), [], order, 0)
+        return selection
     try:
         picked = common_shape("index", [index.shape for index in indices.values()])
     except ValueError as error:
@@ -191,7 +230,7 @@ def select(x: Tensor, key: Any) -> Selection:
     are_adjacent = picking[-1][0] - picking[0][0] == len(picking) - 1
     broadcast = [expanded(index, picked) for index in indices.values()]
     place = picking[0][1] if are_adjacent else 0
-    return Selection(tuple(bounds), tuple(shape), broadcast, order, place, axes)
+    return selection._replace(indices=broadcast, place=place, axes=axes)
 
 
 def _sliced(x: Tensor, bounds: Bounds, shape: Shape) -> Tensor:
@@ -204,6 +243,8 @@ def get_item(x: Tensor, key: Any) -> Tensor:
     if type(key) is int and shape and 0 <= key < shape[0]:  # As in a loop over rows.
         return _sliced(x, ((key, 1, 1), *whole(shape[1:])), shape[1:])
     selection = select(x, key)
+    if selection.scalars and not selection.indices:
+        return as_view_of(x, selection.region(x))
     if not selection.indices:
         return _sliced(x, selection.bounds, selection.shape)
     is_scattered_back = modes.grad_enabled and x.requires_grad and not selection.is_leading(x)

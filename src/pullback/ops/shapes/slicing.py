@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from pullback.core.dispatch import apply, apply_many, as_view_of
+from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Axes, Tensor, TensorLike
@@ -79,6 +80,10 @@ class WriteSlice(IndexedWrite):
     """`x` with `values` `"set"` in a slice, or with `"add"` added to it."""
 
     kernel = "portable.write_slice"
+
+    @property
+    def reader(self) -> Primitive:
+        return SLICE
 
     def infer(
         self, x: Spec, values: Spec, *, bounds: Bounds, mode: str = "set", in_place: bool = False

@@ -1,12 +1,13 @@
 """What writing by slices and by index arrays have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pullback.core.dispatch import apply
 from pullback.core.handles import array_of, spec_of
 from pullback.core.modes import modes
 from pullback.core.ownership import overwriting
+from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor
 from pullback.ir.program import Unsupported
@@ -26,6 +27,16 @@ class IndexedWrite(Movement):
     """
 
     accumulates = True
+
+    @property
+    def reader(self) -> Primitive:
+        """What reads the same elements, given the same indices and their `place`."""
+        raise NotImplementedError
+
+    @staticmethod
+    def place(params: Mapping[str, Any]) -> dict[str, Any]:
+        """The params that say where a write goes."""
+        return {key: value for key, value in params.items() if key not in ("mode", "in_place")}
 
     def write(self, x: Tensor, *others: Tensor, **params: Any) -> Tensor:
         """`apply`, in the memory of `x` if it can be. The handle `x` must not be read again."""

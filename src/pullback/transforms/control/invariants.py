@@ -7,6 +7,7 @@ from pullback.core.node import Node, Op
 from pullback.core.spec import StackSpec
 from pullback.ops.elementwise.base import Pointwise
 from pullback.ops.indexing.gather import GATHER, SCATTER
+from pullback.ops.indexing.windows import WINDOW, WRITE_WINDOW
 from pullback.ops.reductions.basic import Reduction
 from pullback.ops.shapes.movement import Movement
 from pullback.ops.shapes.slicing import SLICE, SPLIT
@@ -76,4 +77,4 @@ def is_harmless(op: Op) -> bool:
     """Whether an op cannot raise, and passes on a zero cotangent as zeros."""
     primitive = op.call.primitive
     is_plain = isinstance(primitive, Pointwise | Movement | Reduction) or primitive is IOTA
-    return is_plain and primitive not in (GATHER, SCATTER)
+    return is_plain and primitive not in (GATHER, SCATTER, WINDOW, WRITE_WINDOW)

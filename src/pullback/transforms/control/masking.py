@@ -10,9 +10,10 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from pullback.autodiff.batching import Mapped, Role, map_call, map_graph
+from pullback.autodiff.trace import Trace
 from pullback.core.calls import Call, bind
 from pullback.core.control import Body, bodies_of, calls_within, has_effects
-from pullback.core.dispatch import apply
+from pullback.core.dispatch import apply, compose
 from pullback.core.graph import as_recorded
 from pullback.core.handles import spec_of
 from pullback.core.modes import switched
@@ -22,6 +23,7 @@ from pullback.core.spec import Spec, StackSpec
 from pullback.core.tensor import Tensor, constant
 from pullback.ops.elementwise.logic import where
 from pullback.ops.indexing.gather import GATHER, SCATTER
+from pullback.ops.indexing.windows import WINDOW, WRITE_WINDOW
 from pullback.ops.products.matmul import MATMUL
 from pullback.ops.shapes.movement import filled, with_rank
 from pullback.ops.shapes.slicing import SLICE, WRITE_SLICE
@@ -131,6 +133,9 @@ class _Masked:
             return _values(primitive.map(size, given, self._active, **call.params), True)
         if has_effects(call) and bodies_of(call):
             return self.walk(bodies_of(call)[0], given)
+        if primitive in (WINDOW, WRITE_WINDOW):
+            trace = Trace("vmap", lambda *inputs: compose(call, inputs), call.operands)
+            return self.walk(Body(trace.inputs, trace.outputs), given)
         is_table = operands[0].is_raw and given[0].role is Role.BATCHED
         if is_table and primitive in (GATHER, SCATTER, WRITE_SLICE):
             safe = [given[0], *map(self._safe, operands[1:])]

@@ -13,6 +13,7 @@ from pullback.core.spec import Spec, StackSpec
 from pullback.core.tensor import Tensor
 from pullback.ops.elementwise.base import Pointwise
 from pullback.ops.indexing.gather import GATHER
+from pullback.ops.indexing.windows import WINDOW
 from pullback.ops.shapes.movement import Movement
 from pullback.ops.values.creation import IOTA
 from pullback.transforms.control.cut import cheapest_cut
@@ -119,6 +120,6 @@ def _is_recomputed(node: Node) -> bool:
     call = node.op.call
     if isinstance(node.spec, StackSpec):
         return not has_effects(call)
-    if call.primitive is GATHER:  # Else a loop around this one would have to save the whole table.
+    if call.primitive in (GATHER, WINDOW):  # Else a loop around would have to save the whole table.
         return node.spec.size >= call.operands[0].size
     return isinstance(call.primitive, Pointwise | Movement) or call.primitive is IOTA

@@ -4,15 +4,14 @@ The backward loop starts from the last value of that carry, and puts them back s
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pullback.core.calls import bind
 from pullback.core.dispatch import apply
 from pullback.core.node import Node, Op
 from pullback.core.tensor import Tensor
-from pullback.ops.indexing.gather import GATHER, SCATTER
 from pullback.ops.shapes.movement import TRANSPOSE, inverse, transposed
-from pullback.ops.shapes.slicing import SLICE, WRITE_SLICE
+from pullback.ops.shapes.writes import IndexedWrite
 from pullback.transforms.control.graphs import computed
 
 
@@ -25,7 +24,7 @@ class Writes(NamedTuple):
     def between(cls, first: Node, last: Node) -> "Writes | None":
         """None unless `last` comes from `first` by writes and transposes alone."""
         versions = [last]
-        while (op := versions[-1].op) and op.call.primitive in (SCATTER, WRITE_SLICE, TRANSPOSE):
+        while (op := versions[-1].op) and _is_undoable(op):
             versions.append(op.operands[0])
         return cls(versions[::-1]) if versions[-1] is first else None
 
@@ -52,21 +51,20 @@ class Writes(NamedTuple):
                 last = transposed(last, inverse(op.call.params["order"]))
             else:
                 old, *indices = computed([logged[op], *op.operands[2:]], known)
-                is_indexed = op.call.primitive is SCATTER
-                params = {"mode": "set"} if is_indexed else _region(op)
-                last = apply(op.call.primitive, last, old, *indices, **params)
+                place = IndexedWrite.place(op.call.params)
+                last = apply(op.call.primitive, last, old, *indices, **place, mode="set")
         return last
 
 
-def _region(write: Op) -> dict[str, Any]:
-    return {"bounds": write.call.params["bounds"]}
+def _is_undoable(op: Op) -> bool:
+    return isinstance(op.call.primitive, IndexedWrite) or op.call.primitive is TRANSPOSE
 
 
 def _overwritten(update: Op) -> Node:
     target, _, *indices = update.operands
-    is_indexed = update.call.primitive is SCATTER
-    primitive, params = (GATHER, {}) if is_indexed else (SLICE, _region(update))
-    call = bind(primitive, [node.spec for node in (target, *indices)], params)
+    write, specs = update.call.primitive, [node.spec for node in (target, *indices)]
+    assert isinstance(write, IndexedWrite)
+    call = bind(write.reader, specs, write.place(update.call.params))
     read = Op(call, (target, *indices), site=update.site)
     read.order = update.order - 0.5  # Just before the update, which can then be made in place.
     return read.results()[0]
