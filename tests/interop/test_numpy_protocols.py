@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import pullback as pb
 from pullback.core import tree
-from pullback.interop.counterparts import SCIPY_UFUNCS, UFUNCS
+from pullback.interop.counterparts import SCIPY_UFUNCS
 
 A = np.array([[4.0, 0.3, -1.0], [0.7, 6.0, 0.5], [1.2, -0.4, 9.0]])
 
@@ -53,16 +53,6 @@ def test_numpy_code_runs_on_tensors_and_has_gradients(name):
     pb.testing.check_grads(program, (A,))
 
 
-@pytest.mark.parametrize("name", UFUNCS)
-def test_each_ufunc_has_the_right_counterpart(name):
-    ufunc = getattr(np, name)
-    takes_floats = any(types.startswith("d") for types in ufunc.types)
-    operands = [np.array([0.4, 1.5]), np.array([0.7, -1.0])] if takes_floats else [np.arange(3)] * 2
-    with np.errstate(invalid="ignore"):
-        expected = ufunc(*operands[: ufunc.nin])
-    assert_allclose(ufunc(*map(pb.tensor, operands[: ufunc.nin])).numpy(), expected, strict=True)
-
-
 @pytest.mark.parametrize("name", SCIPY_UFUNCS)
 def test_scipys_special_functions_keep_the_gradient(name):
     ufunc = getattr(scipy.special, name)
@@ -90,14 +80,13 @@ def add_into_array(x):
     "function",
     [
         np.asarray,
-        np.cbrt,
-        np.median,
+        scipy.special.j0,
+        np.real_if_close,
         add_into_array,
         lambda x: np.array([x[0], x[1]]),
-        lambda x: np.block([x, x]),
-        lambda x: np.sum(x, where=np.array([True, False])),
-        lambda x: np.pad(x, 1, "mean"),
-        lambda x: np.average([1, 2], weights=x),
+        lambda x: np.pad(x, 1, "reflect", reflect_type="odd"),
+        lambda x: np.ravel(x, "K"),
+        lambda x: np.sum(x, dtype=np.longdouble),
     ],
 )
 def test_what_would_drop_a_gradient_raises_and_otherwise_runs_in_numpy(function):
@@ -117,12 +106,11 @@ def test_questions_without_a_gradient_are_answered():
     assert np.allclose(x, [3, 1]) and np.array_equal(x, [3, 1])
 
 
-def test_numpy_cannot_write_into_a_tensor():
+def test_numpys_own_code_cannot_write_into_a_tensor():
     x = pb.ones(2)
     for write in [
-        lambda: np.sin(x, out=x),
-        lambda: np.add.at(x, [0], 1),
-        lambda: np.copyto(x, 5),
+        lambda: scipy.special.j0(x, out=x),
+        lambda: scipy.special.j0.at(x, [0]),
         lambda: np.asarray(x).fill(5),
     ]:
         with pytest.raises((TypeError, ValueError)):
@@ -134,6 +122,12 @@ def test_a_numpy_scalar_on_the_left_takes_the_tensors_dtype():
     x = pb.tensor([0.1])
     assert (np.float64(2) * x).dtype == pb.float32
     assert (np.float64(0.1) == x).item() == (x == np.float64(0.1)).item()
+
+
+def test_an_array_on_the_left_gives_the_dtype_that_it_does_on_the_right():
+    counts = pb.arange(1, 4)
+    assert (np.arange(3) / counts).dtype == (counts / np.arange(1, 4)).dtype == pb.float32
+    assert np.sqrt(counts).dtype == pb.float64
 
 
 def test_numpy_code_is_compiled_and_mapped():

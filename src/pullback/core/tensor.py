@@ -263,10 +263,10 @@ class Tensor:
     def cpu(self) -> Tensor:
         return self.to("cpu")
 
-    def astype(self, dtype: DTypeLike) -> Tensor:
-        return pb.astype(self, dtype)
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
+        return pb.astype(self, dtype) if copy else pb.numpy.asarray(self, dtype)
 
-    def copy(self) -> Tensor:
+    def copy(self, order: str = "C") -> Tensor:
         """A contiguous copy that keeps the history, and is a view of nothing."""
         return pb.ops.values.conversion.copy(self)
 
@@ -425,6 +425,15 @@ class Tensor:
     def __ge__(self, other: TensorLike) -> Tensor:
         return pb.greater_equal(self, other)
 
+    def __divmod__(self, other: TensorLike) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: TensorLike) -> tuple[Tensor, Tensor]:
+        return pb.floor_divide(other, self), pb.remainder(other, self)
+
+    def __round__(self, ndigits: int | None = None) -> Tensor:
+        return self.round().astype(pb.int64) if ndigits is None else self.round(ndigits)
+
     def __neg__(self) -> Tensor:
         return pb.negative(self)
 
@@ -437,7 +446,7 @@ class Tensor:
     def __invert__(self) -> Tensor:
         return pb.bitwise_invert(self)
 
-    # Common functions, as methods.
+    # Common functions, as methods. `options` are NumPy's further keywords, such as `out`.
 
     def abs(self) -> Tensor:
         return pb.abs(self)
@@ -454,8 +463,8 @@ class Tensor:
     def log(self) -> Tensor:
         return pb.log(self)
 
-    def round(self) -> Tensor:
-        return pb.round(self)
+    def round(self, decimals: int = 0) -> Tensor:
+        return pb.numpy.round(self, decimals) if decimals else pb.round(self)
 
     def sigmoid(self) -> Tensor:
         return pb.sigmoid(self)
@@ -484,44 +493,97 @@ class Tensor:
         return pb.clip(self, min, max)
 
     def sum(
-        self, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+        self,
+        axis: Axes = None,
+        *,
+        dtype: DTypeLike | None = None,
+        keepdims: bool = False,
+        **options: Any,
     ) -> Tensor:
+        if options:
+            return pb.numpy.sum(self, axis, dtype=dtype, keepdims=keepdims, **options)
         return pb.sum(self, axis, dtype=dtype, keepdims=keepdims)
 
     def prod(
-        self, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+        self,
+        axis: Axes = None,
+        *,
+        dtype: DTypeLike | None = None,
+        keepdims: bool = False,
+        **options: Any,
     ) -> Tensor:
+        if options:
+            return pb.numpy.prod(self, axis, dtype=dtype, keepdims=keepdims, **options)
         return pb.prod(self, axis, dtype=dtype, keepdims=keepdims)
 
-    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    def mean(self, axis: Axes = None, *, keepdims: bool = False, **options: Any) -> Tensor:
+        if options:
+            return pb.numpy.mean(self, axis, keepdims=keepdims, **options)
         return pb.mean(self, axis, keepdims=keepdims)
 
-    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    def max(self, axis: Axes = None, *, keepdims: bool = False, **options: Any) -> Tensor:
+        if options:
+            return pb.numpy.max(self, axis, keepdims=keepdims, **options)
         return pb.max(self, axis, keepdims=keepdims)
 
-    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    def min(self, axis: Axes = None, *, keepdims: bool = False, **options: Any) -> Tensor:
+        if options:
+            return pb.numpy.min(self, axis, keepdims=keepdims, **options)
         return pb.min(self, axis, keepdims=keepdims)
 
-    def all(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    def all(self, axis: Axes = None, *, keepdims: bool = False, **options: Any) -> Tensor:
+        if options:
+            return pb.numpy.all(self, axis, keepdims=keepdims, **options)
         return pb.all(self, axis, keepdims=keepdims)
 
-    def any(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    def any(self, axis: Axes = None, *, keepdims: bool = False, **options: Any) -> Tensor:
+        if options:
+            return pb.numpy.any(self, axis, keepdims=keepdims, **options)
         return pb.any(self, axis, keepdims=keepdims)
 
-    def var(self, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Tensor:
-        return pb.var(self, axis, correction=correction, keepdims=keepdims)
+    def var(
+        self,
+        axis: Axes = None,
+        *,
+        correction: float = 0,
+        ddof: float = 0,
+        keepdims: bool = False,
+        **options: Any,
+    ) -> Tensor:
+        if options:
+            return pb.numpy.var(
+                self, axis, correction=correction or ddof, keepdims=keepdims, **options
+            )
+        return pb.var(self, axis, correction=correction or ddof, keepdims=keepdims)
 
-    def std(self, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Tensor:
-        return pb.std(self, axis, correction=correction, keepdims=keepdims)
+    def std(
+        self,
+        axis: Axes = None,
+        *,
+        correction: float = 0,
+        ddof: float = 0,
+        keepdims: bool = False,
+        **options: Any,
+    ) -> Tensor:
+        if options:
+            return pb.numpy.std(
+                self, axis, correction=correction or ddof, keepdims=keepdims, **options
+            )
+        return pb.std(self, axis, correction=correction or ddof, keepdims=keepdims)
 
-    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False, **options: Any) -> Tensor:
+        if options:
+            return pb.numpy.argmax(self, axis, keepdims=keepdims, **options)
         return pb.argmax(self, axis, keepdims=keepdims)
 
-    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False, **options: Any) -> Tensor:
+        if options:
+            return pb.numpy.argmin(self, axis, keepdims=keepdims, **options)
         return pb.argmin(self, axis, keepdims=keepdims)
 
-    def reshape(self, *shape: Any) -> Tensor:
-        return pb.reshape(self, shape[0] if len(shape) == 1 else shape)
+    def reshape(self, *shape: Any, **options: Any) -> Tensor:
+        sizes = shape[0] if len(shape) == 1 else shape
+        return pb.numpy.reshape(self, sizes, **options) if options else pb.reshape(self, sizes)
 
     def flatten(self, first: int = 0, last: int = -1, /) -> Tensor:
         """The axes from `first` to `last` joined into one."""
@@ -546,6 +608,79 @@ class Tensor:
     def mT(self) -> Tensor:
         """Each matrix transposed."""
         return pb.matrix_transpose(self)
+
+    # The rest of the methods of NumPy's arrays.
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self._node.spec.nbytes
+
+    @property
+    def flat(self) -> Tensor:
+        """The elements as a vector. It is a view, so it is for reading."""
+        return self.flatten()
+
+    def fill(self, value: TensorLike) -> None:
+        self[...] = value
+
+    def sort(self, axis: int = -1, kind: str | None = None) -> None:
+        """Sorts in place, as NumPy's method does. `pb.sort` returns a new tensor."""
+        self[...] = pb.numpy.sort(self, axis)
+
+    def put(self, indices: TensorLike, values: TensorLike, mode: str = "raise") -> None:
+        pb.numpy.put(self, indices, values, mode)
+
+    def conjugate(self) -> Tensor:
+        return pb.conj(self)
+
+    def nonzero(self) -> tuple[Tensor, ...]:
+        return pb.nonzero(self)
+
+    def tobytes(self) -> bytes:
+        return self.numpy().tobytes()
+
+    def compress(self, condition: TensorLike, axis: int | None = None) -> Tensor:
+        return pb.numpy.compress(condition, self, axis)
+
+    def argpartition(self, kth: Axes, axis: int | None = -1) -> Tensor:
+        return pb.numpy.argpartition(self, kth, axis)
+
+    def argsort(self, axis: int | None = -1, kind: str | None = None) -> Tensor:
+        return pb.numpy.argsort(self, axis)
+
+    def choose(self, choices: Any, mode: str = "raise") -> Tensor:
+        return pb.numpy.choose(self, choices, mode=mode)
+
+    def cumprod(self, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+        return pb.numpy.cumprod(self, axis, dtype)
+
+    def cumsum(self, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+        return pb.numpy.cumsum(self, axis, dtype)
+
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+        return pb.numpy.diagonal(self, offset, axis1, axis2)
+
+    def dot(self, b: TensorLike) -> Tensor:
+        return pb.numpy.dot(self, b)
+
+    def ravel(self, order: str = "C") -> Tensor:
+        return pb.numpy.ravel(self, order)
+
+    def repeat(self, repeats: TensorLike, axis: int | None = None) -> Tensor:
+        return pb.numpy.repeat(self, repeats, axis)
+
+    def searchsorted(self, v: TensorLike, side: str = "left", sorter: Any = None) -> Tensor:
+        return pb.numpy.searchsorted(self, v, side, sorter)
+
+    def take(self, indices: TensorLike, axis: int | None = None, mode: str = "raise") -> Tensor:
+        return pb.numpy.take(self, indices, axis, mode=mode)
+
+    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+        return pb.numpy.trace(self, offset, axis1, axis2)
 
 
 TensorLike: TypeAlias = Tensor | NDArray[Any] | np.generic | Scalar | Sequence[Any]

@@ -1,25 +1,28 @@
 """NumPy's functions, called on tensors.
 
-One that has a counterpart here returns a tensor, with its gradient. Any other runs on the values
-and returns what NumPy does, unless a gradient would be lost.
+One that `pullback.numpy` has returns a tensor, with its gradient. Any other runs on the values and
+returns what NumPy does, unless a gradient would be lost. So does a call that ours cannot take.
 """
 
 from collections.abc import Callable, Collection
-from functools import cache
-from inspect import signature
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pullback.core import tree
+from pullback.core.modes import modes
 from pullback.core.protocols import Overloading
 from pullback.core.tensor import Tensor
-from pullback.interop.counterparts import FUNCTIONS, METHODS, SCIPY_UFUNCS, UFUNCS, WITHOUT_GRADIENT
+from pullback.interop.counterparts import SCIPY_UFUNCS, UFUNCS, WITHOUT_GRADIENT, counterpart_of
 from pullback.ops.operands import is_tracked
 
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
-_signature = cache(signature)
+_OPERATORS = {
+    *_COMPARISONS,
+    *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power", "matmul"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"),
+}
 
 
 def to_array(x: Tensor, dtype: Any, copy: bool | None) -> NDArray[Any]:
@@ -40,11 +43,15 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], options: dict[s
     if name in _COMPARISONS and type(inputs[0]) is np.ndarray and not inputs[0].ndim:
         # NumPy makes an array of a scalar that it compares, which would then not take our dtype.
         inputs = (inputs[0][()], *inputs[1:])
-    if method == "__call__":
-        label = f"numpy.{name}" if hasattr(np, name) else name
-        return _call(label, ufunc, UFUNCS.get(name) or SCIPY_UFUNCS.get(name), inputs, options)
-    counterpart = METHODS.get((name, method))
-    return _call(f"numpy.{name}.{method}", getattr(ufunc, method), counterpart, inputs, options)
+    ours = UFUNCS.get(name)
+    if method != "__call__":
+        counterpart = getattr(ours, method, None)
+        return _call(f"numpy.{name}.{method}", getattr(ufunc, method), counterpart, inputs, options)
+    if ours is not None and name in _OPERATORS and not (options or isinstance(inputs[0], Tensor)):
+        # This is how `array * x` arrives. It has the dtype of `x * array`, with no float64 default.
+        return _call(f"numpy.{name}", ufunc, ours.function, inputs, options)
+    label = f"numpy.{name}" if hasattr(np, name) else name
+    return _call(label, ufunc, ours or SCIPY_UFUNCS.get(name), inputs, options)
 
 
 def call_function(
@@ -53,7 +60,7 @@ def call_function(
     if not all(issubclass(kind, Tensor | np.ndarray) for kind in types):
         return NotImplemented
     name = f"{function.__module__}.{function.__name__}"
-    return _call(name, function, FUNCTIONS.get(function), args, options)
+    return _call(name, function, counterpart_of(function), args, options)
 
 
 def _call(
@@ -63,32 +70,26 @@ def _call(
     args: tuple[Any, ...],
     options: dict[str, Any],
 ) -> Any:
+    outs = tree.flatten(options["out"])[0] if "out" in options else []
+    targets = [*outs, args[0]] if name.endswith(".at") else outs
     obstacle = "pullback has no such function"
-    if counterpart is not None:
-        # Libraries pass these on as they got them, and None asks for nothing.
-        given = {
-            key: value
-            for key, value in options.items()
-            if value is not None or key not in ("out", "dtype")
-        }
+    if any(isinstance(each, np.ndarray) for each in targets):
+        obstacle = "the result goes into a NumPy array"
+    elif counterpart is not None:
         try:
-            _signature(counterpart).bind(*args, **given)
-        except TypeError as error:
+            return counterpart(*args, **options)
+        except (TypeError, NotImplementedError) as error:
+            if modes.recording is not None or any(isinstance(each, Tensor) for each in targets):
+                raise
             obstacle = f"pullback's version does not take these arguments ({error})"
-        else:
-            if (result := counterpart(*args, **given)) is not NotImplemented:
-                return result
-            obstacle = "pullback's version does not take these arguments"
-    if any(isinstance(each, Tensor) for each in tree.flatten(options.get("out"))[0]):
-        raise TypeError(f"{name}: tensors are values, so out= cannot be one. Assign the result")
+    if any(isinstance(each, Tensor) for each in targets):  # `at` ignores the read-only flag.
+        raise TypeError(f"{name}: {obstacle}, and NumPy cannot write into a tensor")
     leaves, structure = tree.flatten((args, options))
     if name.removeprefix("numpy.") not in WITHOUT_GRADIENT and any(map(is_tracked, leaves)):
         raise TypeError(
             f"{name}: {obstacle}, and NumPy would drop the gradient. "
             "Use pullback's functions to keep it, or .numpy() for the values alone"
         )
-    if name.endswith(".at") and isinstance(args[0], Tensor):  # It ignores the read-only flag.
-        raise TypeError(f"{name}: cannot write into a tensor. Use pb.segment_sum, or x[i] = v")
     arrays = [leaf.numpy() if isinstance(leaf, Tensor) else leaf for leaf in leaves]
     args, options = tree.unflatten(structure, arrays)
     # NumPy's own implementation, so that a tensor in some other container does not come back here.

@@ -113,5 +113,5 @@ def choice(name: str, parameter: str, value: Any, allowed: tuple[Any, ...]) -> N
 
 
 def not_covered(name: str, what: str) -> NotImplementedError:
-    """The error for what NumPy can do and this namespace cannot. NumPy's own function takes over."""
+    """The error for what NumPy can do and this namespace cannot."""
     return NotImplementedError(f"{name}: {what} is not supported on tensors")

@@ -16,7 +16,9 @@ Transform = Callable[..., Tensor]
 
 
 def _along_one(ours: Transform) -> Transform:
-    def transform(a: Any, n: int | None = None, axis: int = -1, norm: Any = None, out: Any = None) -> Tensor:
+    def transform(
+        a: Any, n: int | None = None, axis: int = -1, norm: Any = None, out: Any = None
+    ) -> Tensor:
         return ours(a, n, axis, norm or "backward")
 
     transform.__name__ = transform.__qualname__ = ours.__name__
@@ -24,7 +26,9 @@ def _along_one(ours: Transform) -> Transform:
 
 
 def _along_many(ours: Transform, usual: tuple[int, ...] | None) -> Transform:
-    def transform(a: Any, s: Any = None, axes: Any = usual, norm: Any = None, out: Any = None) -> Tensor:
+    def transform(
+        a: Any, s: Any = None, axes: Any = usual, norm: Any = None, out: Any = None
+    ) -> Tensor:
         return ours(a, s, axes, norm or "backward")
 
     transform.__name__ = transform.__qualname__ = ours.__name__

@@ -140,12 +140,16 @@ def mask_indices(n: int, mask_func: Callable[..., Any], k: Any = 0) -> tuple[Ten
     return pb.nonzero(mask_func(pb.ones((n, n), pb.int64), k))
 
 
-def within(name: str, index: Any, size: int, mode: str, error: type[Exception] = ValueError) -> Tensor:
+def within(
+    name: str, index: Any, size: int, mode: str, error: type[Exception] = ValueError
+) -> Tensor:
     """`index` brought into `range(size)` by one of NumPy's modes."""
     choice(name, "the mode", mode, ("raise", "wrap", "clip"))
     index = as_indices(name, index, as_tensor(index)).astype(pb.int64)
     if mode == "raise":
-        return checked(index, (index >= 0) & (index < size), f"{name}: an index is out of range", error)
+        return checked(
+            index, (index >= 0) & (index < size), f"{name}: an index is out of range", error
+        )
     return index % size if mode == "wrap" else index.clip(0, size - 1)
 
 

@@ -20,7 +20,7 @@ def _edges(x: Tensor, bins: Any, span: Any) -> Tensor:
     if isinstance(bins, str):  # The estimators choose a shape, which has no gradient.
         bins = len(np.histogram_bin_edges(x.numpy(), bins, span)) - 1
     if ndim(bins):
-        edges = as_tensor(bins, x.device)
+        edges = pb.asarray(bins, device=x.device, copy=True)
         if edges.ndim != 1:
             raise ValueError(f"histogram: the edges must be a vector, got shape {edges.shape}")
         return checked(edges, edges[:-1] <= edges[1:], "histogram: the edges must rise")

@@ -57,7 +57,7 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Tensor:
 
 
 def _are_real(a: Any, values: Tensor) -> bool:
-    """Whether NumPy would give real eigenvalues. A recording cannot know, and keeps them complex."""
+    """Whether NumPy would give real eigenvalues. A recording cannot know, so it says no."""
     is_known = as_tensor(a).dtype not in COMPLEX and array_of(values) is not None
     return is_known and not values.detach().imag.any()
 
@@ -132,7 +132,8 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Tensor, ...]:
     if isinstance(rcond, int | float) and rcond < 0:
         rcond = pb.finfo(pb.result_type(x, 1.0)).eps
     solution, residuals, rank, values = pb.linalg.lstsq(x, b, rcond)
-    return solution, residuals if x.shape[0] > x.shape[1] else residuals[:0], rank, values
+    residuals = residuals if x.shape[0] > x.shape[1] else residuals[:0]
+    return solution, residuals, rank.astype(pb.int32), values
 
 
 @numpy_function

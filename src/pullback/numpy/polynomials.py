@@ -140,11 +140,10 @@ def polyfit(
     design = vander(points, terms) * weights[:, None]
     scale = pb.linalg.vector_norm(design, axis=0)  # Columns of one length are better conditioned.
     design = design / scale
-    solution, residuals, rank, singular = pb.linalg.lstsq(design, (values.T * weights).T, rcond)
+    solution, residuals, rank, singular = linalg.lstsq(design, (values.T * weights).T, rcond)
     fitted = (solution.T / scale).T
     if full:
-        is_reported = rank == terms and points.size > terms
-        return fitted, residuals if is_reported else residuals[:0], rank, singular, rcond
+        return fitted, residuals, rank, singular, rcond
     if array_of(rank) is not None and rank < terms:
         warnings.warn("polyfit: the fit is poorly conditioned", np.exceptions.RankWarning, 4)
     if not cov:

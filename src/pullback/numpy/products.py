@@ -99,10 +99,10 @@ def einsum(
 
 
 @numpy_function
-def einsum_path(*operands: Any, optimize: Any = "greedy") -> Any:
+def einsum_path(*operands: Any, optimize: Any = "greedy", einsum_call: Any = False) -> Any:
     """NumPy's own path, which depends on shapes alone."""
     blanks = [np.broadcast_to(0.0, x.shape) if isinstance(x, Tensor) else x for x in operands]
-    return np.einsum_path(*blanks, optimize=optimize)
+    return np.einsum_path(*blanks, optimize=optimize, einsum_call=einsum_call)
 
 
 def _sliding_products(signal: Tensor, weights: Tensor) -> Tensor:

@@ -49,6 +49,11 @@ def _masked_variance(
     return (total / count).astype(real_part(inexact(x.dtype)))
 
 
+def _root(variance: Tensor) -> Tensor:
+    """Where the variance is 0, so is the gradient, as for `pb.std`."""
+    return pb.where(variance == 0, 0, pb.sqrt(variance))
+
+
 @numpy_function
 def var(
     a: Any,
@@ -84,7 +89,7 @@ def std(
     x, ddof = _operand(a, dtype), ddof if correction is None else correction
     if where is True and mean is None:
         return pb.std(x, axis, correction=ddof, keepdims=keepdims)
-    return pb.sqrt(_masked_variance(x, axis, ddof, keepdims, where, mean))
+    return _root(_masked_variance(x, axis, ddof, keepdims, where, mean))
 
 
 @numpy_function
@@ -133,7 +138,7 @@ def nanstd(
     correction: float | None = None,
 ) -> Tensor:
     ddof = ddof if correction is None else correction
-    return pb.sqrt(nanvar(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean))
+    return _root(nanvar(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean))
 
 
 @numpy_function

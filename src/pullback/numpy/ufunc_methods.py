@@ -1,4 +1,4 @@
-"""The class of universal functions: their keywords, and `outer`, `reduce`, `accumulate` and `at`."""
+"""The class of universal functions: their keywords, and methods such as `reduce` and `at`."""
 
 from collections.abc import Callable
 from math import prod

@@ -149,7 +149,10 @@ def unstack(x: Any, /, *, axis: int = 0) -> tuple[Tensor, ...]:
 @in_float64
 def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     x = as_tensor(ary)
-    if not isinstance(indices_or_sections, list | tuple) and not as_tensor(indices_or_sections).ndim:
+    if (
+        not isinstance(indices_or_sections, list | tuple)
+        and not as_tensor(indices_or_sections).ndim
+    ):
         return pb.split(x, int(indices_or_sections), axis)
     return array_split(x, indices_or_sections, axis)
 

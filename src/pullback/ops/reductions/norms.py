@@ -162,4 +162,6 @@ def _of_sizes(sizes: Tensor, axes: Shape, order: float) -> Tensor:
         return where(sizes != 0, 1, sizes).sum(axes, keepdims=True)
     if abs(order) == inf:
         return _extreme(sizes, axes, order)
+    if isinstance(order, Tensor):  # A param would lose its gradient.
+        return POWER_NORM.composition(sizes, axes=axes, order=order)
     return apply(POWER_NORM, sizes, axes=axes, order=float(order))
