@@ -190,6 +190,7 @@ _LAZY = {
     "finfo": "ops.values.inspection",
     "fori_loop": "transforms.control.loops",
     "from_dlpack": "ops.values.dlpack",
+    "from_torch": "interop.pytorch.modules",
     "hessian": "transforms.jacobians",
     "iinfo": "ops.values.inspection",
     "integrate": "integrate",
@@ -296,6 +297,7 @@ if _typing.TYPE_CHECKING:
     from pullback.autodiff.forward import jvp
     from pullback.capture.compiled import compile
     from pullback.drawing.files import draw
+    from pullback.interop.pytorch.modules import from_torch
     from pullback.io.checkpoints import load, save
     from pullback.nn.precision import autocast
     from pullback.ops.elementwise.numerics import allclose, angle, isclose, nan_to_num

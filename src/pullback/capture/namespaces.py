@@ -22,7 +22,10 @@ from pullback.capture.natives import native_base
 from pullback.core.protocols import Container
 from pullback.core.tensor import Tensor
 
-_ENGINE = re.compile(r"pullback\.(backends|capture|compiler|core|ir|ops|profiling|symbolic)\b")
+_ENGINE = re.compile(
+    r"pullback\.(backends|capture|compiler|core|ir|ops|profiling|symbolic"
+    r"|interop\.pytorch\.(programs|interpreter))\b"
+)
 _NO_DICT: dict[str, Any] = {}
 _UNSET = object()
 _NO_FIELDS = {"__dict__", "__weakref__", "__class__", "__annotations__", "__annotate__"}

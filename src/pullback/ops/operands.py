@@ -14,6 +14,7 @@ from pullback.core.protocols import Overloading
 from pullback.core.spec import MOST_AXES
 from pullback.core.tensor import Axes, Tensor, TensorLike
 from pullback.ir.views import Shape
+from pullback.ops.values.interchange import HOST, is_foreign, on_host
 
 ShapeLike = int | Sequence[int]
 
@@ -26,6 +27,9 @@ def as_tensor(value: TensorLike, device: Device = CPU) -> Tensor:
         return value
     if isinstance(value, np.ndarray):
         return from_array(value, device)
+    if is_foreign(value):
+        array = on_host(value, dl_device=(HOST, 0))
+        return from_array(array, device)
     if isinstance(value, Overloading):
         raise TypeError(
             f"this operation needs a dense tensor, got a {type(value).__name__}. "

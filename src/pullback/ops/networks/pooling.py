@@ -173,10 +173,17 @@ def max_pool(
     [[[5.0], [4.0]]]
     """
     x = as_tensor(x)
-    params = _read_options("max_pool", x.shape, kernel_size, stride, padding, dilation)
-    if ceil_mode:
-        params["padding"] = _padding_to_ceiling(x.shape, params)
+    params = max_pool_params(x.shape, kernel_size, stride, padding, dilation, ceil_mode)
     return apply(SELECT, x, **params)
+
+
+def max_pool_params(shape: Shape, *options: Any) -> dict[str, Any]:
+    """The params of `SELECT`, from the options of `max_pool` in their order."""
+    *windows, ceil_mode = options
+    params = _read_options("max_pool", shape, *windows)
+    if ceil_mode:
+        params["padding"] = _padding_to_ceiling(shape, params)
+    return params
 
 
 def avg_pool(

@@ -24,7 +24,7 @@ from pullback.ir.dtypes import COMPLEX, FLOAT, INTEGER, DType, bfloat16, bool_, 
 from pullback.ops.elementwise.base import Elementwise
 from pullback.ops.operands import as_tensor, holds_tensor
 from pullback.ops.shapes.movement import COPY, Movement
-from pullback.ops.values.interchange import from_gpu, is_on_gpu
+from pullback.ops.values.interchange import borrowed
 
 
 class Cast(Elementwise):
@@ -195,7 +195,7 @@ def asarray(
     True
     """
     wanted = None if dtype is None else as_dtype(dtype)
-    obj = from_gpu(obj) if is_on_gpu(obj) else obj
+    obj = borrowed(obj)
     place = obj.device if device is None and isinstance(obj, Tensor) else device_or_cpu(device)
     if isinstance(obj, list | tuple) and holds_tensor(obj):
         if dtype is not None:  # First, so that numbers in the list are not rounded on the way.

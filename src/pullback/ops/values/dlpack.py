@@ -11,7 +11,7 @@ from pullback.ir.dtypes import bfloat16, uint16
 from pullback.ops.operands import is_tracked
 from pullback.ops.values.capsules import BFLOAT, UNSIGNED, mark_as_copy, recode
 from pullback.ops.values.conversion import asarray
-from pullback.ops.values.interchange import EXPORTS, GPU, HOST, is_on_gpu
+from pullback.ops.values.interchange import EXPORTS, GPU, HOST, is_on_gpu, on_host
 
 
 def dlpack_device(x: Tensor) -> tuple[int, int]:
@@ -63,23 +63,6 @@ def to_capsule(
     return capsule
 
 
-class _ForNumPy:
-    """A producer that is asked with our `requests` too, and whose bfloat16 comes out as uint16."""
-
-    def __init__(self, producer: Any, **requests: Any) -> None:
-        self._producer, self._requests, self.was_bfloat16 = producer, requests, False
-
-    def __dlpack_device__(self) -> Any:
-        return self._producer.__dlpack_device__()
-
-    def __dlpack__(self, **options: Any) -> Any:
-        if options:  # NumPy asks again with none, if the producer is too old to know them.
-            options |= self._requests
-        capsule = self._producer.__dlpack__(**options)
-        self.was_bfloat16 = recode(capsule, BFLOAT, UNSIGNED)
-        return capsule
-
-
 def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | None = None) -> Tensor:
     """A tensor that borrows the memory of another library's array, if it can.
 
@@ -95,7 +78,5 @@ def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | Non
     is_to_host = device is not None and device_or_cpu(device) is CPU
     if not isinstance(x, Tensor | np.ndarray) and (is_to_host or not is_on_gpu(x)):
         target = (HOST, 0) if is_to_host else None
-        producer = _ForNumPy(x, dl_device=target, copy=False if copy is False else None)
-        x = np.from_dlpack(producer)
-        x = x.view(bfloat16) if producer.was_bfloat16 else x
+        x = on_host(x, dl_device=target, copy=False if copy is False else None)
     return asarray(x, device=device, copy=copy)

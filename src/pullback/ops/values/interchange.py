@@ -1,4 +1,4 @@
-"""Sharing memory on a GPU with other array libraries, and the CUDA array interface.
+"""Borrowing the arrays of other libraries, and the CUDA array interface.
 
 What is exported stays alive and is never written to again. The other library must not write to it.
 """
@@ -15,6 +15,8 @@ from pullback.core.dtypes import as_dtype
 from pullback.core.node import Node
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, wrap
+from pullback.ir.dtypes import bfloat16
+from pullback.ops.values.capsules import BFLOAT, UNSIGNED, recode
 
 HOST, GPU, MANAGED = 1, 2, 13  # DLPack's kinds of device.
 EXPORTS = "exports a tensor's memory"
@@ -55,3 +57,39 @@ def from_gpu(obj: Any) -> Tensor:
     array = borrow(obj)
     device = devices.device(f"cuda:{array.device.id}")
     return wrap(Node(Spec(array.shape, as_dtype(array.dtype), device), array))
+
+
+class _ForNumPy:
+    """A producer that is asked with our `requests` too, and whose bfloat16 comes out as uint16."""
+
+    def __init__(self, producer: Any, **requests: Any) -> None:
+        self._producer, self._requests, self.was_bfloat16 = producer, requests, False
+
+    def __dlpack_device__(self) -> Any:
+        return self._producer.__dlpack_device__()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        if options:  # NumPy asks again with none, if the producer is too old to know them.
+            options |= self._requests
+        capsule = self._producer.__dlpack__(**options)
+        self.was_bfloat16 = recode(capsule, BFLOAT, UNSIGNED)
+        return capsule
+
+
+def on_host(obj: Any, **requests: Any) -> Any:
+    """A NumPy array that borrows the memory of an array with DLPack."""
+    producer = _ForNumPy(obj, **requests)
+    array = np.from_dlpack(producer)
+    return array.view(bfloat16) if producer.was_bfloat16 else array
+
+
+def is_foreign(obj: Any) -> bool:
+    """Whether `obj` is an array with DLPack, such as PyTorch's, and neither ours nor NumPy's."""
+    return hasattr(type(obj), "__dlpack__") and not isinstance(obj, Tensor | np.ndarray)
+
+
+def borrowed(obj: Any) -> Any:
+    """Another library's array as NumPy's, or on a GPU as a tensor. Anything else as it is."""
+    if is_on_gpu(obj):
+        return from_gpu(obj)
+    return on_host(obj) if is_foreign(obj) else obj

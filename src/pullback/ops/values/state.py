@@ -15,6 +15,7 @@ from pullback.ir.dtypes import DType
 from pullback.ops.indexing.assignment import set_value
 from pullback.ops.values.conversion import asarray
 from pullback.ops.values.creation import zeros_like
+from pullback.ops.values.interchange import is_foreign
 
 _MOST_LISTED = 20
 
@@ -55,14 +56,22 @@ def restore(held: Mapping[str, Tensor], state: Mapping[str, Any], strict: bool =
 
 
 def _misfit(tensor: Tensor, value: Any) -> str | None:
-    if not isinstance(value, Tensor | np.ndarray | np.generic | int | float):
+    if not (isinstance(value, Tensor | np.ndarray | np.generic | int | float) or is_foreign(value)):
         return f"(needs a dense tensor, got {type(value).__name__})"
     given = asarray(value)
     if given.shape != tensor.shape:
-        return f"(needs shape {tensor.shape}, got {given.shape})"
+        return f"(needs shape {tensor.shape}, got {given.shape}{_layout_hint(tensor, given)})"
     if kind_of(given.dtype) > kind_of(tensor.dtype):
         return f"(needs {tensor.dtype}, got {given.dtype})"
     return None
+
+
+def _layout_hint(tensor: Tensor, given: Tensor) -> str:
+    """PyTorch's convolutions have their channels first, and in the other order."""
+    order = (*range(2, given.ndim), 1, 0)
+    if given.ndim < 3 or tensor.shape != tuple(given.shape[axis] for axis in order):
+        return ""
+    return f": for a convolution's weight from PyTorch, use .permute{order} or pb.from_torch"
 
 
 def _converted(value: Any, like: Tensor) -> Tensor:

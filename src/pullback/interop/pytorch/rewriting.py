@@ -1,0 +1,170 @@
+"""Bringing an exported program into a form that can be translated.
+
+That form has no operator that works in place, and shows where gradients stop. PyTorch can remove
+writes and break unknown operators into core ones, but takes twice as long as for the export itself.
+So it is asked only when the simple rewrites here are not enough.
+"""
+
+import operator
+import warnings
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from pullback.interop.pytorch.operators import RULES
+from pullback.interop.pytorch.translation import bound_arguments, calls_in, module_of, name_of
+
+aten, higher_order = torch.ops.aten, torch.ops.higher_order
+
+
+class Functional(NamedTuple):
+    """A program whose graph returns the new values of the inputs in `written`, then its results."""
+
+    program: ExportedProgram
+    written: list[int]
+
+
+def functional(program: ExportedProgram, *, has_autocast: bool) -> Functional:
+    _mark_where_gradients_stop(program)
+    module = program.graph_module
+    if not has_autocast and _is_simple(module):
+        return Functional(program, _remove_writes(module))
+    module.recompile()
+    table = torch.export.default_decompositions().materialize()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # About its own code.
+        program = program.run_decompositions(without_rules(table))
+    signature = program.graph_signature
+    positions = {spec.target or spec.arg.name: at for at, spec in enumerate(signature.input_specs)}
+    outputs = [spec for spec in signature.output_specs if spec.kind.name != "USER_OUTPUT"]
+    return Functional(program, [positions[spec.target] for spec in outputs])
+
+
+def without_rules(decompositions: dict[Any, Any]) -> dict[Any, Any]:
+    """Those of PyTorch's decompositions whose operators we have no rule for."""
+    return {target: how for target, how in decompositions.items() if name_of(target) not in RULES}
+
+
+def _insert(before: Node, target: Any, args: tuple[Any, ...], value: Any) -> Node:
+    with before.graph.inserting_before(before):
+        node = before.graph.call_function(target, args)
+    node.meta = before.meta | {"val": value}
+    return node
+
+
+def _storages(node: Node) -> set[StorageWeakRef]:
+    """The memory that a value has while it is traced, which its views share."""
+    value = node.meta.get("val")
+    items = value if isinstance(value, list | tuple) else [value]
+    return {StorageWeakRef(x.untyped_storage()) for x in items if isinstance(x, torch.Tensor)}
+
+
+def _written(node: Node) -> list[Node]:
+    """The operands that a call changes in place."""
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return []
+    if node.target is aten.batch_norm.default:  # Its schema does not say so.
+        return [x for x in node.args[3:5] if x is not None and node.args[5]]
+    if not node.target._schema.is_mutable:
+        return []
+    bound = bound_arguments(node)
+    changed = [bound[x.name] for x in node.target._schema.arguments if x.is_write]
+    return [x for each in changed for x in (each if isinstance(each, list) else [each]) if x]
+
+
+def _mark_where_gradients_stop(program: ExportedProgram) -> None:
+    """Detaches what enters a `no_grad` block, since decomposing forgets the block."""
+    buffers = program.graph_signature.inputs_to_buffers
+    for node in list(calls_in(program.graph_module)):
+        if node.target is aten.detach_.default:
+            node.target = aten.detach.default
+        if node.target is not higher_order.wrap_with_set_grad_enabled or node.args[0]:
+            continue
+        body = node.graph.owning_module.get_submodule(node.args[1].target)
+        changed = {each for call in calls_in(body) for x in _written(call) for each in _storages(x)}
+        state = {each for x in program.graph.nodes if x.name in buffers for each in _storages(x)}
+        for operand in node.all_input_nodes:
+            value = operand.meta.get("val")
+            if not isinstance(value, torch.Tensor) or _storages(operand) & state:
+                continue
+            if not (value.is_floating_point() or value.is_complex()):
+                continue
+            if _storages(operand) & changed:
+                raise NotImplementedError(
+                    f"{module_of(node)} changes a tensor in place under no_grad, "
+                    "which is supported only for buffers"
+                )
+            node.replace_input_with(operand, _insert(node, aten.detach.default, (operand,), value))
+
+
+def _out_of_place(target: Any) -> Any:
+    """`add.Tensor` for `add_.Tensor`, or None if there is no such operator."""
+    name, _, overload = name_of(target).partition(".")
+    if name.endswith("_") and f"{name[:-1]}.{overload}".rstrip(".") in RULES:
+        return getattr(getattr(aten, name[:-1]), overload or "default")
+    return None
+
+
+def _is_simple(module: GraphModule) -> bool:
+    """Whether each operator has a rule, and no write is seen through another name."""
+    order = {node: at for at, node in enumerate(module.graph.nodes)}
+    sharing = defaultdict(list)
+    for node in order:
+        for storage in _storages(node):
+            sharing[storage].append(node)
+
+    def is_unseen(write: Node, x: Node) -> bool:
+        if write not in order:
+            return False
+        earlier = [y for each in _storages(x) for y in sharing[each] if order[y] < order[write]]
+        if any(y.op == "placeholder" for y in earlier):
+            return earlier == [x]
+        return all(order[reader] <= order[write] for y in earlier for reader in y.users)
+
+    for node in calls_in(module):
+        if node.target is higher_order.wrap_with_autocast and node.args[2]:
+            return False
+        if name_of(node.target) not in RULES and not (
+            _written(node) and _out_of_place(node.target)
+        ):
+            return False
+        if not all(is_unseen(node, x) for x in _written(node)):
+            return False
+    return True
+
+
+def _remove_writes(module: GraphModule) -> list[int]:
+    """Makes each write give a new value. Returns the positions of the inputs that were written."""
+    inputs = {node: at for at, node in enumerate(module.graph.find_nodes(op="placeholder"))}
+    latest: dict[Node, Node] = {}
+    for node in list(module.graph.nodes):
+        written = _written(node)
+        for operand in node.all_input_nodes:
+            if operand in latest:
+                node.replace_input_with(operand, latest[operand])
+        if written and node.target is aten.batch_norm.default:
+            latest |= zip(written, _with_new_statistics(node), strict=True)
+        elif written:
+            node.target = _out_of_place(node.target)
+            latest[written[0]] = node
+    changed = [node for node in latest if node in inputs]
+    output = module.graph.output_node()
+    output.args = ((*(latest[node] for node in changed), *output.args[0]),)
+    return [inputs[node] for node in changed]
+
+
+def _with_new_statistics(norm: Node) -> list[Node]:
+    """Replaces a batch norm by one that returns the running mean and variance, and gives those."""
+    mean, variance = (x.meta["val"] for x in norm.args[3:5])
+    values = norm.meta["val"], mean, variance, mean, variance
+    whole = _insert(norm, aten._native_batch_norm_legit_functional.default, norm.args[:8], values)
+    result, *running = (
+        _insert(norm, operator.getitem, (whole, at), values[at]) for at in (0, 3, 4)
+    )
+    norm.replace_all_uses_with(result)
+    norm.graph.erase_node(norm)
+    return running
