@@ -10,7 +10,7 @@ from pullback.distributions.constraints import Constraint
 from pullback.distributions.samplers import Source
 from pullback.ir.dtypes import DType, float64
 from pullback.ops.values.conversion import cast
-from pullback.special import log_expit, logit
+from pullback.special import logit
 
 
 class Trials(Distribution):
@@ -37,7 +37,10 @@ class Trials(Distribution):
             probs = cast(self.probs, dtype or self.dtype)
             return pb.log(probs), pb.log1p(-probs)
         logits = cast(self.logits, dtype or self.dtype)
-        return log_expit(logits), log_expit(-logits)
+        # Unlike two calls of `log_expit`, this takes one exponential and one logarithm.
+        below, above = pb.where(logits < 0, logits, 0), pb.where(logits < 0, 0, logits)
+        log_likelier = -pb.log1p(pb.exp(below - above))
+        return log_likelier + below, log_likelier - above
 
     @property
     def _failure(self) -> Tensor:
