@@ -43,6 +43,12 @@ def test_bias_and_activation_fuse_into_a_product(rng):
     assert kernels == [["matmul", "add", "tanh"]]
 
 
+def test_a_long_formula_after_a_product_in_cache_joins_the_sum_instead(rng):
+    arrays = rng.random((4, 20)), rng.random((600, 20))
+    kernels = planned(lambda xp, x, w: xp.sum(xp.log1p(xp.exp(x @ w.T)), axis=1), *arrays)
+    assert kernels == [["matmul"], ["exp", "log1p", "sum"]]
+
+
 def test_repeats_constants_and_dead_code_go(rng):
     def function(xp, x):
         xp.cos(x)

@@ -9,17 +9,23 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from operator import attrgetter
 
+from pullback.codegen.formulas.real_numbers import TRANSCENDENTAL
 from pullback.compiler.groups import Group
 from pullback.compiler.merging import merged
 from pullback.compiler.nesting import MOST_OPERATIONS, MOST_STREAMS
 from pullback.compiler.statements import MOST_VALUES
 from pullback.compiler.usage import Use
-from pullback.core.node import Node
+from pullback.core.node import Node, Op
+from pullback.ir.dtypes import float64
+from pullback.ir.formula import Instruction
 from pullback.ir.nest import Nest
 from pullback.ir.views import Buffer, View
 
 _MOST_NEIGHBOURS = 4
 """How many of the open groups that read an array a new one tries to join."""
+
+_FEWEST_APART, _CACHED_BYTES = 1 << 11, 1 << 17
+"""A product this large repays a second launch, and one this small is still in cache for it."""
 
 
 def fused(
@@ -43,6 +49,7 @@ class _Fuser:
         self._schedule: list[Group] = []
 
     def run(self, groups: Sequence[Group]) -> list[Group]:
+        self._followed -= _before_long_formulas(groups)
         for group in groups:
             self._add(group)
         self._close(list(self._open))
@@ -173,6 +180,28 @@ def _can_follow(product: Group, follower: Group) -> bool:
         and all(store.view.is_contiguous and not store.updates for store in nest.stores)
         and all(load.view.reshape(result.shape) for load in nest.loads)
     )
+
+
+def _before_long_formulas(groups: Sequence[Group]) -> set[Op]:
+    """The ops whose results stay in cache, and go on through a long elementwise formula.
+
+    An epilogue takes one vector at a time, and so waits for each link of such a formula, where a
+    nest takes several side by side. Long is two transcendental functions, or one in float64.
+    """
+    ahead: dict[tuple[Buffer, int], int] = defaultdict(int)
+    found = set()
+    for group in reversed(groups):
+        size = _size(group)
+        length = max((ahead[buffer, size] for buffer in group.writes), default=0)
+        if group.nest is not None:
+            steps = [value for value in group.nest.values if type(value) is Instruction]
+            length += sum(1 + (x.dtype is float64) for x in steps if x.name in TRANSCENDENTAL)
+            for view in group.reads:
+                ahead[view.buffer, size] = max(ahead[view.buffer, size], length)
+        elif group.head and length > 1:
+            if _FEWEST_APART <= size <= _CACHED_BYTES // group.results[0].dtype.itemsize:
+                found.add(group.head)
+    return found
 
 
 def _without_dead_stores(schedule: Sequence[Group], needed: set[Buffer]) -> list[Group]:

@@ -35,7 +35,7 @@ def launch(program: CpuProgram, nest: Nest) -> None:
         return
     lanes = schedule.lanes_of(program.target, nest)
     nest = schedule.with_packed_operands(program, schedule.arranged(nest, lanes))
-    lanes *= schedule.vectors_at_once(nest, lanes)
+    lanes *= schedule.vectors_at_once(nest, lanes, is_in_loop=bool(program.loops))
     cuts, wanted = schedule.tiles_of(nest, lanes)
     grid = cuts.grid
     if parts := schedule.divided(nest, grid):

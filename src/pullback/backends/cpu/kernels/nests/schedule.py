@@ -55,7 +55,7 @@ def lanes_of(target: Target, nest: Nest) -> int:
     return lanes_for(target, list(dtypes))
 
 
-def vectors_at_once(nest: Nest, lanes: int) -> int:
+def vectors_at_once(nest: Nest, lanes: int, *, is_in_loop: bool) -> int:
     """A long formula is a chain that the processor cannot see past, so several go side by side."""
     if nest.size < _INTERLEAVED_FROM or nest.shape[-1] < 8 * lanes or len(nest.values) > 64:
         return 1
@@ -67,7 +67,8 @@ def vectors_at_once(nest: Nest, lanes: int) -> int:
     )
     if not (chains and is_plain):
         return 1
-    is_large = nest.size >= 32 * _INTERLEAVED_FROM and nest.shape[-1] >= 32 * lanes
+    repays_compiling = nest.size >= 32 * _INTERLEAVED_FROM or (is_in_loop and chains > 1)
+    is_large = repays_compiling and nest.shape[-1] >= 32 * lanes
     return 4 if is_large and lanes <= 8 and not nest.needs_whole_rows else 2
 
 
