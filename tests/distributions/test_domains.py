@@ -1,6 +1,9 @@
 """Parameters and values outside their domains."""
 
+import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
 
 import pullback as pb
 from pullback import distributions as D
@@ -75,3 +78,22 @@ def test_a_distribution_follows_the_parameters_that_it_was_given():
     with pb.no_grad():
         scale.set(3.0)
     assert spread().tolist() == normal.stddev.tolist() == [3, 3]
+
+
+def test_without_checks_a_fraction_goes_into_the_formula():
+    logits, shades = np.array([-2.0, 0, 3]), np.array([0.25, 0.5, 1])
+    pixels = D.Independent(D.Bernoulli(logits=logits, validate_args=False), 1)
+    assert_allclose(pixels.log_prob(shades), (shades * logits - np.log1p(np.exp(logits))).sum())
+    assert pixels.log_prob(2 * shades) == -pb.inf
+    assert D.Categorical([1.0, 1.0], validate_args=False).log_prob(0.5) == -pb.inf
+
+
+def test_python_numbers_take_the_precision_of_the_value():
+    x, ours, theirs = np.array([0.2, 0.7]), D.Normal(0.1, 0.3), stats.norm(0.1, 0.3)
+    assert_allclose(ours.log_prob(x), theirs.logpdf(x), rtol=1e-14)
+    assert_allclose(ours.cdf(x), theirs.cdf(x), rtol=1e-14)
+    assert_allclose(ours.icdf(x), theirs.ppf(x), rtol=1e-14)
+    assert_allclose(D.Independent(ours.expand(2), 1).log_prob(x), theirs.logpdf(x).sum(), 1e-14)
+    assert ours.log_prob(0.2).dtype == ours.sample().dtype == pb.float32
+    with pytest.raises(ValueError, match="Normal: scale must be positive"):
+        pb.compile(lambda x: D.Normal(0.0, -1.0).log_prob(x))(x)

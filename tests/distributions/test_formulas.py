@@ -192,3 +192,10 @@ def test_outcomes_that_never_happen_count_for_nothing():
     assert D.Binomial(5, [0.0, 1.0]).log_prob([0, 5]).tolist() == pytest.approx([0, 0], abs=1e-12)
     masked = pb.grad(lambda x: D.Categorical(logits=x).entropy())(pb.tensor([0, 0, -pb.inf]))
     assert_allclose(masked, 0, atol=1e-7)
+
+
+def test_a_trial_is_smooth_at_even_odds():
+    def chance(logit):
+        return D.Bernoulli(logits=logit).log_prob(1) + D.Geometric(logits=logit).log_prob(0)
+
+    assert (pb.grad(chance)(0.0), pb.grad(pb.grad(chance))(0.0)) == (1, -0.5)

@@ -7,6 +7,8 @@ from copy import copy
 from math import inf
 from typing import Any, Self
 
+import numpy as np
+
 import pullback as pb
 from pullback.core.devices import Device
 from pullback.core.tensor import Tensor, TensorLike
@@ -64,7 +66,8 @@ class Distribution:
     """A batch of distributions, of `batch_shape`, whose values each have `event_shape`.
 
     Parameters and values outside their domains raise `ValueError`, compiled too. With
-    `validate_args=False` parameters are not checked, and such values have a `log_prob` of `-inf`.
+    `validate_args=False` parameters are not checked, and such values have a `log_prob` of `-inf`,
+    except that a fraction between two counts goes into the formula.
 
     >>> normal = pb.distributions.Normal(pb.zeros(3), 1.0)
     >>> normal.batch_shape, normal.sample(5).shape
@@ -88,6 +91,8 @@ class Distribution:
         self.validate_args = validate_args is None or bool(validate_args)
         self.given: dict[str, Tensor] = {}
         self.dtype, self.device = pb.get_default_dtype(), pb.device("cpu")
+        are_numbers = all(isinstance(value, int | float) for value in parameters.values())
+        self._numbers = parameters if are_numbers else {}
         if parameters:
             values = real_operands(self._name, *parameters.values())
             self.dtype, self.device = values[0].dtype, values[0].device
@@ -118,6 +123,20 @@ class Distribution:
         if len(chosen) != 1:
             raise ValueError(f"{self._name}: needs exactly one of {', '.join(choices)}")
         return chosen
+
+    def _beside(self, value: TensorLike) -> Self:
+        """Itself, with any Python numbers on the device of `value`, and in float64 if it is."""
+        if not self._numbers or not isinstance(value, Tensor | np.ndarray):
+            return self
+        dtype = float64 if value.dtype == float64 else self.dtype
+        device = value.device if isinstance(value, Tensor) else self.device
+        if dtype is self.dtype and device is self.device:
+            return self
+        moved = copy(self)
+        moved.dtype, moved.device, moved.given = dtype, device, {}
+        for name, number in self._numbers.items():
+            moved._take(name, pb.tensor(number, dtype, device))
+        return moved
 
     def _converted(self, value: TensorLike) -> Tensor:
         if isinstance(value, Tensor) and value.dtype is self.dtype:
@@ -186,22 +205,26 @@ class Distribution:
 
     def log_prob(self, value: TensorLike) -> Tensor:
         """The logarithm of the density or the mass at `value`."""
-        x, support = self._as_value(value), self.support
+        own = self._beside(value)
+        x, support = own._as_value(value), own.support
         if self.validate_args or support is constraints.real:
-            return self._log_prob(self._within("the value", x, support))
+            return own._log_prob(self._within("the value", x, support))
         is_number = constraints.independent(constraints.real, support.event_dim).check(x)
-        return pb.where(is_number & ~support.check(x), -inf, self._log_prob(x))
+        is_possible = (support.relaxed_check or support.check)(x)
+        return pb.where(is_number & ~is_possible, -inf, own._log_prob(x))
 
     def cdf(self, value: TensorLike) -> Tensor:
         """The probability of `value` or less, for any real `value`."""
-        x, support = self._as_value(value), self.support
-        inside = pb.where(x > support.upper_bound, 1, self._cdf(x))
+        own = self._beside(value)
+        x, support = own._as_value(value), own.support
+        inside = pb.where(x > support.upper_bound, 1, own._cdf(x))
         return pb.where(x < support.lower_bound, 0, inside)
 
     def icdf(self, value: TensorLike) -> Tensor:
         """The inverse of `cdf`."""
-        share = self._as_value(value)
-        return self._icdf(self._within("icdf's value", share, constraints.unit_interval))
+        own = self._beside(value)
+        share = own._as_value(value)
+        return own._icdf(self._within("icdf's value", share, constraints.unit_interval))
 
     def sample(self, sample_shape: ShapeLike = (), *, generator: Stream | None = None) -> Tensor:
         """Draws, of shape `sample_shape + batch_shape + event_shape`, that carry no gradient."""

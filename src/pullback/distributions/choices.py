@@ -63,7 +63,7 @@ class Categorical(Choices):
 
     @property
     def support(self) -> Constraint:
-        return constraints.integer_interval(0, self.categories - 1)
+        return constraints.integer_interval(0, self.categories - 1)._replace(relaxed_check=None)
 
     @property
     def mean(self) -> Tensor:

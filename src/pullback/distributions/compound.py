@@ -36,6 +36,11 @@ class _Compound(Distribution):
     def __repr__(self) -> str:
         return f"{self._name}({self.base_dist})"
 
+    def _beside(self, value: TensorLike) -> Self:
+        moved, base = copy(self), self.base_dist._beside(value)
+        moved.base_dist, moved.dtype, moved.device = base, base.dtype, base.device
+        return moved
+
     def _converted(self, value: TensorLike) -> Tensor:
         return self.base_dist._converted(value)
 

@@ -22,6 +22,8 @@ class Constraint(NamedTuple):
     lower_bound: Tensor | float = -inf
     upper_bound: Tensor | float = inf
     is_discrete: bool = False
+    relaxed_check: Callable[[Tensor], Tensor] | None = None
+    """For whole numbers: `check`, but it lets the fractions between them pass."""
 
 
 def interval(lower: Tensor | float, upper: Tensor | float, description: str = "") -> Constraint:
@@ -43,10 +45,13 @@ def integer_interval(lower: float, upper: Tensor | float, description: str = "")
     description = description or f"a whole number from {lower} to {upper}"
     between = interval(lower, upper, description)
 
-    def check(x: Tensor) -> Tensor:
-        return between.check(x) & (x == pb.floor(x)) & (x < inf)
+    def is_between(x: Tensor) -> Tensor:
+        return between.check(x) & (x < inf)
 
-    return between._replace(check=check, is_discrete=True)
+    def check(x: Tensor) -> Tensor:
+        return is_between(x) & (x == pb.floor(x))
+
+    return between._replace(check=check, is_discrete=True, relaxed_check=is_between)
 
 
 def independent(base: Constraint, count: int) -> Constraint:
@@ -56,8 +61,12 @@ def independent(base: Constraint, count: int) -> Constraint:
     >>> constraints.independent(constraints.positive, 1).check(pb.tensor([1.0, 0.0]))
     tensor(False)
     """
-    axes = tuple(range(-count, 0))
-    return base._replace(check=lambda x: base.check(x).all(axes), event_dim=base.event_dim + count)
+    axes, relaxed = tuple(range(-count, 0)), base.relaxed_check
+    return base._replace(
+        check=lambda x: base.check(x).all(axes),
+        event_dim=base.event_dim + count,
+        relaxed_check=relaxed and (lambda x: relaxed(x).all(axes)),
+    )
 
 
 def _tolerance(x: Tensor) -> float:

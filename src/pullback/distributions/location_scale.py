@@ -223,8 +223,12 @@ class Uniform(Distribution):
 
     def __init__(self, low: TensorLike, high: TensorLike, validate_args: bool | None = None):
         super().__init__(validate_args=validate_args, low=low, high=high)
-        above = Constraint("above low", lambda x: x > self.given["low"])
-        self.given["high"] = self._within("high", self.given["high"], above)
+
+    def _take(self, name: str, value: Tensor) -> None:
+        super()._take(name, value)
+        if name == "high":
+            above = Constraint("above low", lambda x: x > self.given["low"])
+            self.given[name] = self._within(name, self.given[name], above)
 
     @property
     def support(self) -> Constraint:

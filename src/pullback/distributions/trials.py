@@ -76,8 +76,12 @@ class Bernoulli(Trials):
         return self._entropy_of_one()
 
     def _log_prob(self, x: Tensor) -> Tensor:
-        log_p, log_q = self.log_chances()
-        return weighted(x, log_p) + weighted(1 - x, log_q)
+        if "probs" in self.given:
+            log_p, log_q = self.log_chances()
+            return weighted(x, log_p) + weighted(1 - x, log_q)
+        logits = self.logits
+        log_odds = pb.where(logits < 0, logits, -logits)  # Of the less likely outcome.
+        return weighted(pb.where(logits < 0, x, 1 - x), log_odds) - pb.log1p(pb.exp(log_odds))
 
     def _cdf(self, x: Tensor) -> Tensor:
         return pb.where(x >= 1, 1, self._failure + 0 * x)
