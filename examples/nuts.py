@@ -35,14 +35,19 @@ def log_posterior(position):
 class Point(NamedTuple):
     position: pb.Tensor
     momentum: pb.Tensor
+    density: pb.Tensor
     gradient: pb.Tensor
+
+    @property
+    def energy(self):
+        return (self.momentum**2).sum() / 2 - self.density
 
 
 class Tree(NamedTuple):
-    """A stretch of a trajectory, and the position that has been chosen from it so far."""
+    """A stretch of a trajectory, and the point that has been chosen from it so far."""
 
     end: Point
-    choice: pb.Tensor
+    choice: Point
     weight: pb.Tensor
     momentum_sum: pb.Tensor
     acceptance_sum: pb.Tensor
@@ -71,7 +76,8 @@ def grow(log_density, start, length, stride, start_energy):
         position = tree.end.position + stride * momentum
         density, gradient = pb.value_and_grad(log_density)(position)
         momentum = momentum + stride / 2 * gradient
-        error = (momentum**2).sum() / 2 - density - start_energy
+        point = Point(position, momentum, density, gradient)
+        error = point.energy - start_energy
         is_sound = error < DIVERGENT_ERROR
         weight = pb.where(is_sound, pb.exp(-error), 0)
         is_chosen = pb.random.uniform(()) * (tree.weight + weight) < weight
@@ -88,8 +94,8 @@ def grow(log_density, start, length, stride, start_energy):
         inner = tree.steps, depth, ~is_sound
         _, level, must_stop = pb.while_loop(lambda inner: inner[0] & 1 == 1, check_half, inner)
         tree = Tree(
-            Point(position, momentum, gradient),
-            pb.where(is_chosen, position, tree.choice),
+            point,
+            pick(is_chosen, point, tree.choice),
             tree.weight + weight,
             momentum_sum,
             tree.acceptance_sum + pb.minimum(weight, 1),
@@ -101,19 +107,18 @@ def grow(log_density, start, length, stride, start_energy):
     def goes_on(state):
         return (state[0].steps < length) & ~state[0].must_stop
 
-    empty = Tree(start, start.position, 0.0, pb.zeros_like(stride), 0.0, 0, False)
+    empty = Tree(start, start, 0.0, pb.zeros_like(stride), 0.0, 0, False)
     firsts, sums = pb.zeros((2, MOST_DOUBLINGS, len(stride)))
     return pb.while_loop(goes_on, step, (empty, firsts, sums, 0))[0]
 
 
-def transition(log_density, position, stride):
+def transition(log_density, point, stride):
     """Doubles a trajectory, in either direction, until it turns back.
 
     `stride` is the step size times each coordinate's scale, which stands in for a mass matrix.
     """
-    density, gradient = pb.value_and_grad(log_density)(position)
-    start = Point(position, pb.random.normal(position.shape), gradient)
-    energy = (start.momentum**2).sum() / 2 - density
+    start = point._replace(momentum=pb.random.normal(point.position.shape))
+    energy = start.energy
 
     def double(state):
         tree, beginning = state
@@ -125,7 +130,7 @@ def transition(log_density, position, stride):
         momentum_sum = tree.momentum_sum + new.momentum_sum
         tree = Tree(
             end,
-            pb.where(is_chosen, new.choice, tree.choice),
+            pick(is_chosen, new.choice, tree.choice),
             tree.weight + new.weight,
             momentum_sum,
             tree.acceptance_sum + new.acceptance_sum,
@@ -137,7 +142,7 @@ def transition(log_density, position, stride):
     def goes_on(state):
         return (state[0].steps + 1 < 2**MOST_DOUBLINGS) & ~state[0].must_stop
 
-    first = Tree(start, position, 1.0, start.momentum, 0.0, 0, False)
+    first = Tree(start, start, 1.0, start.momentum, 0.0, 0, False)
     return pb.while_loop(goes_on, double, (first, start))[0]
 
 
@@ -145,12 +150,13 @@ def chain(log_density, position, scales, log_step, gains):
     """One draw for each of `gains`, which say how fast the step size adapts."""
 
     def advance(state, gain):
-        position, log_step = state
-        tree = transition(log_density, position, pb.exp(log_step) * scales)
+        point, log_step = state
+        tree = transition(log_density, point, pb.exp(log_step) * scales)
         log_step = log_step + gain * (tree.acceptance_sum / tree.steps - WANTED_ACCEPTANCE)
-        return (tree.choice, log_step), (tree.choice, tree.steps)
+        return (tree.choice, log_step), (tree.choice.position, tree.steps)
 
-    (_, log_step), (draws, steps) = pb.scan(advance, (position, log_step), gains)
+    start = Point(position, pb.zeros_like(position), *pb.value_and_grad(log_density)(position))
+    (_, log_step), (draws, steps) = pb.scan(advance, (start, log_step), gains)
     return draws, log_step, steps.sum()
 
 

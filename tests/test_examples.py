@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import stats
 
 import pullback as pb
 
@@ -44,6 +45,20 @@ def test_short_mode(name, run):
     assert not re.search(r"\bnan\b", printed)
     if name in LEAST_ACCURACY:
         assert min(map(float, re.findall(r"([\d.]+)%", printed))) >= LEAST_ACCURACY[name]
+
+
+def test_nuts_finds_the_posterior_that_quadrature_gives(run):
+    from nuts import EFFECTS, ERRORS
+
+    mean, spread = np.meshgrid(np.linspace(-20, 30, 200), np.arange(0.05, 80, 0.1))
+    # The schools' own effects integrate out, since everything about them is normal.
+    schools = stats.norm(mean[..., None], np.hypot(spread[..., None], ERRORS)).pdf(EFFECTS)
+    weights = schools.prod(-1) * stats.norm(0, 5).pdf(mean) * stats.halfcauchy(0, 5).pdf(spread)
+    found = re.findall(r"([\d.]+) ± ([\d.]+)", run("nuts"))
+    for values, moments in zip((mean, spread), np.array(found, float), strict=True):
+        centre = np.average(values, weights=weights)
+        deviation = np.average((values - centre) ** 2, weights=weights) ** 0.5
+        assert moments == pytest.approx([centre, deviation], abs=0.1 * deviation)
 
 
 def test_a_resumed_gpt_ends_with_the_same_bits(run):
