@@ -14,6 +14,7 @@ nav:
       - networks.md
       - convolution.md
       - sparse.md
+      - distributions.md
       - array-api.md
       - cuda.md
       - distributed.md
