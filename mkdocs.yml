@@ -15,6 +15,7 @@ nav:
       - convolution.md
       - sparse.md
       - distributions.md
+      - solvers.md
       - array-api.md
       - cuda.md
       - distributed.md

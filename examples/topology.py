@@ -92,7 +92,10 @@ def main():
     options = parser.parse_args()
     height, steps = (10, 21) if options.short else (60, 121)
     beam = HalfBeam(height)
-    design, improved = pb.full(beam.shape, SHARE_FILLED, dtype=pb.float64), pb.compile(beam.improved)
+    design, improved = (
+        pb.full(beam.shape, SHARE_FILLED, dtype=pb.float64),
+        pb.compile(beam.improved),
+    )
     for number in range(steps):
         design, compliance = improved(design)
         if number % 20 == 0:
