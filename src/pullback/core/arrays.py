@@ -23,7 +23,8 @@ _literals: dict[tuple[Any, ...], Tensor] = {}
 
 def from_array(array: NDArray[Any], device: Device, *, borrow: bool = False) -> Tensor:
     """A tensor with the values of a NumPy array. It shares memory only if asked, and if it can."""
-    if isinstance(array, np.ma.MaskedArray):
+    # The first test spares most programs the import of `np.ma`, which takes 10 ms.
+    if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
         raise TypeError("tensor: a masked array would lose its mask. Use .filled(value) first")
     spec = Spec(array.shape, as_dtype(array.dtype), device)
     recording = modes.recording

@@ -54,8 +54,9 @@ def is_our_file(path: str) -> bool:
 
 def user_site() -> Site:
     """The innermost line outside this library that is running now."""
-    frame: FrameType = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    frame, length = sys._getframe(1), len(_PACKAGE)
+    # A slice, since each call of `startswith` would cost two calls of a recording's profile hook.
+    while frame.f_code.co_filename[:length] == _PACKAGE and frame.f_back is not None:
         frame = frame.f_back
     return Site(frame.f_code.co_filename, frame.f_lineno)
 
