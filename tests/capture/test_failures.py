@@ -167,7 +167,7 @@ def test_a_profiler_keeps_running():
 
 def test_a_debugger_stops_inside():
     config, shown = SimpleNamespace(gain=2.0), io.StringIO()
-    commands = io.StringIO("p x.shape\ncontinue\n" * 2)
+    commands = io.StringIO("p x.shape\ncontinue\n" * 3)
     debugger = pdb.Pdb(stdin=commands, stdout=shown, nosigint=True, readrc=False)
     tracer = sys.gettrace()
 
@@ -177,10 +177,11 @@ def test_a_debugger_stops_inside():
         return x * config.gain
 
     try:
-        assert [y.tolist() for y in thrice(f, X)] == [[2, 4]] * 3
+        assert [f(X).tolist() for _ in range(5)] == [[2, 4]] * 5
     finally:
         sys.settrace(tracer)
-    assert shown.getvalue().count("(2,)") == 2
+    # The debugger gains attributes when it first stops, so that call only counts as setting up.
+    assert shown.getvalue().count("(2,)") == 3
     assert "uncompiled" not in f.explain()
 
 

@@ -1,16 +1,20 @@
 """Where arrays live and programs run. A backend sees buffers, shapes and dtypes, never a Tensor."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from numpy.typing import NDArray
 
 from pullback.backends import launchers
 from pullback.ir.dtypes import DType
-from pullback.ir.program import Program
 from pullback.ir.views import Buffer
+
+if TYPE_CHECKING:
+    from pullback.ir.program import Program
 
 
 class Executable(Protocol):

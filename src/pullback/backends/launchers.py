@@ -9,7 +9,7 @@ from functools import cache
 from importlib import import_module
 from typing import TypeAlias
 
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 
 Launcher: TypeAlias = Callable[..., None]
 """`launcher(program, results, *operands, **params)`. `pullback.ir.program` has the contract."""

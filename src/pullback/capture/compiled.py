@@ -18,7 +18,6 @@ from pullback.capture.entry import RESIZED, UNAUDITED, Entry
 from pullback.capture.guards import Miss
 from pullback.capture.recovery import give_values, is_pending
 from pullback.capture.trace import TracedCall
-from pullback.compiler.explain import STAGES, describe_plan, describe_stage
 from pullback.core import tree
 from pullback.core.errors import CompileError, UncompiledWarning
 from pullback.core.modes import modes
@@ -204,6 +203,8 @@ class Compiled(Generic[Parameters, Result]):
         Or one `stage` of the compiler, in full: `"graph"` as it was recorded, `"simplified"`,
         `"groups"` or `"program"`. The text is for people, and may change between releases.
         """
+        from pullback.compiler.explain import STAGES, describe_plan, describe_stage
+
         if stage not in (None, *STAGES):
             raise ValueError(f"explain: stage must be one of {STAGES}, got {stage!r}")
         if self.latest is None:

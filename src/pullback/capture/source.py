@@ -1,11 +1,15 @@
 """A Python function under construction. Values enter it by name, never as text."""
 
 import linecache
+import marshal
+import sys
 import weakref
 from collections.abc import Callable
 from itertools import count
-from types import BuiltinFunctionType, FunctionType
+from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any
+
+from pullback.backends import disk_cache
 
 _numbers = count(1)
 
@@ -46,11 +50,26 @@ class Source:
         """The function. Tracebacks and profilers show its lines, for as long as it lives."""
         lines = [f"def run({parameters}):\n", *(f"    {line}\n" for line in self.lines)]
         path = f"<{title}, number {next(_numbers)}>"
-        exec(compile("".join(lines), path, "exec"), self.globals)
+        exec(_moved_to(path, _bytecode("".join(lines))), self.globals)
         function: Callable[..., Any] = self.globals.pop("run")
         linecache.cache[path] = (sum(map(len, lines)), None, lines, path)
         weakref.finalize(function, linecache.cache.pop, path, None)
         return function
+
+
+def _bytecode(text: str) -> CodeType:
+    """Compiling a model's guards takes longer than loading its kernels, so they share the cache."""
+    key = disk_cache.key_of(text, sys.version)
+    if (stored := disk_cache.read(key)) is None:
+        stored = marshal.dumps(compile(text, "", "exec"))
+        disk_cache.write(key, stored)
+    code: CodeType = marshal.loads(stored)
+    return code
+
+
+def _moved_to(path: str, code: CodeType) -> CodeType:
+    constants = [_moved_to(path, x) if isinstance(x, CodeType) else x for x in code.co_consts]
+    return code.replace(co_filename=path, co_consts=tuple(constants))
 
 
 def _hint(value: Any) -> str:

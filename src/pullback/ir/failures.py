@@ -1,6 +1,11 @@
-"""The errors that both a twin and its kernel raise."""
+"""The errors that both a twin and its kernel raise, and that of a missing kernel."""
 
 from numpy.linalg import LinAlgError
+
+
+class Unsupported(Exception):
+    """There is no native kernel for these operands, or for this processor."""
+
 
 ERRORS: dict[str, type[Exception]] = {
     kind.__name__: kind

@@ -15,15 +15,12 @@ from typing import Any, NamedTuple
 
 from pullback.ir.control import Assign, Begin, End, Exit, Read
 from pullback.ir.dtypes import DType
+from pullback.ir.failures import Unsupported as Unsupported
 from pullback.ir.formula import Formula, single
 from pullback.ir.listing import listing
 from pullback.ir.nest import Nest
 from pullback.ir.sizes import Register, Size, less
 from pullback.ir.views import Buffer, Shape, View, row_major
-
-
-class Unsupported(Exception):
-    """There is no native kernel for these operands, or for this processor."""
 
 
 @dataclass(eq=False)

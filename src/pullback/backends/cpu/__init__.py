@@ -1,13 +1,17 @@
 """The CPU backend: NumPy arrays, and kernels compiled by LLVM, which is loaded on first use."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pullback.backends import Backend, Executable, settings
 from pullback.backends.cpu.runtime import memory
-from pullback.ir.program import Program
+
+if TYPE_CHECKING:
+    from pullback.ir.program import Program
 
 
 class CpuBackend(Backend):

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pullback.codegen.formulas import casts, complex_numbers, real_numbers
-from pullback.codegen.formulas.trigonometry import circular
+from pullback.codegen.formulas import casts, real_numbers
 from pullback.codegen.language import Arithmetic, Value
 from pullback.ir.dtypes import COMPLEX, HALF, DType
 from pullback.ir.formula import Formula, Instruction
@@ -19,8 +18,11 @@ _EXACT = frozenset({"copy", "negative", "abs", "sign", "copysign", "maximum", "m
 
 def find(name: str, operands: Sequence[DType]) -> Callable[..., Any]:
     """The formula `(k, *values)` of a primitive on operands of these dtypes."""
-    is_complex = any(dtype in COMPLEX for dtype in operands)
-    formulas = complex_numbers.FORMULAS if is_complex else real_numbers.FORMULAS
+    formulas = real_numbers.FORMULAS
+    if any(dtype in COMPLEX for dtype in operands):
+        from pullback.codegen.formulas import complex_numbers
+
+        formulas = complex_numbers.FORMULAS
     if name not in formulas:
         raise Unsupported(f"{name} has no formula for {', '.join(map(str, operands))}")
     return formulas[name]
@@ -64,6 +66,8 @@ def evaluate(k: Arithmetic, formula: Formula, inputs: Sequence[Any]) -> list[Any
 
 def run(k: Arithmetic, instructions: Mapping[int, Instruction], registers: dict[int, Any]) -> None:
     """Emits instructions into their registers, rounding after each as separate kernels would."""
+    from pullback.codegen.formulas.trigonometry import circular
+
     wanted = {(name, operands) for name, _, operands in instructions.values()}
     # A sine and the cosine in its derivative share most of their work.
     waves: dict[tuple[int, ...], list[Value]] = {}

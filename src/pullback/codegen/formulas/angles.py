@@ -3,7 +3,8 @@
 from math import inf, pi, tan
 
 from pullback.codegen.formulas import coefficients
-from pullback.codegen.formulas.floats import PI, high_and_low, in_float64, is_negative, polynomial
+from pullback.codegen.formulas.constants import PI, high_and_low
+from pullback.codegen.formulas.floats import in_float64, is_negative, polynomial
 from pullback.codegen.language import Arithmetic, Value
 
 _FAR = 2.0**500

@@ -8,13 +8,12 @@ from fractions import Fraction
 import numpy as np
 
 from pullback.codegen.formulas import coefficients
+from pullback.codegen.formulas.constants import LN2, high_and_low
 from pullback.codegen.formulas.floats import (
     FORMATS,
-    LN2,
     bits_of,
     clamp,
     constant_bits,
-    high_and_low,
     nearest_power,
     nearest_whole,
     polynomial,

@@ -1,14 +1,10 @@
 """The parts of a float, and the small tools that the elementary functions are made with."""
 
 from collections.abc import Callable, Mapping, Sequence
-from fractions import Fraction
 from typing import NamedTuple
 
 from pullback.codegen.language import Arithmetic, Value
 from pullback.ir.dtypes import DType, float32, float64, int32, int64
-
-LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254")
-PI = Fraction("3.141592653589793238462643383279502884197169399375105820974944")
 
 
 class Format(NamedTuple):
@@ -28,12 +24,6 @@ def bits_of(x: Value) -> Value:
 
 def constant_bits(number: float, dtype: DType) -> int:
     return int(dtype.type(number).view(FORMATS[dtype].integer))
-
-
-def high_and_low(number: Fraction, dtype: DType) -> tuple[float, float]:
-    """The nearest float, and what it lacks."""
-    high = float(dtype.type(float(number)))
-    return high, float(number - Fraction(high))
 
 
 def polynomial(k: Arithmetic, coefficients: Mapping[DType, Sequence[float]], x: Value) -> Value:

@@ -2,8 +2,9 @@
 
 from math import nan
 
+from pullback.codegen.formulas.constants import LN2
 from pullback.codegen.formulas.exponential import exp, expm1
-from pullback.codegen.formulas.floats import LN2, in_float64
+from pullback.codegen.formulas.floats import in_float64
 from pullback.codegen.formulas.logarithm import log1p
 from pullback.codegen.language import Arithmetic, Value
 

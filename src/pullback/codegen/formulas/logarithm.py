@@ -10,7 +10,8 @@ from math import e, inf, nan, sqrt
 import numpy as np
 
 from pullback.codegen.formulas import coefficients
-from pullback.codegen.formulas.floats import FORMATS, LN2, bits_of, constant_bits, polynomial
+from pullback.codegen.formulas.constants import LN2
+from pullback.codegen.formulas.floats import FORMATS, bits_of, constant_bits, polynomial
 from pullback.codegen.language import Arithmetic, Value
 from pullback.ir.dtypes import float32, float64, int32, uint32, uint64
 

@@ -1,18 +1,10 @@
 """Formulas on booleans, integers and floats, with NumPy's results in every corner."""
 
 from collections.abc import Callable
+from importlib import import_module
 from math import inf
 from typing import Any
 
-from pullback.codegen.formulas import (
-    angles,
-    division,
-    exponential,
-    hyperbolic,
-    logarithm,
-    powers,
-    trigonometry,
-)
 from pullback.codegen.formulas.floats import bits_of, is_negative
 from pullback.codegen.language import Arithmetic, Complex, Value
 from pullback.ir.dtypes import FLOAT, SIGNED, UNSIGNED_OF_SIZE, DType, bfloat16, bool_, float16
@@ -22,6 +14,11 @@ _HALF_LIMITS = {
     float16: (2.0**-10, 2.0**-24, 65504.0),
     bfloat16: (2.0**-7, 2.0**-133, 255 * 2.0**120),
 }
+
+
+def _formula_in(module: str, name: str) -> Callable[..., Any]:
+    """A long formula, whose module a process that finds its kernels in the cache never loads."""
+    return lambda k, *values: getattr(import_module(f"{__package__}.{module}"), name)(k, *values)
 
 
 def _rounding(name: str) -> Callable[..., Value]:
@@ -86,29 +83,29 @@ def nextafter(k: Arithmetic, x: Value, y: Value, dtype: DType | None = None) -> 
 
 
 TRANSCENDENTAL: dict[str, Callable[..., Value]] = {
-    "exp": exponential.exp,
-    "expm1": exponential.expm1,
-    "log": logarithm.log,
-    "log1p": logarithm.log1p,
-    "log2": logarithm.log2,
-    "log10": logarithm.log10,
-    "pow": powers.power,
-    "sin": trigonometry.sin,
-    "cos": trigonometry.cos,
-    "tan": trigonometry.tan,
-    "asin": angles.asin,
-    "acos": angles.acos,
-    "atan": angles.atan,
-    "atan2": angles.atan2,
-    "hypot": angles.hypot,
-    "sinh": hyperbolic.sinh,
-    "cosh": hyperbolic.cosh,
-    "tanh": exponential.tanh,
-    "asinh": hyperbolic.asinh,
-    "acosh": hyperbolic.acosh,
-    "atanh": hyperbolic.atanh,
-    "erf": exponential.erf,
-    "erfc": exponential.erfc,
+    "exp": _formula_in("exponential", "exp"),
+    "expm1": _formula_in("exponential", "expm1"),
+    "log": _formula_in("logarithm", "log"),
+    "log1p": _formula_in("logarithm", "log1p"),
+    "log2": _formula_in("logarithm", "log2"),
+    "log10": _formula_in("logarithm", "log10"),
+    "pow": _formula_in("powers", "power"),
+    "sin": _formula_in("trigonometry", "sin"),
+    "cos": _formula_in("trigonometry", "cos"),
+    "tan": _formula_in("trigonometry", "tan"),
+    "asin": _formula_in("angles", "asin"),
+    "acos": _formula_in("angles", "acos"),
+    "atan": _formula_in("angles", "atan"),
+    "atan2": _formula_in("angles", "atan2"),
+    "hypot": _formula_in("angles", "hypot"),
+    "sinh": _formula_in("hyperbolic", "sinh"),
+    "cosh": _formula_in("hyperbolic", "cosh"),
+    "tanh": _formula_in("exponential", "tanh"),
+    "asinh": _formula_in("hyperbolic", "asinh"),
+    "acosh": _formula_in("hyperbolic", "acosh"),
+    "atanh": _formula_in("hyperbolic", "atanh"),
+    "erf": _formula_in("exponential", "erf"),
+    "erfc": _formula_in("exponential", "erfc"),
     "lgamma": lambda k, x: k.library("lgamma", x),
 }
 
@@ -118,8 +115,8 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "subtract": lambda k, x, y: x - y,
     "multiply": _multiply,
     "divide": lambda k, x, y: x / y,
-    "floor_divide": division.floor_divide,
-    "remainder": division.remainder,
+    "floor_divide": _formula_in("division", "floor_divide"),
+    "remainder": _formula_in("division", "remainder"),
     "chain": lambda k, g, d: k.select(g == 0, 0, _multiply(k, g, d)),
     "chain_divide": lambda k, g, d: k.select(g == 0, 0, g / d),
     "negative": lambda k, x: -x,

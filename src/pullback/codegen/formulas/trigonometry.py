@@ -10,14 +10,8 @@ from functools import cache, partial
 from math import floor, frexp
 
 from pullback.codegen.formulas import coefficients
-from pullback.codegen.formulas.floats import (
-    FORMATS,
-    PI,
-    bits_of,
-    in_float64,
-    nearest_whole,
-    polynomial,
-)
+from pullback.codegen.formulas.constants import PI
+from pullback.codegen.formulas.floats import FORMATS, bits_of, in_float64, nearest_whole, polynomial
 from pullback.codegen.language import Arithmetic, Value
 from pullback.ir.dtypes import DType, float32, float64
 

@@ -1,7 +1,5 @@
 """Lowering loops and branches into a program's own blocks."""
 
-from pullback.compiler.control.branches import lower_branch
-from pullback.compiler.control.loops import lower_loop
 from pullback.compiler.control.sites import Site as Site
 from pullback.core.calls import Call
 from pullback.core.control import Branching, Looping
@@ -18,10 +16,12 @@ def lower(call: Call, site: Site) -> list[View]:
 
     A result has a buffer of its own, or is the very view of an operand that was spare.
     """
-    if isinstance(call.primitive, Branching):
-        return lower_branch(call.params["bodies"], site)
+    from pullback.compiler.control.branches import lower_branch
+    from pullback.compiler.control.loops import lower_loop
     from pullback.compiler.regions import launching
 
+    if isinstance(call.primitive, Branching):
+        return lower_branch(call.params["bodies"], site)
     loop, is_cpu = call.params["loop"], call.backend.kind == "cpu"
     if is_cpu and (region := launching.region_of(loop, tuple(call.operands))):
         return launching.lower_loop(loop, region, site)

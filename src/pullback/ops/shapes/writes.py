@@ -10,7 +10,7 @@ from pullback.core.ownership import overwriting
 from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ops.shapes.movement import COPY, Movement
 
 IN_PLACE_FROM = 1 << 10
