@@ -219,6 +219,7 @@ fft.fftfreq fft.rfftfreq: 5 | 4, 0.1
 add.reduce maximum.reduce subtract.reduce hypot.reduce fmin.reduce logaddexp.reduce: t | m, 1
 multiply.reduce hypot.reduce logaddexp2.reduce: t, (0, 2), keepdims=True | m, None, initial=2.0
 bitwise_and.reduce bitwise_xor.reduce gcd.reduce logical_xor.reduce: j | j[:0] | j, where=b
+hypot.reduce: v[:1] - 9
 divide.reduce: m, 1, initial=3.0
 add.accumulate multiply.accumulate maximum.accumulate subtract.accumulate: v | t, 2 | j
 add.reduceat maximum.reduceat: v, [0, 3, 1] | m, i[1:3], 1
@@ -245,7 +246,7 @@ unstack: m | m, axis=1
 split array_split: m, 2, 1 | v, [1, 3] | v, [4, 2, 9]
 array_split: v, 3
 vsplit hsplit dsplit: t, [1]
-trim_zeros: j[2:] | i[1:], "b" | np.pad(m, 1)
+trim_zeros: j[2:] | i[1:], "b" | k[2:]
 asarray asanyarray ascontiguousarray from_dlpack: m
 """
 

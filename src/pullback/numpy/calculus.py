@@ -93,9 +93,11 @@ def interp(
     below = (pb.searchsorted(knots, points, "right") - 1).clip(0, max(knots.size - 2, 0))
     above = pb.minimum(below + 1, knots.size - 1)
     start, low, high = knots[below], values[below], values[above]
-    result = (high - low) / (knots[above] - start) * (points - start) + low
+    slope = (high - low) / (knots[above] - start)
+    result = slope * (points - start) + low
+    result = pb.where(pb.isinf(low), slope * (points - knots[above]) + high, result)
     # On a knot, and between equal values, the answer is known although a slope may not be finite.
-    result = pb.where(pb.isnan(result) & ((points == start) | (low == high)), low, result)
+    result = pb.where(~pb.isfinite(slope) & ((points == start) | (low == high)), low, result)
     result = pb.where(points == knots[-1], values[-1], result)
     result = pb.where(points < knots[0], values[0] if left is None else left, result)
     result = pb.where(points > knots[-1], values[-1] if right is None else right, result)

@@ -99,7 +99,7 @@ def fromfunction(
     return function(*indices(shape, dtype), **kwargs)
 
 
-@in_float64
+@numpy_function
 def ix_(*args: Any) -> tuple[Tensor, ...]:
     lines = [as_tensor(x) for x in args]
     if any(line.ndim != 1 for line in lines):

@@ -128,10 +128,10 @@ class ufunc:
                 x = pb.where(pb.astype(where, pb.bool), x, neutral)
             else:
                 raise not_covered(name, "where=")
-        first = None if initial is None else pb.astype(initial, x.dtype)
         if self._total is not None:
             result = pb.asarray(self._total(x, axes, keepdims=keepdims), x.dtype)
-            return result if first is None else self.function(first, result)
+            return result if initial is None else self.function(pb.astype(initial, x.dtype), result)
+        first = None if start is None else pb.astype(start, x.dtype)
         if len(axes) > 1 and not self._is_associative:
             raise ValueError(f"{name}: depends on the order, so it takes one axis")
         kept = [n for at, n in enumerate(x.shape) if at not in axes]
