@@ -122,6 +122,27 @@ def test_compiled_draws_are_the_eager_ones_and_need_no_python():
     assert "python" not in compiled.explain().lower()
 
 
+def test_the_kernels_draw_what_the_twins_draw():
+    def draws():
+        pb.seed(0)
+        sizes = np.geomspace(0.1, 1e9, 37)
+        each = D.Gamma(sizes, 1.0), D.Poisson(sizes), D.Binomial(sizes.round(), 0.3)
+        return [*(one.sample(2) for one in each), D.VonMises(0.0, sizes).sample(2)]
+
+    expected = draws()
+    with use_kernels("native"):
+        assert_allclose(draws(), expected, rtol=1e-10)
+
+
+def test_huge_counts_and_empty_batches():
+    for ours, theirs in [
+        (D.Poisson(np.full(1, 1e14)), stats.norm(1e14, 1e7)),
+        (D.Binomial(np.full(1, 4e14), 0.5), stats.norm(2e14, 1e7)),
+    ]:
+        assert_follows(ours.sample(COUNT), theirs)
+        assert ours.sample(0).shape == (0, 1)
+
+
 def test_each_element_of_a_vmap_draws_for_itself():
     draws = pb.vmap(lambda a: D.Gamma(a, 1.0).sample())(pb.full(COUNT, 0.7))
     assert_follows(draws, stats.gamma(0.7))

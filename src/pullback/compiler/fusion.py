@@ -198,8 +198,9 @@ def _before_long_formulas(groups: Sequence[Group]) -> set[Op]:
             length += sum(1 + (x.dtype is float64) for x in steps if x.name in TRANSCENDENTAL)
             for view in group.reads:
                 ahead[view.buffer, size] = max(ahead[view.buffer, size], length)
-        elif group.head and length > 1:
-            if _FEWEST_APART <= size <= _CACHED_BYTES // group.results[0].dtype.itemsize:
+        elif group.head and length > 1 and size >= _FEWEST_APART:
+            is_cached = size * group.results[0].dtype.itemsize <= _CACHED_BYTES
+            if is_cached:
                 found.add(group.head)
     return found
 

@@ -14,7 +14,7 @@ from pullback.core.devices import Device
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.distributions import constraints
 from pullback.distributions.constraints import Constraint
-from pullback.distributions.samplers import Source
+from pullback.distributions.source import Source
 from pullback.ir.dtypes import FLOAT, DType, float64
 from pullback.ir.views import Shape
 from pullback.ops.operands import ShapeLike, as_shape, common_shape

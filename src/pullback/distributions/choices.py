@@ -8,7 +8,7 @@ from pullback.distributions import constraints, samplers
 from pullback.distributions.base import Distribution, Parameter, weighted
 from pullback.distributions.constraints import Constraint
 from pullback.distributions.counts import mean_log_factorial
-from pullback.distributions.samplers import Source
+from pullback.distributions.source import Source
 from pullback.ir.dtypes import float64, int64
 from pullback.ops.networks.softmax import log_softmax
 from pullback.ops.operands import as_tensor, common_shape
@@ -206,7 +206,7 @@ class Multinomial(Choices):
 
         def take(left: Tensor, chances: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
             odds = pb.where(chances[0] == 0, -inf, pb.log(chances[0]) - pb.log(chances[1]))
-            taken = samplers.binomial(source, left, log_expit(odds), log_expit(-odds))
+            taken = source.each_by(samplers.binomial, left, log_expit(odds), log_expit(-odds))
             return left - taken, taken
 
         total = expanded(cast(self.total_count, float64), source.shape)

@@ -6,7 +6,8 @@ import pullback as pb
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.distributions import constraints
 from pullback.distributions.base import Distribution, Parameter, precisely
-from pullback.distributions.samplers import Source, von_mises
+from pullback.distributions.samplers import von_mises
+from pullback.distributions.source import Source
 from pullback.special import i0e, i1e
 
 
@@ -53,5 +54,5 @@ class VonMises(Distribution):
         return -2 * self.concentration * pb.sin((x - self.loc) / 2) ** 2 - self._log_normaliser()
 
     def _draw(self, source: Source) -> Tensor:
-        angles = self.loc + von_mises(source, self.concentration)
+        angles = self.loc + source.each_by(von_mises, self.concentration)
         return angles - 2 * pi * pb.round(angles / (2 * pi))

@@ -10,7 +10,7 @@ from pullback.distributions import constraints
 from pullback.distributions.base import Distribution
 from pullback.distributions.choices import Categorical
 from pullback.distributions.constraints import Constraint
-from pullback.distributions.samplers import Source
+from pullback.distributions.source import Source
 from pullback.distributions.transforms import Transform
 from pullback.ir.views import Shape
 from pullback.ops.operands import ShapeLike, common_shape

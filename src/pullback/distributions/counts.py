@@ -7,7 +7,8 @@ from pullback.core.tensor import Tensor, TensorLike
 from pullback.distributions import constraints, samplers
 from pullback.distributions.base import Distribution, Parameter, precisely, weighted
 from pullback.distributions.constraints import Constraint
-from pullback.distributions.samplers import Source
+from pullback.distributions.gamma_draws import log_gamma
+from pullback.distributions.source import Source
 from pullback.distributions.trials import Trials
 from pullback.ir.dtypes import float64
 from pullback.ops.values.conversion import cast
@@ -103,7 +104,7 @@ class Binomial(Trials):
         return pb.where(k >= count, 1, cast(betainc(count - k, k + 1, failure), x.dtype))
 
     def _draw(self, source: Source) -> Tensor:
-        return samplers.binomial(source, self.total_count, *self.log_chances(float64))
+        return source.each_by(samplers.binomial, self.total_count, *self.log_chances(float64))
 
 
 class NegativeBinomial(Trials):
@@ -153,8 +154,8 @@ class NegativeBinomial(Trials):
         return pb.where(x == inf, 1, inside)
 
     def _draw(self, source: Source) -> Tensor:
-        rate = pb.exp(samplers.log_gamma(source, self.total_count) + self.logits)
-        return samplers.poisson(source, rate)
+        rate = pb.exp(log_gamma(source, self.total_count) + self.logits)
+        return source.each_by(samplers.poisson, rate)
 
 
 class Poisson(Distribution):
@@ -196,4 +197,4 @@ class Poisson(Distribution):
         return gammaincc(pb.floor(x) + 1, self.rate)
 
     def _draw(self, source: Source) -> Tensor:
-        return samplers.poisson(source, self.rate)
+        return source.each_by(samplers.poisson, self.rate)

@@ -213,6 +213,7 @@ def _to_exponential(p: Distribution, q: Exponential) -> Tensor:
     return pb.where(pb.zeros_like(inside) > p.support.lower_bound, inf, inside)
 
 
+_kind: type[Distribution]
 for _kind in (Beta, Exponential, Gamma, Gumbel, HalfNormal, Laplace, Uniform):
     register_kl(_kind, Normal)(_to_normal)
 for _kind in (Beta, Exponential, Gamma, HalfNormal, LogNormal, Normal, Pareto, Uniform):

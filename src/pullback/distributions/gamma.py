@@ -6,7 +6,8 @@ import pullback as pb
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.distributions import constraints
 from pullback.distributions.base import Distribution, Parameter, precisely
-from pullback.distributions.samplers import Source, log_gamma
+from pullback.distributions.gamma_draws import log_gamma
+from pullback.distributions.source import Source
 from pullback.ir.dtypes import DType
 from pullback.ops.networks.softmax import softmax
 from pullback.ops.values.conversion import cast

@@ -7,10 +7,11 @@ import numpy as np
 import pullback as pb
 from pullback import special
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.distributions import constraints, samplers
+from pullback.distributions import constraints
 from pullback.distributions.base import Distribution, Parameter, precisely
 from pullback.distributions.constraints import Constraint
-from pullback.distributions.samplers import Source
+from pullback.distributions.gamma_draws import log_gamma
+from pullback.distributions.source import Source
 
 
 class LocationScale(Distribution):
@@ -185,7 +186,7 @@ class StudentT(LocationScale):
 
     def _draw(self, source: Source) -> Tensor:
         half = self.df / 2
-        spread = pb.sqrt(half) * pb.exp(-0.5 * samplers.log_gamma(source, half))
+        spread = pb.sqrt(half) * pb.exp(-0.5 * log_gamma(source, half))
         return self.loc + self.scale * source.normal() * spread
 
 

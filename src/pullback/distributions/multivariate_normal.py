@@ -7,7 +7,7 @@ from pullback import linalg
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.distributions import constraints
 from pullback.distributions.base import Distribution, Parameter
-from pullback.distributions.samplers import Source
+from pullback.distributions.source import Source
 from pullback.ir.dtypes import working
 from pullback.ops.shapes.movement import expanded
 from pullback.ops.values.conversion import cast

@@ -11,7 +11,7 @@ from pullback.distributions import constraints
 from pullback.distributions.base import Distribution, Parameter, precisely
 from pullback.distributions.constraints import Constraint
 from pullback.distributions.location_scale import Normal, log_one_plus_square
-from pullback.distributions.samplers import Source
+from pullback.distributions.source import Source
 
 
 class Exponential(Distribution):

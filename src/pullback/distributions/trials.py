@@ -7,7 +7,7 @@ from pullback.core.tensor import Tensor, TensorLike
 from pullback.distributions import constraints
 from pullback.distributions.base import Distribution, Parameter, weighted
 from pullback.distributions.constraints import Constraint
-from pullback.distributions.samplers import Source
+from pullback.distributions.source import Source
 from pullback.ir.dtypes import DType, float64
 from pullback.ops.values.conversion import cast
 from pullback.special import logit

@@ -27,7 +27,7 @@ from pullback.random.streams import Stream, default_stream
 _SIGNIFICANT_BITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, float64: 53}
 
 
-def _stream(generator: Stream | None, device: DeviceLike | None) -> Stream:
+def stream_for(generator: Stream | None, device: DeviceLike | None) -> Stream:
     if generator is None:
         return default_stream(device)
     if device is not None and device_or_cpu(device) is not generator.state.device:
@@ -90,7 +90,7 @@ def uniform(
     sizes, dtype = as_shape("uniform", shape), dtype_or_default(dtype)
     if dtype not in FLOAT:
         raise TypeError(f"uniform: needs a float dtype, got {dtype}. See pb.random.integers")
-    values = _unit(_stream(generator, device), sizes, dtype)
+    values = _unit(stream_for(generator, device), sizes, dtype)
     if _is(low, 0) and _is(high, 1):
         return values
     values = cast(values, dtypes.working(dtype))
@@ -123,7 +123,7 @@ def normal(
         raise TypeError(f"normal: needs a float or complex dtype, got {dtype}")
     real = dtypes.working(dtypes.real_part(dtype))
     sizes = (2, *sizes) if dtype in COMPLEX else sizes
-    pairs = _unit(_stream(generator, device), (2, *sizes), real)
+    pairs = _unit(stream_for(generator, device), (2, *sizes), real)
     values: Tensor = _box_muller(pairs[0], pairs[1])
     if dtype in COMPLEX:
         values = arithmetic.complex(values[0], values[1]) * math.sqrt(0.5)
@@ -156,7 +156,7 @@ def integers(
         raise TypeError(f"integers: needs an integer dtype, got {dtype}")
     if not np.iinfo(dtype).min <= low < high <= np.iinfo(dtype).max + 1:
         raise ValueError(f"integers: needs low < high, within {dtype}, got {low} and {high}")
-    bits, everything = _long_words(_stream(generator, device), sizes), 1 << 64
+    bits, everything = _long_words(stream_for(generator, device), sizes), 1 << 64
     offsets = bits if high - low == everything else bits % (high - low)
     return cast(offsets + low % everything, dtype)
 
@@ -179,7 +179,7 @@ def bernoulli(
     elif not 0 <= p <= 1:
         raise ValueError(f"bernoulli: a probability is from 0 to 1, got {p}")
     sizes = as_shape("bernoulli", () if shape is None else shape)
-    stream = _stream(generator, device)
+    stream = stream_for(generator, device)
     if isinstance(p, Tensor):
         return _unit(stream, sizes, dtypes.working(inexact(p.dtype))) < p
     below = round(p * (1 << 32))
@@ -196,7 +196,7 @@ def permutation(
     """
     if isinstance(x, int | np.integer):
         sizes = as_shape("permutation", int(x))
-        return sorting.argsort(_long_words(_stream(generator, device), sizes))
+        return sorting.argsort(_long_words(stream_for(generator, device), sizes))
     rows = as_tensor(x, device_or_cpu(device))
     return rows[permutation(len(rows), device=rows.device, generator=generator)]
 
@@ -224,7 +224,7 @@ def categorical(
     message = "categorical: each row of logits needs an entry above -inf, and no NaN"
     top = checked(top, top > -math.inf, message)
     scores = reshaping.broadcast_to(scores - top, (*rows, scores.shape[-1]))
-    words = _stream(generator, scores.device).words(scores.shape)
+    words = stream_for(generator, scores.device).words(scores.shape)
     return basic.argmax(_with_gumbel_noise(scores, words), axis=-1)
 
 

@@ -5,6 +5,7 @@ those out by hand. The Poisson and binomial masses are the same functions.
 """
 
 import math
+from collections.abc import Callable
 
 from pullback.core.tensor import Tensor
 from pullback.ops.elementwise.arithmetic import minimum
@@ -45,7 +46,7 @@ def _log_beta_density(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
     return where(is_large, log_beta_factor(a, b, x, 1 - x) - log(x) - log1p(-x), plain)
 
 
-log_gamma_density = fuse(_log_gamma_density)
+log_gamma_density: Callable[[Tensor, Tensor], Tensor] = fuse(_log_gamma_density)
 log_beta_density = fuse(_log_beta_density)
 
 

@@ -26,7 +26,8 @@ from pullback.special.densities import (
     log_gamma_density,
     log_gamma_factor,
 )
-from pullback.special.iterated import Formula, Term, continued_fraction, evaluated
+from pullback.special.fractions import Term, continued_fraction
+from pullback.special.iterated import Formula, evaluated
 from pullback.special.precision import real_operands
 
 

@@ -1,94 +1,73 @@
-"""Elementwise functions that are computed by a loop, and the continued fractions among them."""
+"""Elementwise functions that are computed by a loop.
+
+Each is written for scalars and runs under `vmap`, so an element waits for the others in its vector
+and not for the slowest of all. Recording a loop takes far longer than running it on a few elements,
+so the graphs are kept.
+"""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
-from typing import NamedTuple
+from functools import lru_cache, partial
+from typing import Any
 
 from pullback.autodiff.forward import jvp
+from pullback.compiler.plan import compiled_graph
 from pullback.core.graph import Graph
-from pullback.core.handles import node_of, spec_of
-from pullback.core.modes import switched
+from pullback.core.handles import array_of, history_of, node_of, spec_of
+from pullback.core.modes import modes, switched
 from pullback.core.node import Node
 from pullback.core.spec import Spec
-from pullback.core.tensor import Tensor, wrap
-from pullback.ops.elementwise.arithmetic import maximum
-from pullback.ops.elementwise.logic import where
-from pullback.ops.shapes.movement import filled
-from pullback.ops.values.checks import checked
-from pullback.ops.values.conversion import detach
-from pullback.transforms.control.loops import while_loop
+from pullback.core.tensor import Tensor, resolve, wrap
+from pullback.ops.shapes.movement import filled, reshaped
+from pullback.transforms.control.twins import plans_are_on
+from pullback.transforms.vectorize import vmap
 
 Formula = Callable[..., Tensor]
 
-MOST_TERMS = 200_000
-_TOLERANCE = 1e-18
-"""Below rounding, because derivatives converge a little later than values."""
+
+def on_each(formula: Formula, operands: Sequence[Tensor]) -> Tensor:
+    """A `formula` for scalars, on each element of operands of one shape."""
+    if not operands[0].ndim:
+        return formula(*operands)
+    results = vmap(formula)(*(reshaped(x, (x.size,)) for x in operands))
+    return reshaped(results, operands[0].shape)
 
 
-class Term(NamedTuple):
-    """One level of a continued fraction, whose numerator is `coefficient * vanishing`."""
+def remembered(
+    function: Callable[..., Sequence[Tensor]], options: tuple[Any, ...], operands: Sequence[Tensor]
+) -> list[Tensor]:
+    """`function(*options, *operands)`, which is recorded once for these options and specs.
 
-    coefficient: Tensor
-    vanishing: Tensor
-    """The factor that is 0 at one level if a parameter is a whole number."""
-    denominator: Tensor
-
-
-def continued_fraction(name: str, first: Tensor, term: Callable[[Tensor], Term]) -> Tensor:
-    """`first + a₁ / (b₁ + a₂ / (b₂ + ...))`, by Steed's method, where `term(m)` is level `m`.
-
-    A numerator of 0 ends the fraction, but not its derivative. So the loop watches a `bound` on
-    its steps, in which the vanishing factor counts as at least 1.
+    It runs as one plan, unless it is being recorded or differentiated.
     """
-
-    def is_open(total: Tensor, bound: Tensor) -> Tensor:
-        return bound > _TOLERANCE * abs(total)
-
-    def goes_on(state: tuple[Tensor, ...]) -> Tensor:
-        level, total, _, _, bound = state
-        return is_open(total, bound).any() & (level < MOST_TERMS)
-
-    def deepen(state: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        level, total, step, ratio, bound = state
-        coefficient, vanishing, denominator = term(level + 1)
-        new_ratio = 1 / (denominator + coefficient * vanishing * ratio)
-        shrinking = where(is_open(total, bound), -coefficient * ratio * new_ratio, 0)
-        step = step * shrinking * vanishing
-        bound = bound * _cautious_size(shrinking, vanishing)
-        return level + 1, total + step, step, new_ratio, bound
-
-    level = filled(spec_of(first).like(()), 1)
-    coefficient, vanishing, denominator = term(level)
-    share = coefficient / denominator
-    step, bound = share * vanishing, _cautious_size(share, vanishing)
-    state = level, first + step, step, 1 / denominator, bound
-    _, total, _, _, bound = while_loop(goes_on, deepen, state)
-    message = f"{name}: has not converged in {MOST_TERMS:,} terms, as its parameters are too large"
-    return checked(total, ~is_open(total, bound), message)
-
-
-def _cautious_size(factor: Tensor, vanishing: Tensor) -> Tensor:
-    return detach(abs(factor) * maximum(abs(vanishing), 1))
-
-
-def evaluated(formula: Formula, operands: Sequence[Tensor], by: int | None = None) -> Tensor:
-    """An elementwise `formula`, or its derivative by the operand at position `by`.
-
-    That is taken in forward mode, which keeps nothing from the steps of a loop.
-    """
-    return _recorded(formula, tuple(map(spec_of, operands)), by).replay(operands)[0]
+    graph = _recorded(function, options, tuple(map(spec_of, operands)))
+    if modes.recording is None and plans_are_on():
+        arrays = [array_of(x) if history_of(x) is None else None for x in map(resolve, operands)]
+        if all(array is not None for array in arrays):
+            pairs = zip(graph.outputs, compiled_graph(graph)(arrays), strict=True)
+            return [wrap(Node(node.spec, array)) for node, array in pairs]
+    return graph.replay(operands)
 
 
 @lru_cache(128)
-def _recorded(formula: Formula, specs: tuple[Spec, ...], by: int | None) -> Graph:
-    """Recording a loop takes far longer than running it on a few elements."""
+def _recorded(
+    function: Callable[..., Sequence[Tensor]], options: tuple[Any, ...], specs: tuple[Spec, ...]
+) -> Graph:
     inputs = [Node(spec) for spec in specs]
     with switched(recording=None, observer=None, autocast=None, site=None, grad_enabled=True):
-        operands = list(map(wrap, inputs))
-        if by is None:
-            result = formula(*operands)
-        else:
-            before, after = operands[:by], operands[by + 1 :]
-            ones = filled(specs[by], 1)
-            _, result = jvp(lambda x: formula(*before, x, *after), [operands[by]], [ones])
-    return Graph(inputs, [node_of(result)])
+        return Graph(inputs, list(map(node_of, function(*options, *map(wrap, inputs)))))
+
+
+def evaluated(formula: Formula, operands: Sequence[Tensor], by: int | None = None) -> Tensor:
+    """A `formula` for scalars on each element, or its derivative by the operand at `by`."""
+    return remembered(_values_or_slopes, (formula, by), operands)[0]
+
+
+def _values_or_slopes(formula: Formula, by: int | None, *operands: Tensor) -> list[Tensor]:
+    return [on_each(formula if by is None else partial(_slope, formula, by), operands)]
+
+
+def _slope(formula: Formula, by: int, *operands: Tensor) -> Tensor:
+    """It is taken in forward mode, which keeps nothing from the steps of a loop."""
+    before, x, after = operands[:by], operands[by], operands[by + 1 :]
+    slope: Tensor = jvp(lambda x: formula(*before, x, *after), [x], [filled(spec_of(x), 1)])[1]
+    return slope

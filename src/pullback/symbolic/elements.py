@@ -31,7 +31,7 @@ Elements = NDArray[Any]
 """An array of objects, each of which is a scalar expression."""
 
 
-def readable(node: Node, since: int, *, is_table: bool = False) -> Node:
+def readable(node: Node, since: float, *, is_table: bool = False) -> Node:
     """A derivative as a stack of scalars, if it is small and is a table or is built in slices.
 
     Operations older than `since` belong to the expression that was derived, and stay whole.

@@ -57,7 +57,8 @@ def derive(y: TensorLike, x: Tensor | Sequence[Tensor]) -> Tensor | list[Tensor]
     >>> print(pb.derive(pb.sin(x) * x, x))
     sin(x) + x * cos(x)
     """
-    return derivatives("derive", y, x, _gradients)
+    found: Tensor | list[Tensor] = derivatives("derive", y, x, _gradients)
+    return found
 
 
 def derivatives(name: str, y: TensorLike, x: Tensor | Sequence[Tensor], sweep: Sweep) -> Any:

@@ -21,9 +21,18 @@ _SIZES = {
     **dict.fromkeys(("num_hidden_layers", "num_layers", "num_decoder_layers"), 1),
     **dict.fromkeys(("encoder_layers", "decoder_layers"), 1),
     **dict.fromkeys(("num_attention_heads", "encoder_attention_heads", "num_heads"), 4),
-    "decoder_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "d_kv": 8,
-    "vocab_size": 60, "pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2,
-    "rotary_dim": 4, "max_position_embeddings": 64, "image_size": 32, "patch_size": 8,
+    "decoder_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "d_kv": 8,
+    "vocab_size": 60,
+    "pad_token_id": 1,
+    "bos_token_id": 0,
+    "eos_token_id": 2,
+    "rotary_dim": 4,
+    "max_position_embeddings": 64,
+    "image_size": 32,
+    "patch_size": 8,
 }
 """Each configuration takes those of these that it has."""
 

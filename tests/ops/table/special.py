@@ -7,7 +7,7 @@ import scipy.special
 
 import pullback as pb
 from pullback.core.dispatch import apply
-from pullback.distributions.samplers import LOG_GAMMA_DRAW
+from pullback.distributions.gamma_draws import LOG_GAMMA_DRAW
 from pullback.ir.dtypes import ALL, FLOAT, INEXACT
 from pullback.ops.values.checks import REQUIRE, checked
 from tests.ops.rows import Draw, Row, like_numpy

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class Collector:
     def within(self, text: Text, binding: int) -> str:
         return text.text if text.binding >= binding else self._notation.group(text.text)
 
-    def _rounded(self, number: float) -> np.generic:
+    def _rounded(self, number: float) -> Any:
         with np.errstate(all="ignore"):
             return np.array(number).astype(self._dtype)[()]
 
