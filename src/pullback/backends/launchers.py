@@ -61,6 +61,8 @@ LAUNCHERS: dict[str, Mapping[str, str | Launcher]] = {
     "softmax.forward": BOTH,
     "sorting.argsort": CPU_ONLY,
     "sorting.sort": CPU_ONLY,
+    "sparse.elimination.rows": CPU_ONLY,
+    "sparse.elimination.tree": CPU_ONLY,
     "sparse.product.matmul": BOTH,
     "sparse.product.matmul_and_sampled": BOTH,
     "sparse.product.sampled": BOTH,
@@ -71,6 +73,8 @@ LAUNCHERS: dict[str, Mapping[str, str | Launcher]] = {
     "sparse.structure.product_columns": CPU_ONLY,
     "sparse.structure.product_lengths": CPU_ONLY,
     "sparse.structure.transpose": CPU_ONLY,
+    "sparse.supernodal.factor": CPU_ONLY,
+    "sparse.supernodal.solve": CPU_ONLY,
     "sparse.triangles.triangle_sum": CPU_ONLY,
 }
 """For each `"module.function"`, and each kind of device: the package that holds the module.

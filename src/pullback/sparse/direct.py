@@ -11,6 +11,7 @@ from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ops.operands import as_tensor
 from pullback.sparse import checks, superlu
+from pullback.sparse.factorizations import factor_of
 from pullback.sparse.matmul import Columns
 from pullback.sparse.primitives.layout import check_dense, check_layout
 from pullback.sparse.primitives.products import SAMPLED, batch_with_dense
@@ -31,7 +32,7 @@ class Solve(Primitive):
     def twin(self, xp: Any, values: Any, right: Any, *layout: Any, adjoint: bool) -> Any:
         if not len(right):
             return right.copy()
-        factor = superlu.factor_of(xp, values, *layout[:2])
+        factor = factor_of(xp, values, *layout[:2])
         return xp.ascontiguousarray(
             xp.asarray(factor.solve(superlu.on_host(xp, right), adjoint=adjoint))
         )

@@ -19,6 +19,7 @@ from pullback.ops.values.checks import checked
 from pullback.sparse import checks, superlu
 from pullback.sparse.composition import diags
 from pullback.sparse.direct import solve
+from pullback.sparse.factorizations import factor_of
 from pullback.sparse.iterative import cg_by_columns
 from pullback.sparse.pattern import Pattern
 from pullback.sparse.primitives.layout import check_layout
@@ -44,7 +45,7 @@ def _eigenpairs(matrix: Any, k: int, which: str) -> tuple[Any, Any]:
     else:
         settings: dict[str, Any] = {"which": which}
         if which == "SM":
-            factor = superlu.factor_of(np, matrix.data, matrix.indptr, matrix.indices)
+            factor = factor_of(np, matrix.data, matrix.indptr, matrix.indices)
             divide = partial(factor.solve, adjoint=False)
             settings = {"sigma": 0, "OPinv": linalg.LinearOperator(matrix.shape, divide)}
         try:

@@ -13,6 +13,7 @@ from pullback.ops.elementwise.arithmetic import conjugated
 from pullback.ops.indexing.gather import GATHER
 from pullback.sparse import checks
 from pullback.sparse.factor_primitives import CHOLESKY
+from pullback.sparse.orderings import minimum_degree
 from pullback.sparse.pattern import Pattern, index_tensor
 from pullback.sparse.primitives.layout import check_fits, rows_of_entries
 from pullback.sparse.structure import Indices, indptr_of, inverse_of
@@ -103,17 +104,7 @@ def ordering(A: SparseTensor) -> Tensor:
     (10, 7)
     """
     pattern = checks.as_square("ordering", A)._pattern
-    (indptr, indices), size = pattern.on_host(), pattern.rows
-    order = np.arange(size)
-    if size:
-        sparse = checks.scipy_module("ordering", "sparse")
-        links = sparse.csr_array((np.ones(indices.size), indices, indptr), shape=(size, size))
-        # SciPy gives an ordering only with a factorization, so ask for one that drops everything.
-        dominant = sparse.csc_array(links + sparse.eye_array(size) * (size + 1))
-        order = np.argsort(
-            checks.scipy_module("ordering", "sparse.linalg")
-            .spilu(dominant, 1, 1, permc_spec="MMD_AT_PLUS_A", options={"SymmetricMode": True})
-            .perm_c
-        )
+    order = minimum_degree("ordering", *pattern.on_host())
+    if order.size:
         order = order[np.argsort(order // A.shape[-1], kind="stable")] % A.shape[-1]
     return index_tensor(order.reshape(A.shape[:-1]), A.device, int64).astype(int64)

@@ -1,25 +1,15 @@
-"""SciPy's sparse LU factorization, with errors that name the cause, and a memory of its factors.
+"""SciPy's sparse LU factorization, with errors that name the cause."""
 
-A factor is found again by a digest of the matrix, which costs far less than solving with it. That
-holds wherever the values come from: a tensor, the tape or a plan's scratch memory. A factor is kept
-for as long as the array that it was made from lives, and the most recent ones a while longer.
-"""
-
-import hashlib
-import threading
-from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any
-from weakref import WeakValueDictionary, finalize
 
 import numpy as np
 from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 
 from pullback.sparse.checks import scipy_module
+from pullback.sparse.orderings import is_crowded
 
-_RECENT_BYTES = 128 << 20
-_RECENT_FACTORS = 256
 _EPSILON, _SINGLE_EPSILON = (float(np.finfo(each).eps) for each in (np.float64, np.float32))
 
 
@@ -51,10 +41,15 @@ def is_nearly_singular(matrix: Any, lu: Any, shares: NDArray[Any], dtype: Any) -
     least = shares.min() / (16 * shares.size**0.5)
     if not least > _EPSILON:
         return True
-    if dtype in (np.float64, np.complex128) or least > _SINGLE_EPSILON:
-        return False
-    # Sound matrices have such pivots too, so look for a null vector.
-    return not min(_cancellations(matrix, lu)) > _SINGLE_EPSILON
+    # Roundings that all lean one way add up to more. Sound matrices have such pivots too, so look
+    # for a null vector.
+    own = _epsilon_of(dtype)
+    is_doubtful = least <= max(64 * shares.size**0.5 * _EPSILON, own)
+    return bool(is_doubtful) and not min(_cancellations(matrix, lu)) > own
+
+
+def _epsilon_of(dtype: Any) -> float:
+    return _EPSILON if dtype in (np.float64, np.complex128) else _SINGLE_EPSILON
 
 
 def _cancellations(matrix: Any, lu: Any) -> Iterator[float]:
@@ -71,29 +66,38 @@ def _cancellations(matrix: Any, lu: Any) -> Iterator[float]:
 def _is_clearly_regular(matrix: Any, lu: Any, dtype: Any) -> bool:
     """A test that most matrices pass with one solve, which spares them a copy of their factors."""
     spread = matrix.shape[0] ** 0.5
-    own = _EPSILON if dtype in (np.float64, np.complex128) else _SINGLE_EPSILON
-    doubt = max(1e3 * spread * _EPSILON, 8 * own)
+    doubt = max(1e3 * spread * _EPSILON, 8 * _epsilon_of(dtype))
     # The first step starts from a random vector, of which a null vector is only a small part.
     margins = zip(_cancellations(matrix, lu), (100 * spread, 1), strict=True)
     return any(share > margin * doubt for share, margin in margins)
 
 
-def _settings(matrix: Any, columns: Any) -> dict[str, Any]:
-    """How SuperLU should order a matrix, which is given by rows and by `columns`."""
+def symmetric_skew(matrix: Any) -> float | None:
+    """The largest difference from the transpose, once the diagonal is scaled to ones.
+
+    It is None unless the pattern is symmetric and the diagonal is likely to give the pivots: no
+    entry outweighs its two diagonal ones, as in a positive definite matrix.
+    """
+    columns, roots = matrix.tocsc(), np.sqrt(abs(matrix.diagonal()))
+    pairs = (matrix.indptr, columns.indptr), (matrix.indices, columns.indices)
+    if not (roots.all() and all(np.array_equal(*pair) for pair in pairs)):
+        return None
+    scales = np.repeat(roots, np.diff(matrix.indptr)) * roots[matrix.indices]
+    if (abs(matrix.data) > 1.001 * scales).any():
+        return None
+    return float((abs(matrix.data - columns.data) / scales).max())
+
+
+def _settings(matrix: Any) -> dict[str, Any]:
+    """How SuperLU should order a matrix."""
     rows = np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
     if (rows <= matrix.indices).all() or (rows >= matrix.indices).all():
         return {"permc_spec": "NATURAL", "diag_pivot_thresh": 0, "relax": 1}
-    # A symmetric ordering fills in far less, but only while the pivots stay on the diagonal. They
-    # mostly do if no entry outweighs its two diagonal ones, as in a positive definite matrix.
-    roots = np.sqrt(abs(matrix.diagonal()))
-    if (
-        np.array_equal(matrix.indptr, columns.indptr)
-        and np.array_equal(matrix.indices, columns.indices)
-        and (abs(matrix.data) <= roots[rows] * roots[matrix.indices]).all()
-    ):
-        options = {"SymmetricMode": True}
-        return {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.01, "options": options}
-    return {}
+    if symmetric_skew(matrix) is None or is_crowded(matrix.indptr).any():
+        return {}
+    # A symmetric ordering fills in far less, but only while the pivots stay on the diagonal.
+    options = {"SymmetricMode": True}
+    return {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.1, "options": options}
 
 
 def _check_pattern(matrix: Any) -> None:
@@ -113,9 +117,9 @@ class Factor:
 
     def __init__(self, matrix: Any, dtype: Any) -> None:
         _check_pattern(matrix)
-        columns, splu = matrix.tocsc(), scipy_module("solve", "sparse.linalg").splu
+        splu = scipy_module("solve", "sparse.linalg").splu
         try:
-            self._lu = splu(columns, **_settings(matrix, columns))
+            self._lu = splu(matrix.tocsc(), **_settings(matrix))
         except RuntimeError as error:
             raise LinAlgError("solve: the matrix is singular: a pivot is zero") from error
         self._is_complex = matrix.dtype.kind == "c"
@@ -139,28 +143,3 @@ class Factor:
             )
             return real + 1j * imaginary
         return self._lu.solve(in_double(right), "H" if adjoint else "N")
-
-
-_lock = threading.RLock()
-_living: WeakValueDictionary[bytes, Factor] = WeakValueDictionary()
-_recent: OrderedDict[bytes, Factor] = OrderedDict()
-_by_array: dict[int, Factor] = {}
-
-
-def factor_of(xp: Any, values: Any, indptr: Any, indices: Any) -> Factor:
-    """The factor of a matrix, made now unless it is remembered."""
-    arrays = [on_host(xp, array) for array in (values, indptr, indices)]
-    digest = hashlib.sha256(f"{values.dtype} {indptr.size}".encode())
-    for array in arrays:
-        digest.update(np.ascontiguousarray(array).data)
-    key = digest.digest()
-    factor = _living.get(key) or Factor(square_matrix("solve", *arrays), values.dtype)
-    with _lock:
-        if id(values) not in _by_array:
-            finalize(values, _by_array.pop, id(values))
-        _by_array[id(values)] = _living[key] = _recent[key] = factor
-        _recent.move_to_end(key)
-        held = sum(each.nbytes for each in _recent.values())
-        while len(_recent) > (1 if held > _RECENT_BYTES else _RECENT_FACTORS):
-            held -= _recent.popitem(last=False)[1].nbytes
-    return factor

@@ -8,6 +8,7 @@
 | `rows` | Sums and softmax along rows, and moving values between rows and entries |
 | `triangles` | The values of sparse times sparse, and their gradients |
 | `structure` | New patterns: the transpose, and that of a product |
+| `elimination`, `supernodal` | A Cholesky factor's structure, its values, and solving with it |
 
 A pattern is validated when it is made. Kernels that a saved graph can name still clamp each index
 that they follow, so a damaged file cannot lead them outside a buffer.
