@@ -9,7 +9,7 @@ from math import e, inf, nan, pi
 
 import pullback.ops.indexing.assignment
 import pullback.ops.values.printing  # Tensor calls into these two.
-from pullback import _moved
+from pullback import _einops, _moved
 from pullback.autodiff.backward import Gradients
 from pullback.autodiff.reverse import grad, value_and_grad, vjp
 from pullback.backends import settings as _settings
@@ -194,6 +194,7 @@ _LAZY = {
     "hessian": "transforms.jacobians",
     "iinfo": "ops.values.inspection",
     "integrate": "integrate",
+    "index_add": "ops.indexing.segments",
     "interop": "interop",
     "isclose": "ops.elementwise.numerics",
     "isdtype": "ops.values.inspection",
@@ -225,6 +226,8 @@ _LAZY = {
     "scan": "transforms.control.loops",
     "searchsorted": "ops.indexing.sorting",
     "seed": "random.streams",
+    "segment_max": "ops.indexing.segments",
+    "segment_mean": "ops.indexing.segments",
     "segment_sum": "ops.indexing.taking",
     "sort": "ops.indexing.sorting",
     "sparse": "sparse",
@@ -301,6 +304,7 @@ if _typing.TYPE_CHECKING:
     from pullback.io.checkpoints import load, save
     from pullback.nn.precision import autocast
     from pullback.ops.elementwise.numerics import allclose, angle, isclose, nan_to_num
+    from pullback.ops.indexing.segments import index_add, segment_max, segment_mean
     from pullback.ops.indexing.sets import (
         count_nonzero,
         isin,
@@ -356,6 +360,7 @@ else:
 
     del pullback
     _moved.install()
+    _einops.install()
     _LAYERS = ("autodiff", "backends", "core", "interop", "ir", "numpy", "ops")
     __all__ = [name for name in __dir__() if name[0] != "_" and name not in _LAYERS]
 

@@ -43,3 +43,63 @@ def test_a_schedule_resumes():
     second.load_state_dict(first.state_dict())
     second.step()
     assert second.get_last_lr() == [2]
+
+
+def descent(library, name, options, schedule, wrap=lambda step: step):
+    x = library.tensor([1.0, -2.0], dtype=library.float64, requires_grad=True)
+    optimizer = getattr(library.optim, name)([x], **options)
+    cycle = library.optim.lr_scheduler.OneCycleLR(optimizer, 0.5, 12, **schedule)
+
+    @wrap
+    def step():
+        optimizer.zero_grad()
+        x.sin().sum().backward()
+        optimizer.step()
+        cycle.step()
+
+    found = []
+    for _ in range(11):
+        step()
+        group = optimizer.param_groups[0]
+        found.append([*x.tolist(), group["lr"], group.get("momentum") or group["betas"][0]])
+    return found, step
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "schedule"),
+    [
+        ("SGD", {"dampening": 0.1}, {}),
+        ("AdamW", {}, {"three_phase": True}),
+        ("Adam", {}, {"cycle_momentum": False, "pct_start": 0.5}),
+        ("RMSprop", {}, {"anneal_strategy": "linear"}),
+    ],
+)
+def test_one_cycle_moves_the_momentum_too_and_records_once(name, options, schedule):
+    expected, _ = descent(torch, name, options, schedule)
+    assert_allclose(descent(pb, name, options, schedule)[0], expected, rtol=1e-9)
+    found, step = descent(pb, name, options, schedule, pb.compile)
+    assert_allclose(found, expected, rtol=1e-9)
+    assert step.recordings == 1
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"patience": 1, "min_lr": 0.02},
+        {"mode": "max", "patience": 0, "cooldown": 2, "threshold": 0.3},
+        {"patience": 2, "threshold_mode": "abs", "threshold": 0.1, "eps": 0.05},
+    ],
+)
+def test_reduce_on_plateau(options, rng):
+    ours, theirs = (
+        library.optim.lr_scheduler.ReduceLROnPlateau(
+            library.optim.SGD([library.zeros(1, requires_grad=True)], 1.0), factor=0.5, **options
+        )
+        for library in (pb, torch)
+    )
+    step = pb.compile(ours.step)
+    for at, metric in enumerate([*rng.random(20).tolist(), float("nan"), 0.0]):
+        step(pb.tensor(metric, pb.float64)) if at % 2 else ours.step(metric)
+        theirs.step(metric)
+        assert ours.get_last_lr() == theirs.get_last_lr()
+    assert ours.get_last_lr()[0] < 0.2

@@ -17,6 +17,10 @@ CASES = [
     ("Adam", {}),
     ("Adam", {"betas": (0.0, 0.5), "eps": 0.1, "weight_decay": 0.2, "maximize": True}),
     ("AdamW", {}),
+    ("Adagrad", {}),
+    ("Adagrad", {"lr_decay": 0.2, "weight_decay": 0.1, "initial_accumulator_value": 0.5}),
+    ("RMSprop", {}),
+    ("RMSprop", {"alpha": 0.8, "momentum": 0.7, "centered": True, "weight_decay": 0.1}),
 ]
 
 

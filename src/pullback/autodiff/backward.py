@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from pullback.autodiff.listeners import listeners
+from pullback.autodiff.rows import Lookups, Rows, to_store
 from pullback.autodiff.sweep import sweep
 from pullback.core.dispatch import apply
 from pullback.core.handles import history_of, node_of, spec_of
@@ -25,14 +26,14 @@ class Gradients(Mapping[Tensor, Tensor]):
     (tensor([3., 3.]), None)
     """
 
-    def __init__(self, pairs: dict[int, tuple[Tensor, Tensor]]) -> None:
+    def __init__(self, pairs: Mapping[int, tuple[Tensor, Tensor | Rows]]) -> None:
         self._pairs = pairs
 
     def __getitem__(self, leaf: Tensor) -> Tensor:
         pair = self._pairs.get(id(resolve(leaf))) if isinstance(leaf, Tensor) else None
         if pair is None:
             raise KeyError("this tensor is not a leaf that requires grad and that the result uses")
-        return pair[1]
+        return pair[1].dense(pair[0]) if isinstance(pair[1], Rows) else pair[1]
 
     def __iter__(self) -> Iterator[Tensor]:
         return (leaf for leaf, _ in self._pairs.values())
@@ -55,7 +56,8 @@ def backward(y: Tensor, seed: TensorLike | None, *, retain_graph: bool) -> Gradi
     was_enabled, modes.grad_enabled = modes.grad_enabled, False
     try:
         g = filled(spec_of(y), 1) if seed is None else as_grad(y, seed, "backward")
-        arrived = sweep([(history, g)], free=not retain_graph)
+        lookups = Lookups()
+        arrived = sweep([(history, g)], free=not retain_graph, divert=lookups.take)
         if modes.observer is not None:  # It is shown each gradient as that leaves the sweep.
             arrived = {link: apply(IDENTITY, gradient) for link, gradient in arrived.items()}
         pairs: dict[int, tuple[Tensor, Tensor]] = {}
@@ -65,26 +67,29 @@ def backward(y: Tensor, seed: TensorLike | None, *, retain_graph: bool) -> Gradi
                 if id(leaf) in pairs:  # It stopped requiring grad, and began again.
                     gradient = add(pairs[id(leaf)][1], gradient)
                 pairs[id(leaf)] = leaf, detach(gradient)
-        if arrived and not pairs and not any(isinstance(link, Leaf) for link in arrived):
+        found = lookups.added_to(pairs) if lookups else pairs
+        if arrived and not found and not any(isinstance(link, Leaf) for link in arrived):
             raise RuntimeError(
                 "backward: this result belongs to a call of grad, vjp or jvp, or escaped from one, "
                 "and depends on no tensor that requires grad. Use what the transform returns"
             )
-        _accumulate(pairs.values())
+        _accumulate(found.values())
         if listeners.active:
-            listeners.notify([leaf for leaf, _ in pairs.values()])
+            listeners.notify([leaf for leaf, _ in found.values()])
     finally:
         modes.grad_enabled = was_enabled
-    return Gradients(pairs)
+    return Gradients(found)
 
 
-def _accumulate(pairs: Collection[tuple[Tensor, Tensor]]) -> None:
+def _accumulate(pairs: Collection[tuple[Tensor, Tensor | Rows]]) -> None:
     totals = []  # Nothing is stored until all are known, in case an addition fails.
     for leaf, gradient in pairs:
-        earlier = leaf.grad
-        totals.append(
-            (leaf, wrap(node_of(gradient)) if earlier is None else add(earlier, gradient))
-        )
+        if isinstance(gradient, Rows):
+            totals.append((leaf, to_store(leaf, gradient)))
+        elif (earlier := leaf.grad) is None:
+            totals.append((leaf, wrap(node_of(gradient))))
+        else:
+            totals.append((leaf, add(earlier, gradient)))
     for leaf, total in totals:
         leaf._grad = total
     if (recording := modes.recording) is not None:

@@ -1,6 +1,6 @@
 """The reverse sweep: one loop over the tape, from the newest link to the oldest."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from heapq import heappop, heappush
 from typing import Any
@@ -29,12 +29,14 @@ def sweep(
     taped: bool = False,
     free: bool = False,
     scope: object = HERE,
+    divert: Callable[[Link, Step, Tensor], bool] | None = None,
 ) -> dict[Link | Leaf, Tensor]:
     """Carries cotangents back from `seeds`, and returns those that reach leaves and `targets`.
 
     It visits only the links `within`, if those are given. If `taped`, the gradients get a history
     of their own. If `free`, each link lets go of its saved values as soon as it is undone.
     `scope` is the recording that the tape was made in, if that is not the current one.
+    `divert` is offered each cotangent of a primitive that accumulates, and says if it took it.
     """
     pending: dict[Link | Leaf, Any] = {}
     queue: list[tuple[int, Link]] = []
@@ -96,7 +98,10 @@ def sweep(
             if call.primitive.accumulates:
                 step.take_total = partial(take_total, parents)
                 g = _own_handle(g) if call.is_single else g
-            gradients = call.primitive.reverse(step, g)
+            if call.primitive.accumulates and divert is not None and divert(link, step, g):
+                gradients: Sequence[Tensor | None] = [None] * len(parents)
+            else:
+                gradients = call.primitive.reverse(step, g)
             del step
             assert len(gradients) == len(parents), call.primitive
             for at, gradient in enumerate(gradients):

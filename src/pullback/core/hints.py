@@ -30,7 +30,6 @@ FOR_NN = {
     "BCEWithLogitsLoss": "the function pb.nn.binary_cross_entropy_with_logits",
     "CrossEntropyLoss": "the function pb.nn.cross_entropy",
     "MSELoss": "the function pb.nn.mse_loss",
-    "ModuleDict": "a plain dict in an attribute",
     "ParameterDict": "a plain dict in an attribute",
     "ParameterList": "a plain list in an attribute",
     "functional": "the functions in pb.nn itself, such as pb.nn.relu",

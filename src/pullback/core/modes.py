@@ -28,6 +28,8 @@ class _Modes(threading.local):
     autocast: DType | None = None
     default_dtype: DType | None = None
     """What stands in for the default dtype, as float64 does inside `pullback.numpy`."""
+    draws_weights: bool = True
+    """Whether new layers get random weights. `nn.skip_init` turns it off."""
     in_reverse: bool = False
     """Whether a reverse sweep is running, so that drawings can tell its operations apart."""
     expects_reverse: bool = True

@@ -36,9 +36,11 @@ _LAZY = {
     "ctc_loss": "nn.alignment",
     "dropout": "nn.regularization",
     "Dropout": "nn.regularization",
+    "Dropout2d": "nn.regularization",
     "elu": "nn.activations",
     "ELU": "nn.stateless",
     "Embedding": "nn.dense",
+    "EmbeddingBag": "nn.bags",
     "Flatten": "nn.stateless",
     "gelu": "nn.activations",
     "GELU": "nn.stateless",
@@ -48,6 +50,7 @@ _LAZY = {
     "huber_loss": "nn.losses",
     "Identity": "nn.stateless",
     "init": "nn.init",
+    "InstanceNorm": "nn.normalization",
     "interpolate": "nn.resampling",
     "kl_div": "nn.losses",
     "l1_loss": "nn.losses",
@@ -65,6 +68,7 @@ _LAZY = {
     "MaxPool2d": "nn.pooling",
     "MaxPool3d": "nn.pooling",
     "Module": "nn.module",
+    "ModuleDict": "nn.containers",
     "ModuleList": "nn.containers",
     "mse_loss": "nn.losses",
     "MultiheadAttention": "nn.multihead",
@@ -76,6 +80,7 @@ _LAZY = {
     "pixel_unshuffle": "nn.shuffling",
     "PixelShuffle": "nn.shuffling",
     "PixelUnshuffle": "nn.shuffling",
+    "PReLU": "nn.rectifier",
     "relu": "nn.activations",
     "ReLU": "nn.stateless",
     "rms_norm": "ops.networks.normalization",
@@ -84,11 +89,17 @@ _LAZY = {
     "Sigmoid": "nn.stateless",
     "silu": "nn.activations",
     "SiLU": "nn.stateless",
+    "skip_init": "nn.undrawn",
     "softmax": "ops.networks.softmax",
     "Softmax": "nn.stateless",
     "softplus": "nn.activations",
     "Softplus": "nn.stateless",
     "Tanh": "nn.stateless",
+    "Transformer": "nn.transformer",
+    "TransformerDecoder": "nn.transformer",
+    "TransformerDecoderLayer": "nn.transformer",
+    "TransformerEncoder": "nn.transformer",
+    "TransformerEncoderLayer": "nn.transformer",
     "Upsample": "nn.resampling",
 }
 
@@ -109,6 +120,8 @@ if _typing.TYPE_CHECKING:
     from pullback.nn.adaptive import adaptive_avg_pool as adaptive_avg_pool
     from pullback.nn.adaptive import adaptive_max_pool as adaptive_max_pool
     from pullback.nn.alignment import ctc_loss as ctc_loss
+    from pullback.nn.bags import EmbeddingBag as EmbeddingBag
+    from pullback.nn.containers import ModuleDict as ModuleDict
     from pullback.nn.containers import ModuleList as ModuleList
     from pullback.nn.containers import Sequential as Sequential
     from pullback.nn.convolution import Conv1d as Conv1d
@@ -134,6 +147,7 @@ if _typing.TYPE_CHECKING:
     from pullback.nn.multihead import MultiheadAttention as MultiheadAttention
     from pullback.nn.normalization import BatchNorm as BatchNorm
     from pullback.nn.normalization import GroupNorm as GroupNorm
+    from pullback.nn.normalization import InstanceNorm as InstanceNorm
     from pullback.nn.normalization import LayerNorm as LayerNorm
     from pullback.nn.normalization import RMSNorm as RMSNorm
     from pullback.nn.pooling import AvgPool1d as AvgPool1d
@@ -142,9 +156,11 @@ if _typing.TYPE_CHECKING:
     from pullback.nn.pooling import MaxPool1d as MaxPool1d
     from pullback.nn.pooling import MaxPool2d as MaxPool2d
     from pullback.nn.pooling import MaxPool3d as MaxPool3d
+    from pullback.nn.rectifier import PReLU as PReLU
     from pullback.nn.recurrent import GRU as GRU
     from pullback.nn.recurrent import LSTM as LSTM
     from pullback.nn.regularization import Dropout as Dropout
+    from pullback.nn.regularization import Dropout2d as Dropout2d
     from pullback.nn.regularization import dropout as dropout
     from pullback.nn.resampling import Upsample as Upsample
     from pullback.nn.resampling import grid_sample as grid_sample
@@ -165,6 +181,12 @@ if _typing.TYPE_CHECKING:
     from pullback.nn.stateless import Softmax as Softmax
     from pullback.nn.stateless import Softplus as Softplus
     from pullback.nn.stateless import Tanh as Tanh
+    from pullback.nn.transformer import Transformer as Transformer
+    from pullback.nn.transformer import TransformerDecoder as TransformerDecoder
+    from pullback.nn.transformer import TransformerDecoderLayer as TransformerDecoderLayer
+    from pullback.nn.transformer import TransformerEncoder as TransformerEncoder
+    from pullback.nn.transformer import TransformerEncoderLayer as TransformerEncoderLayer
+    from pullback.nn.undrawn import skip_init as skip_init
     from pullback.nn.vectors import cosine_similarity as cosine_similarity
     from pullback.nn.vectors import normalize as normalize
     from pullback.nn.vectors import one_hot as one_hot

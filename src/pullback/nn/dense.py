@@ -2,12 +2,14 @@
 
 import pullback as pb
 from pullback import random
+from pullback.autodiff.rows import Table
 from pullback.core.devices import DeviceLike
 from pullback.core.dtypes import DTypeLike, dtype_or_default
 from pullback.core.modes import modes
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir.dtypes import COMPLEX, INTEGER, real_part
 from pullback.nn.module import Module, Parameter
+from pullback.nn.undrawn import placeholder
 from pullback.ops.operands import ShapeLike, as_tensor
 from pullback.ops.promotion import autocast_operands
 
@@ -21,7 +23,9 @@ def uniform_parameter(
     def part() -> Tensor:
         return random.uniform(shape, low=-bound, high=bound, dtype=real_part(dtype), device=device)
 
-    return Parameter(pb.complex(part(), part()) if dtype in COMPLEX else part())
+    if not modes.draws_weights:
+        return Parameter.holding(placeholder(shape, dtype, device))
+    return Parameter.holding(pb.complex(part(), part()) if dtype in COMPLEX else part())
 
 
 def linear(x: TensorLike, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -65,8 +69,16 @@ class Linear(Module):
         return linear(x, self.weight, self.bias)
 
 
+class SparseParameter(Parameter, Table):
+    """A parameter whose gradient is kept as the rows that were looked up."""
+
+    __slots__ = ()
+
+
 class Embedding(Module):
     """A table with a row for each id. The row `padding_idx` starts as zeros and is not trained.
+
+    With `sparse`, a step of `SGD`, `Adagrad` or `SparseAdam` costs only what the batch's rows cost.
 
     >>> pb.nn.Embedding(10, 4)(pb.tensor([[1, 2, 9]])).shape
     (1, 3, 4)
@@ -79,20 +91,29 @@ class Embedding(Module):
         padding_idx: int | None = None,
         device: DeviceLike | None = None,
         dtype: DTypeLike | None = None,
+        *,
+        sparse: bool = False,
     ) -> None:
+        if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
+            raise IndexError(
+                f"Embedding: padding_idx {padding_idx} is out of range for {num_embeddings} rows"
+            )
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
-        table = random.normal((num_embeddings, embedding_dim), dtype=dtype, device=device)
-        if padding_idx is not None:
-            table[padding_idx] = 0
         self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
-        self.weight = Parameter(table)
+        if modes.draws_weights:
+            table = random.normal((num_embeddings, embedding_dim), dtype=dtype, device=device)
+            if padding_idx is not None:
+                table[padding_idx] = 0
+        else:
+            table = placeholder((num_embeddings, embedding_dim), dtype, device)
+        self.weight = (SparseParameter if sparse else Parameter).holding(table)
 
     def forward(self, ids: TensorLike) -> Tensor:
         ids = as_tensor(ids, self.weight.device)
         if ids.dtype not in INTEGER:
             raise TypeError(f"Embedding: needs integer ids, got {ids.dtype}")
         # An index would count a negative id from the end, so send those out of range.
-        count, ids = len(self.weight), ids.astype(pb.int64)
+        count, ids = self.weight.shape[0], ids.astype(pb.int64)
         try:
             rows = self.weight[pb.where(ids < 0, count, ids)]
         except IndexError:

@@ -4,15 +4,23 @@ A matrix is read as `[out, in]`, and a tensor of more axes as a kernel `[*window
 """
 
 import math
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
 
 import pullback as pb
 from pullback import random
 from pullback.core.handles import is_view
+from pullback.core.modes import modes
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.ir.dtypes import float64
+from pullback.ir.dtypes import FLOAT, float64
+from pullback.nn.undrawn import placeholder
+from pullback.random.pieces import goes_in_pieces, in_pieces
+from pullback.random.streams import Stream, default_stream
+
+P = ParamSpec("P")
 
 _GAINS = {"linear": 1.0, "sigmoid": 1.0, "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
 _GAINS |= dict.fromkeys(["conv1d", "conv2d", "conv3d"], 1.0)
@@ -55,6 +63,20 @@ def _set(tensor: Tensor, value: TensorLike) -> Tensor:
     return tensor
 
 
+def _skippable(
+    fill: Callable[Concatenate[Tensor, P], Tensor],
+) -> Callable[Concatenate[Tensor, P], Tensor]:
+    """`fill`, which draws nothing inside `skip_init`."""
+
+    @wraps(fill)
+    def unless_skipped(tensor: Tensor, *arguments: P.args, **options: P.kwargs) -> Tensor:
+        if modes.draws_weights:
+            return fill(tensor, *arguments, **options)
+        return _set(tensor, placeholder(tensor.shape, tensor.dtype, tensor.device))
+
+    return unless_skipped
+
+
 def constant_(tensor: Tensor, val: float) -> Tensor:
     """`val` everywhere.
 
@@ -82,6 +104,7 @@ def ones_(tensor: Tensor) -> Tensor:
     return constant_(tensor, 1)
 
 
+@_skippable
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
     """Uniform from `a` to `b`.
 
@@ -92,6 +115,7 @@ def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
     return _set(tensor, random.uniform(shape, low=a, high=b, dtype=dtype, device=tensor.device))
 
 
+@_skippable
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     """Gaussian.
 
@@ -102,6 +126,7 @@ def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     return _set(tensor, random.normal(shape, mean=mean, std=std, dtype=dtype, device=tensor.device))
 
 
+@_skippable
 def trunc_normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
 ) -> Tensor:
@@ -121,8 +146,15 @@ def trunc_normal_(
         return uniform_(tensor, a, b)
     else:
         low, high = (math.erfc(-z / math.sqrt(2)) / 2 for z in (first, last))
-        chances = random.uniform(tensor.size, low=low, high=high, dtype=float64)
-        values = mean + std * pb.special.ndtri(chances.clip(2.0**-1000)).numpy()
+
+        def draw(shape: Any, generator: Stream) -> Tensor:
+            chances = random.uniform(shape, low=low, high=high, dtype=float64, generator=generator)
+            return (mean + std * pb.special.ndtri(chances.clip(2.0**-1000))).clip(a, b)
+
+        stream, shape = default_stream(None), tensor.shape
+        is_large = goes_in_pieces(stream, shape) and tensor.dtype in FLOAT
+        drawn = in_pieces(stream, shape, tensor.dtype, draw) if is_large else draw(shape, stream)
+        return _set(tensor, drawn.to(tensor.device))
     return _set(tensor, np.clip(values, a, b).reshape(tensor.shape))
 
 
@@ -192,6 +224,7 @@ def kaiming_normal_(
     return normal_(tensor, std=_kaiming_spread(tensor, a, mode, nonlinearity))
 
 
+@_skippable
 def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     """Orthonormal weights for each output, or for each input if there are fewer, times `gain`.
 

@@ -6,7 +6,8 @@ from typing import Any, Self
 
 from pullback.core.devices import DeviceLike
 from pullback.core.dtypes import DTypeLike
-from pullback.core.tensor import Tensor, TensorLike
+from pullback.core.handles import node_of
+from pullback.core.tensor import Tensor, TensorLike, wrap
 from pullback.ir.dtypes import COMPLEX, FLOAT, INEXACT, complex_of
 from pullback.ops.values.conversion import device_and_dtype
 from pullback.ops.values.state import Unmatched, clear_grads, relocate, restore, snapshot
@@ -23,6 +24,11 @@ class Parameter(Tensor):
 
     def __init__(self, data: TensorLike, requires_grad: bool = True) -> None:
         super().__init__(data, requires_grad=requires_grad)
+
+    @classmethod
+    def holding(cls, value: Tensor) -> Self:
+        """A parameter that shares the memory of `value`, until either is written to."""
+        return wrap(node_of(value.detach()), into=object.__new__(cls)).requires_grad_()  # type: ignore[return-value]
 
 
 class Module:

@@ -11,6 +11,7 @@ from pullback.nn.dense import Linear, linear
 from pullback.nn.init import xavier_uniform_, zeros_
 from pullback.nn.module import Module, Parameter
 from pullback.nn.regularization import dropout
+from pullback.nn.undrawn import placeholder
 from pullback.ops.networks.attention import attention
 from pullback.ops.networks.softmax import softmax
 from pullback.ops.operands import as_tensor
@@ -70,7 +71,7 @@ class MultiheadAttention(Module):
             return pb.zeros(shape, dtype, device=device)
 
         def weight(*shape: int) -> Parameter:
-            return Parameter(xavier_uniform_(zeros(*shape)))
+            return Parameter.holding(xavier_uniform_(placeholder(shape, dtype, device)))
 
         self.in_proj_weight: Parameter | None = None
         if {kdim, vdim} <= {None, embed_dim}:

@@ -114,12 +114,38 @@ class GroupNorm(Module):
     def forward(self, x: Tensor) -> Tensor:
         x = as_tensor(x)
         _check_channels("GroupNorm", x, self.num_channels)
-        sizes = len(x), prod(x.shape[1:-1]), self.num_groups, self.num_channels // self.num_groups
-        rows = x.reshape(sizes).swapaxes(1, 2)
+        groups = self.num_groups, self.num_channels // self.num_groups
+        rows = x.reshape(x.shape[0], prod(x.shape[1:-1]), *groups).swapaxes(1, 2)
         y = layer_norm(rows, rows.shape[2:], eps=self.eps).swapaxes(1, 2).reshape(x.shape)
         if self.weight is None or self.bias is None:
             return y
         return cast(y * self.weight + self.bias, x.dtype)
+
+
+class InstanceNorm(GroupNorm):
+    """Normalizes each channel of each sample over its positions, for any number of axes.
+
+    >>> pb.nn.InstanceNorm(1, eps=0)(pb.tensor([[[1.0], [3.0]], [[9.0], [0.0]]])).tolist()
+    [[[-1.0], [1.0]], [[1.0], [-1.0]]]
+    """
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        *,
+        affine: bool = False,
+        device: DeviceLike | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        super().__init__(num_features, num_features, eps, affine, device, dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = as_tensor(x)
+        _check_channels("InstanceNorm", x, self.num_channels)
+        if x.ndim < 3:
+            raise ValueError(f"InstanceNorm: needs [batch, *space, channels], got {x.shape}")
+        return super().forward(x)
 
 
 class BatchNorm(Module):

@@ -3,6 +3,7 @@
 import pullback as pb
 from pullback import random
 from pullback.core.tensor import Tensor, TensorLike
+from pullback.ir.views import Shape
 from pullback.nn.module import Module
 from pullback.ops.operands import as_tensor
 
@@ -19,10 +20,15 @@ def dropout(x: TensorLike, p: float = 0.5, training: bool = True) -> Tensor:
     >>> set(pb.nn.dropout(pb.ones(100), 0.5).tolist()) == {0, 2}
     True
     """
-    x, p = as_tensor(x), _checked(p)
-    if not (training and p):
+    x = as_tensor(x)
+    return _dropped(x, x.shape, _checked(p) * bool(training))
+
+
+def _dropped(x: Tensor, shape: Shape, p: float) -> Tensor:
+    """`x` under a mask of `shape`, which broadcasts."""
+    if not p:
         return x.astype(x.dtype)
-    is_kept = random.bernoulli(1 - p, x.shape, device=x.device)
+    is_kept = random.bernoulli(1 - p, shape, device=x.device)
     return pb.where(is_kept, x / (1 - p) if p < 1 else x, 0)
 
 
@@ -38,3 +44,17 @@ class Dropout(Module):
 
     def forward(self, x: TensorLike) -> Tensor:
         return dropout(x, self.p, self.training)
+
+
+class Dropout2d(Dropout):
+    """`Dropout` of whole channels, for each image of `[batch, height, width, channels]`.
+
+    >>> pb.nn.Dropout2d()(pb.ones((1, 4, 4, 1))).std().item()
+    0.0
+    """
+
+    def forward(self, x: TensorLike) -> Tensor:
+        x = as_tensor(x)
+        if x.ndim != 4:
+            raise ValueError(f"Dropout2d: needs [batch, height, width, channels], got {x.shape}")
+        return _dropped(x, (x.shape[0], 1, 1, x.shape[3]), self.p if self.training else 0)

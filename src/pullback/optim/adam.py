@@ -1,4 +1,4 @@
-"""Adam (Kingma and Ba, 2015) and AdamW (Loshchilov and Hutter, 2019)."""
+"""Adam (Kingma and Ba, 2015), AdamW (Loshchilov and Hutter, 2019), and Adam for tables."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -11,13 +11,14 @@ from pullback.ops.elementwise.base import fuse
 from pullback.ops.values.conversion import cast
 from pullback.optim.groups import Group
 from pullback.optim.optimizer import Optimizer
-from pullback.optim.updates import Update
+from pullback.optim.updates import RowUpdate, Update
 
 
 @lru_cache(maxsize=64)
 def _adam(
-    is_decoupled: bool, betas: tuple[float, float], eps: float, weight_decay: float, maximize: bool
-) -> Update:
+    is_decoupled: bool, betas: tuple[float | None, float], eps: float, weight_decay: float,
+    maximize: bool,
+) -> Update:  # fmt: skip
     def rule(
         value: Tensor,
         grad: Tensor,
@@ -25,14 +26,15 @@ def _adam(
         square: Tensor,
         stride: Tensor,
         unbias: Tensor,
-        kept: Tensor | None = None,
+        *others: Tensor,
     ) -> list[Tensor]:
         grad = -grad if maximize else grad
-        if kept is not None:
-            value = value * kept
-        elif weight_decay and not is_decoupled:
+        if weight_decay and is_decoupled:
+            value = value * others[0]
+        elif weight_decay:
             grad = grad + weight_decay * value
-        mean = betas[0] * mean + (1 - betas[0]) * grad
+        first = others[-1] if betas[0] is None else betas[0]
+        mean = first * mean + (1 - first) * grad
         square = betas[1] * square + (1 - betas[1]) * grad * grad
         return [value - stride * mean / (pb.sqrt(square) * unbias + eps), mean, square]
 
@@ -40,9 +42,10 @@ def _adam(
 
 
 @lru_cache(maxsize=64)
-def _corrections(first: float, second: float, dtype: DType) -> Callable[..., list[Tensor]]:
-    def corrections(rate: Tensor, steps: Tensor) -> list[Tensor]:
-        stride, unbias = rate / (1 - first**steps), 1 / pb.sqrt(1 - second**steps)
+def _corrections(first: float | None, second: float, dtype: DType) -> Callable[..., list[Tensor]]:
+    def corrections(rate: Tensor, steps: Tensor, *scheduled: Tensor) -> list[Tensor]:
+        beta = scheduled[0] if first is None else first
+        stride, unbias = rate / (1 - beta**steps), 1 / pb.sqrt(1 - second**steps)
         return [cast(stride, dtype), cast(unbias, dtype)]
 
     return fuse(corrections, at_any_size=True)
@@ -88,11 +91,12 @@ class Adam(Optimizer):
         return _adam(self._is_decoupled, **options)
 
     def _scalars(self, group: Group, dtype: DType) -> Sequence[Tensor]:
-        first, second = group.options["betas"]
-        scalars = _corrections(first, second, dtype)(group.rate, group.steps)
+        first, second = group.fixed_options()["betas"]
+        scheduled = [] if group.momentum is None else [group.momentum]
+        scalars = [*_corrections(first, second, dtype)(group.rate, group.steps, *scheduled)]
         if self._is_decoupled and (decay := group.options["weight_decay"]):
-            return [*scalars, cast(1 - group.rate * decay, dtype)]
-        return scalars
+            scalars.append(cast(1 - group.rate * decay, dtype))
+        return [*scalars, *(cast(beta, dtype) for beta in scheduled)]
 
 
 class AdamW(Adam):
@@ -119,3 +123,45 @@ class AdamW(Adam):
         maximize: bool = False,
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, maximize=maximize)
+
+
+@lru_cache(maxsize=64)
+def _sparse_adam(betas: tuple[float | None, float], eps: float, maximize: bool) -> Update:
+    def rule(
+        value: Tensor, grad: Tensor, mean: Tensor, square: Tensor, stride: Tensor, unbias: Tensor,
+        *others: Tensor,
+    ) -> list[Tensor]:  # fmt: skip
+        first = others[-1] if betas[0] is None else betas[0]
+        mean = first * mean + (1 - first) * (-grad if maximize else grad)
+        square = betas[1] * square + (1 - betas[1]) * grad * grad
+        return [value - stride / unbias * mean / (pb.sqrt(square) + eps), mean, square]
+
+    return RowUpdate(rule, 2)
+
+
+class SparseAdam(Adam):
+    """Adam that leaves a row, and its moments, alone in a step in which its gradient is all zero.
+
+    >>> table = pb.nn.Embedding(1000, 2, sparse=True)
+    >>> optimizer, before = pb.optim.SparseAdam(table.parameters()), table.weight.detach()
+    >>> _ = table(pb.tensor([7])).sum().backward()
+    >>> optimizer.step()
+    >>> pb.nonzero((table.weight != before).any(1))
+    (tensor([7]),)
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        maximize: bool = False,
+    ) -> None:
+        Optimizer.__init__(self, params, lr, betas=betas, eps=eps, maximize=maximize)
+
+    def _update(self, options: Mapping[str, Any]) -> Update:
+        return _sparse_adam(**options)
+
+    def _skips_zeros(self, options: Mapping[str, Any]) -> bool:
+        return True

@@ -57,6 +57,9 @@ def _plain(option: Any) -> Any:
 class Group:
     """Reads and sets like a dict: `group["lr"]`, `group["weight_decay"]`, `group["params"]`."""
 
+    momentum: Tensor | None = None
+    """What stands for the option of that name, or for the first beta, if a schedule changes it."""
+
     def __init__(
         self,
         name: str,
@@ -79,6 +82,20 @@ class Group:
         self.state: list[dict[str, Tensor]] = [{} for _ in self.params]
         self.fitted_to: tuple[Any, ...] = ()
 
+    def _with_momentum(self, momentum: float | None) -> dict[str, Any]:
+        if "betas" in self.options:
+            return self.options | {"betas": (momentum, self.options["betas"][1])}
+        return self.options | {"momentum": momentum}
+
+    def schedule_momentum(self, first: float) -> None:
+        """Keeps the momentum in a tensor from now on, so that changing it compiles nothing."""
+        self.options.update(self._with_momentum(first))
+        self.momentum = pb.full_like(self.rate, first)
+
+    def fixed_options(self) -> dict[str, Any]:
+        """The options that a rule is built for. A momentum that is an operand is None there."""
+        return self.options if self.momentum is None else self._with_momentum(None)
+
     def __iter__(self) -> Iterator[str]:
         return iter(["params", "name", "lr", *self.options])
 
@@ -92,11 +109,15 @@ class Group:
     def __getitem__(self, key: str) -> Any:
         if key == "lr":
             return self.rate.item()
+        if self.momentum is not None and key in ("betas", "momentum"):
+            return self._with_momentum(self.momentum.item())[key]
         return {"params": self.params, "name": self.name, **self.options}[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
         if key in self.options:
             self.options[key] = _plain(value)
+            if self.momentum is not None and key in ("betas", "momentum"):
+                self.momentum.set(value[0] if key == "betas" else value)
         elif key != "lr":
             raise KeyError(f"a group can set {['lr', *self.options]}, got {key!r}")
         elif isinstance(value, Tensor):

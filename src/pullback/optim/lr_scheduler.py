@@ -1,7 +1,8 @@
 """Learning rates as functions of the step. They work inside a compiled step, and outside one."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import pullback as pb
@@ -201,3 +202,146 @@ class WarmupCosineLR(LRScheduler):
         progress = pb.minimum((count - self.warmup) / (self.total - self.warmup), 1)
         falling = self.eta_min + (base - self.eta_min) * _half_cosine(progress)
         return pb.where(count < self.warmup, base * (count + 1) / self.warmup, falling)
+
+
+def _for_each_group(name: str, value: float | Sequence[float], optimizer: Optimizer) -> list[float]:
+    count = len(optimizer.param_groups)
+    values = list(value) if isinstance(value, Sequence) else [value] * count
+    if len(values) != count or not all(each >= 0 for each in values):
+        raise ValueError(
+            f"a schedule's {name} is one number or {count}, none negative, got {value}"
+        )
+    return values
+
+
+class OneCycleLR(LRScheduler):
+    """Rises to `max_lr` and falls far below its start, while the momentum does the opposite.
+
+    It takes `total_steps`, or `epochs` of `steps_per_epoch`, and then stays where it is.
+
+    >>> optimizer = pb.optim.SGD([pb.nn.Parameter(0.0)])
+    >>> pb.optim.OneCycleLR(optimizer, max_lr=2.0, total_steps=100, div_factor=4).get_last_lr()
+    [0.5]
+    """
+
+    def __init__(
+        self, optimizer: Optimizer, max_lr: float | Sequence[float],
+        total_steps: int | None = None, epochs: int = 0, steps_per_epoch: int = 0,
+        pct_start: float = 0.3, anneal_strategy: str = "cos", cycle_momentum: bool = True,
+        base_momentum: float = 0.85, max_momentum: float = 0.95, div_factor: float = 25.0,
+        final_div_factor: float = 1e4, three_phase: bool = False,
+    ) -> None:  # fmt: skip
+        total = epochs * steps_per_epoch if total_steps is None else total_steps
+        _positive("total_steps, or epochs times steps_per_epoch,", total)
+        if not 0 <= pct_start <= (0.5 if three_phase else 1):
+            raise ValueError(f"OneCycleLR: pct_start {pct_start} leaves no room for the phases")
+        if anneal_strategy not in ("cos", "linear"):
+            raise ValueError(f'OneCycleLR: anneals by "cos" or "linear", got {anneal_strategy!r}')
+        if cycle_momentum and not {"momentum", "betas"} & set(optimizer.param_groups[0]):
+            raise ValueError("OneCycleLR: the optimizer has no momentum. Pass cycle_momentum=False")
+        peaks = _for_each_group("max_lr", max_lr, optimizer)
+        self._is_linear, rise = anneal_strategy == "linear", pct_start * total - 1
+        # The steps at which phases begin and end, with the factor on the rate and the momentum.
+        self._corners = [
+            (0.0, 1.0, max_momentum),
+            (rise, _positive("div_factor", div_factor), base_momentum),
+            *([(2 * rise, 1.0, max_momentum)] if three_phase else []),
+            (total - 1, 1 / _positive("final_div_factor", final_div_factor), max_momentum),
+        ]
+        for group, peak in zip(optimizer.param_groups, peaks, strict=True):
+            group["lr"] = peak / div_factor
+            if cycle_momentum:
+                group.schedule_momentum(max_momentum)
+        super().__init__(optimizer)
+
+    def _along(self, column: int, count: Tensor) -> Tensor:
+        """What a column of the corners is at step `count`."""
+        value = pb.full_like(count, self._corners[0][column])
+        for start, end in pairwise(self._corners):
+            progress = pb.ones_like(count)
+            if end[0] > start[0]:
+                progress = pb.minimum((count - start[0]) / (end[0] - start[0]), 1)
+            left = 1 - progress if self._is_linear else _half_cosine(progress)
+            inside = end[column] + (start[column] - end[column]) * left
+            value = pb.where(count >= start[0], inside, value)
+        return value
+
+    def rate(self, base: Tensor, count: Tensor) -> Tensor:
+        return base * self._along(1, count)
+
+    def _set_rates(self) -> None:
+        super()._set_rates()
+        for group in self._groups:
+            if group.momentum is not None:
+                group.momentum.set(self._along(2, self.count.to(group.momentum.device)))
+
+
+class ReduceLROnPlateau:
+    """Multiplies the rates by `factor` when a metric has not improved for over `patience` steps.
+
+    It must improve by more than `threshold`: a share of the best so far, or with `"abs"` an amount.
+
+    >>> optimizer = pb.optim.SGD([pb.nn.Parameter(0.0)], lr=1.0)
+    >>> schedule = pb.optim.ReduceLROnPlateau(optimizer, factor=0.5, patience=1)
+    >>> for loss in (3.0, 3.0, 3.0):
+    ...     schedule.step(loss)
+    >>> optimizer.lr
+    0.5
+    """
+
+    def __init__(
+        self, optimizer: Optimizer, mode: str = "min", factor: float = 0.1, patience: int = 10,
+        threshold: float = 1e-4, threshold_mode: str = "rel", cooldown: int = 0,
+        min_lr: float | Sequence[float] = 0, eps: float = 1e-8,
+    ) -> None:  # fmt: skip
+        if (
+            mode not in ("min", "max")
+            or threshold_mode not in ("rel", "abs")
+            or not 0 <= factor < 1
+        ):
+            raise ValueError(
+                'ReduceLROnPlateau: needs the mode "min" or "max", the threshold_mode "rel" or '
+                f'"abs", and a factor from 0 to below 1, got {mode!r}, {threshold_mode!r}, {factor}'
+            )
+        self.mode, self.factor, self.patience, self.cooldown = mode, factor, patience, cooldown
+        self.threshold, self.threshold_mode, self.eps = threshold, threshold_mode, eps
+        self._groups = optimizer.param_groups
+        self._floors = _for_each_group("min_lr", min_lr, optimizer)
+        rate = self._groups[0].rate
+        self.best = pb.full_like(rate, math.inf if mode == "min" else -math.inf)
+        self.num_bad_epochs, self.cooldown_counter = pb.zeros_like(rate), pb.zeros_like(rate)
+
+    def _improves(self, metric: Tensor) -> Tensor:
+        change = -self.threshold if self.mode == "min" else self.threshold
+        goal = self.best * (1 + change) if self.threshold_mode == "rel" else self.best + change
+        return metric < goal if self.mode == "min" else metric > goal
+
+    def step(self, metrics: float | Tensor) -> None:
+        """Takes the latest value of the metric, such as a validation loss."""
+        metric = pb.asarray(metrics, pb.float64, device=self.best.device).detach().reshape(())
+        improves, cools = self._improves(metric), self.cooldown_counter > 0
+        bad = pb.where(improves | cools, 0, self.num_bad_epochs + 1)
+        is_due = bad > self.patience
+        self.best.set(pb.where(improves, metric, self.best))
+        self.num_bad_epochs.set(pb.where(is_due, 0, bad))
+        self.cooldown_counter.set(pb.where(is_due, self.cooldown, self.cooldown_counter - cools))
+        for at, group in enumerate(self._groups):
+            floor = self._floors[at : at + 1] or self._floors[-1:]  # The group may have come later.
+            lower = pb.maximum(group.rate * self.factor, floor[0])
+            changes = is_due.to(lower.device) & (group.rate - lower > self.eps)
+            group["lr"] = pb.where(changes, lower, group.rate)
+
+    def get_last_lr(self) -> list[float]:
+        return [group["lr"] for group in self._groups]
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {
+            name: getattr(self, name) for name in ("best", "num_bad_epochs", "cooldown_counter")
+        }
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """What it has seen. The rates themselves are in the optimizer's state."""
+        return snapshot(self._tensors())
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        restore(self._tensors(), state_dict)

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pullback as pb
+from pullback.autodiff.rows import Rows, stored_gradient
 from pullback.core.handles import array_of, spec_of
 from pullback.core.modes import no_grad, switched
 from pullback.core.ownership import overwriting
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import HALF, DType, real_part, working
-from pullback.ops.values.conversion import moved
+from pullback.ops.values.conversion import cast, moved
 from pullback.ops.values.state import clear_grads, relocate, restore, snapshot
 from pullback.optim.groups import Group, groups_of
 from pullback.optim.updates import Update, pieces
@@ -58,6 +59,18 @@ def _step_together(
         tensor.set(value)
 
 
+def _step_rows(
+    update: Update, group: Group, at: int, rows: Rows, scalars: Sequence[Tensor]
+) -> None:
+    """Updates only the rows that have a gradient. A repeated row is written alike each time."""
+    ids, totals = rows.summed()
+    changed = [group.params[at], *group.state[at].values()]
+    grad = cast(totals, changed[0].dtype)
+    results = update([tensor[ids] for tensor in changed], [grad], scalars, in_place=False)
+    for tensor, value in zip(changed, results, strict=True):
+        tensor[ids] = value
+
+
 class Optimizer:
     """Takes any leaves, or dicts of `"params"` and of the options in which they differ.
 
@@ -89,6 +102,10 @@ class Optimizer:
         """The rule's last operands in `dtype`: 0-d, or with an element for each parameter."""
         raise NotImplementedError
 
+    def _skips_zeros(self, options: Mapping[str, Any]) -> bool:
+        """Whether a row whose gradient is zero stays as it is, and so need not be visited."""
+        return False
+
     def _check(self, options: Mapping[str, Any]) -> None:
         for name, value in options.items():
             numbers = value if isinstance(value, tuple) else (value,)
@@ -106,11 +123,15 @@ class Optimizer:
     def _fit_state(self, group: Group) -> None:
         """Makes the state, or makes it follow parameters that `Module.to` has moved."""
         with switched(recording=None):
-            for shared in (group.rate, group.steps) if group.params else ():
-                relocate(shared, group.params[0].device, None)
+            for shared in (group.rate, group.steps, group.momentum) if group.params else ():
+                if shared is not None:
+                    relocate(shared, group.params[0].device, None)
             for at, parameter in enumerate(group.params):
                 dtype, device, old = working(parameter.dtype), parameter.device, group.state[at]
-                names = [*self._moments(group.options), *[_RESIDUAL] * (parameter.dtype in HALF)]
+                names = [
+                    *self._moments(group.fixed_options()),
+                    *[_RESIDUAL] * (parameter.dtype in HALF),
+                ]
                 for tensor in old.values():
                     relocate(tensor, device, dtype)
                 group.state[at] = {
@@ -120,7 +141,7 @@ class Optimizer:
         group.fitted_to = self._layout(group)
 
     def _layout(self, group: Group) -> tuple[Any, ...]:
-        return self._moments(group.options), *[spec_of(each) for each in group.params]
+        return self._moments(group.fixed_options()), *[spec_of(each) for each in group.params]
 
     @property
     def lr(self) -> float:
@@ -146,12 +167,14 @@ class Optimizer:
     def _step_group(self, group: Group) -> None:
         if group.fitted_to != self._layout(group):
             self._fit_state(group)
-        grads = [parameter.grad for parameter in group.params]
+        options = group.fixed_options()
+        takes_rows = self._skips_zeros(options)
+        grads = [stored_gradient(each) if takes_rows else each.grad for each in group.params]
         is_stepped = [grad is not None for grad in grads]
         if not any(is_stepped):
             return
         group.steps += 1 if all(is_stepped) else pb.asarray(is_stepped, device=group.steps.device)
-        update, runs = self._update(group.options), _runs(group.params)
+        update, runs = self._update(options), _runs(group.params)
         sizes = tuple([run.stop - run.start for run in runs])
         converted: dict[Any, list[list[Tensor]]] = {}
         for number, run in enumerate(runs):
@@ -164,12 +187,14 @@ class Optimizer:
                     pieces(moved(x, device), sizes) for x in self._scalars(group, dtype)
                 ]
             scalars = [each[number] for each in converted[kind]]
-            if all(is_stepped[run]):
+            if all(isinstance(grad, Tensor) for grad in grads[run]):
                 _step_together(update, group, run, grads, scalars)
                 continue
             singles = [pieces(x, (1,) * sizes[number]) for x in scalars]
             for at, *own in zip(range(run.start, run.stop), *singles, strict=True):
-                if is_stepped[at]:
+                if isinstance(grad := grads[at], Rows):
+                    _step_rows(update, group, at, grad, own)
+                elif grad is not None:
                     _step_together(update, group, slice(at, at + 1), grads, own)
 
     def tensors(self) -> dict[str, Tensor]:

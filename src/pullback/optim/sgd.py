@@ -15,7 +15,7 @@ from pullback.optim.updates import Update
 
 @lru_cache(maxsize=64)
 def _descent(
-    momentum: float, weight_decay: float, nesterov: bool, maximize: bool, **_: float
+    momentum: float | None, dampening: float, weight_decay: float, nesterov: bool, maximize: bool
 ) -> Update:
     def downhill(value: Tensor, grad: Tensor) -> Tensor:
         grad = -grad if maximize else grad
@@ -25,13 +25,13 @@ def _descent(
         return [value - lr * downhill(value, grad)]
 
     def with_momentum(
-        value: Tensor, grad: Tensor, velocity: Tensor, lr: Tensor, share: Tensor | None = None
+        value: Tensor, grad: Tensor, velocity: Tensor, lr: Tensor, *others: Tensor
     ) -> list[Tensor]:
-        grad = downhill(value, grad)
-        velocity = momentum * velocity + (grad if share is None else share * grad)
-        return [value - lr * (grad + momentum * velocity if nesterov else velocity), velocity]
+        kept, grad = others[-1] if momentum is None else momentum, downhill(value, grad)
+        velocity = kept * velocity + (others[0] * grad if dampening else grad)
+        return [value - lr * (grad + kept * velocity if nesterov else velocity), velocity]
 
-    return Update(with_momentum, 1) if momentum else Update(plain, 0)
+    return Update(plain, 0) if momentum == 0 else Update(with_momentum, 1)
 
 
 class SGD(Optimizer):
@@ -67,14 +67,19 @@ class SGD(Optimizer):
             raise ValueError("SGD: nesterov needs momentum, and no dampening")
 
     def _moments(self, options: Mapping[str, Any]) -> Sequence[str]:
-        return ("momentum_buffer",) if options["momentum"] else ()
+        return () if options["momentum"] == 0 else ("momentum_buffer",)
 
     def _update(self, options: Mapping[str, Any]) -> Update:
         return _descent(**options)
 
+    def _skips_zeros(self, options: Mapping[str, Any]) -> bool:
+        return bool(options["momentum"] == options["weight_decay"] == 0)
+
     def _scalars(self, group: Group, dtype: DType) -> Sequence[Tensor]:
-        if not (group.options["momentum"] and group.options["dampening"]):
-            return [cast(group.rate, dtype)]
-        # The first gradient enters the velocity whole.
-        share = pb.where(group.steps == 1, group.steps, 1 - group.options["dampening"])
-        return [cast(group.rate, dtype), cast(share, dtype)]
+        scalars, options = [group.rate], group.fixed_options()
+        if options["momentum"] != 0 and options["dampening"]:
+            # The first gradient enters the velocity whole.
+            scalars.append(pb.where(group.steps == 1, group.steps, 1 - options["dampening"]))
+        if group.momentum is not None:
+            scalars.append(group.momentum)
+        return [cast(scalar, dtype) for scalar in scalars]

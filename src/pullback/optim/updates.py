@@ -141,3 +141,16 @@ class Update(Primitive):
                 own.append(x.restride((), (), at * x.strides[0]) if x.ndim else x)
             written = results[at * counts.held : (at + 1) * counts.held]
             self._one.launch(backend, program, written, *own)
+
+
+class RowUpdate(Update):
+    """An update that leaves alone each row whose gradient is all zero."""
+
+    def __call__(
+        self, changed: Sequence[Tensor], grads: Sequence[Tensor], scalars: Sequence[Tensor], *,
+        in_place: bool,
+    ) -> list[Tensor]:  # fmt: skip
+        results = super().__call__(changed, grads, scalars, in_place=False)
+        moves = [(grad != 0).any(tuple(range(1, grad.ndim)), keepdims=True) for grad in grads]
+        held = len(changed) // len(grads)
+        return [pb.where(moves[at // held], new, changed[at]) for at, new in enumerate(results)]

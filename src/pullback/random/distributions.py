@@ -2,7 +2,7 @@
 
 import math
 import operator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from pullback.ops.reductions import basic
 from pullback.ops.shapes import reshaping
 from pullback.ops.values.checks import checked
 from pullback.ops.values.conversion import asarray, cast, detach
+from pullback.random.pieces import goes_in_pieces, in_pieces
 from pullback.random.streams import Stream, default_stream
 
 _SIGNIFICANT_BITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, float64: 53}
@@ -90,7 +91,10 @@ def uniform(
     sizes, dtype = as_shape("uniform", shape), dtype_or_default(dtype)
     if dtype not in FLOAT:
         raise TypeError(f"uniform: needs a float dtype, got {dtype}. See pb.random.integers")
-    values = _unit(stream_for(generator, device), sizes, dtype)
+    stream = stream_for(generator, device)
+    if goes_in_pieces(stream, sizes, low, high):
+        return in_pieces(stream, sizes, dtype, partial(uniform, low=low, high=high, dtype=dtype))
+    values = _unit(stream, sizes, dtype)
     if _is(low, 0) and _is(high, 1):
         return values
     values = cast(values, dtypes.working(dtype))
@@ -121,9 +125,12 @@ def normal(
     sizes, dtype = as_shape("normal", shape), dtype_or_default(dtype)
     if dtype not in dtypes.INEXACT:
         raise TypeError(f"normal: needs a float or complex dtype, got {dtype}")
+    stream = stream_for(generator, device)
+    if goes_in_pieces(stream, sizes, mean, std):
+        return in_pieces(stream, sizes, dtype, partial(normal, mean=mean, std=std, dtype=dtype))
     real = dtypes.working(dtypes.real_part(dtype))
     sizes = (2, *sizes) if dtype in COMPLEX else sizes
-    pairs = _unit(stream_for(generator, device), (2, *sizes), real)
+    pairs = _unit(stream, (2, *sizes), real)
     values: Tensor = _box_muller(pairs[0], pairs[1])
     if dtype in COMPLEX:
         values = arithmetic.complex(values[0], values[1]) * math.sqrt(0.5)

@@ -67,11 +67,15 @@ class Stream:
             given[1] = given[1] % _DRAWS_PER_RANK + self.rank * _DRAWS_PER_RANK
         self.state.set(given)
 
+    def advance(self) -> None:
+        """Counts one draw."""
+        self.state.set(self.state + _one_draw(self.state.device))
+
     def words(self, shape: Shape) -> Tensor:
         """Uniform uint32 numbers. This is one draw, whatever the shape."""
         count = prod(shape)
         blocks = apply(PHILOX, self.state, blocks=(-(-count // WORDS_PER_BLOCK),))
-        self.state.set(self.state + _one_draw(self.state.device))
+        self.advance()
         if blocks.size > count:
             blocks = reshaped(blocks, (blocks.size,))[:count]
         return reshaped(blocks, shape)

@@ -90,7 +90,7 @@ def relocate(tensor: Tensor, device: Device | None, dtype: DType | None) -> None
     It happens at once, also while a function is recorded.
     """
     with switched(recording=None, grad_enabled=False):
-        grad = None if tensor._grad is None else tensor._grad.to(device, dtype)
+        grad = None if (before := tensor.grad) is None else before.to(device, dtype)
         set_node(tensor, node_of(tensor.to(device, dtype)))
         tensor._grad = grad
         set_history(tensor, None if history_of(tensor) is None else Leaf(tensor))

@@ -1,0 +1,51 @@
+"""Means, maxima and sums by index."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import pullback as pb
+from tests.nn.peer import assert_agree, torch
+
+
+@pytest.mark.parametrize(
+    ("name", "theirs", "empty"), [("mean", "mean", 0), ("max", "amax", -np.inf)]
+)
+@pytest.mark.parametrize("wrap", [lambda f: f, pb.compile], ids=["eager", "compiled"])
+def test_segments_agree_with_pytorch_where_values_tie(name, theirs, empty, wrap, rng):
+    def peer(data, ids, count):
+        start = torch.full((count, 2, 3), empty, dtype=data.dtype)
+        places = ids[:, None, None].expand(data.shape)
+        return start.scatter_reduce(0, places, data, theirs, include_self=False)
+
+    data, ids = rng.integers(1, 5, (30, 2, 3)) * -0.1, rng.choice([0, 1, 3, 4], 30)
+    with np.errstate(invalid="ignore"):
+        assert_agree(wrap(getattr(pb, f"segment_{name}")), peer, data, ids, 6)
+
+
+def test_segment_max_of_special_values():
+    data = [np.nan, 1, np.inf, 2, -np.inf, 0.1, 0.1, 0.1]
+    found = pb.segment_max(np.array(data), [0, 0, 1, 1, 2, 3, 3, 3], 4)
+    assert_array_equal(found, [np.nan, np.inf, -np.inf, 0.1])
+    assert pb.segment_max(np.int8([-5, -3]), [1, 1], 2).tolist() == [-128, -3]
+    assert pb.segment_max(pb.zeros((0, 2)), [], 1).tolist() == [[-np.inf, -np.inf]]
+
+
+def test_index_add(rng):
+    x, source = rng.normal(size=(2, 3, 4)), rng.normal(size=(2, 4, 4))
+    assert_agree(pb.index_add, torch.index_add, x, -2, np.array([2, 0, 2, 2]), source, alpha=0.3)
+
+
+@pytest.mark.parametrize("bad", [-1, 3])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, ids: pb.segment_max(x, ids, 3),
+        lambda x, ids: pb.segment_mean(x, ids, 3),
+        lambda x, ids: pb.index_add(x, 0, ids, x),
+    ],
+)
+def test_an_index_out_of_range_raises_compiled_too(function, bad):
+    for each in (function, pb.compile(function)):
+        with pytest.raises(IndexError, match="out of range"):
+            each(pb.ones(3), pb.tensor([0, bad, 1]))
