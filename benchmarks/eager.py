@@ -7,6 +7,7 @@ means that pullback is ahead.
 """
 
 import sys
+import time
 import timeit
 from functools import partial
 
@@ -19,7 +20,7 @@ from benchmarks.recipes import with_pullback, with_torch
 from benchmarks.report import duration, ratio, table
 from benchmarks.workloads import WORKLOADS
 
-SIDE, TURNS, TURN_SECONDS = 100, 40, 0.005
+SIDE, TURNS, TURN_SECONDS = 100, 25, 0.005
 PLACES = [(i, j) for i in range(1, SIDE) for j in range(1, SIDE, 3)]
 
 
@@ -82,8 +83,8 @@ def pair_for(name):
     return [partial(loop, make(array)) for make in (pb.tensor, torch.tensor)], len(PLACES)
 
 
-def best_times(works):
-    timers = [timeit.Timer(work, "import gc; gc.enable()") for work in works]
+def best_times(works, clock):
+    timers = [timeit.Timer(work, "import gc; gc.enable()", clock) for work in works]
     quickest = min(min(timer.repeat(3, 1)) for timer in timers)
     calls = max(1, int(TURN_SECONDS / quickest))
     turns = [[timer.timeit(calls) / calls for timer in timers] for _ in range(TURNS)]
@@ -94,7 +95,10 @@ def main(names):
     lines = []
     for name in names or [*(loop.__name__ for loop in LOOPS), "tiny", "mlp small"]:
         works, steps = pair_for(name)
-        ours, theirs = (seconds / steps for seconds in best_times(works))
+        clock = (
+            time.perf_counter if name in WORKLOADS else time.thread_time
+        )  # Loops use one thread.
+        ours, theirs = (seconds / steps for seconds in best_times(works, clock))
         lines.append([name, duration(ours), duration(theirs), ratio(theirs / ours)])
     print(table(["A step of", "pullback", "PyTorch", "Ratio"], lines))
 

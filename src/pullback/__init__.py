@@ -7,7 +7,7 @@ import importlib as _importlib
 import typing as _typing
 from math import e, inf, nan, pi
 
-import pullback.ops.indexing.assignment
+import pullback.ops.indexing.items
 import pullback.ops.values.printing  # Tensor calls into these two.
 from pullback import _einops, _moved
 from pullback.autodiff.backward import Gradients

@@ -22,7 +22,7 @@ def in_place_at_any_size(monkeypatch):
 @pytest.fixture
 def large_arrays(monkeypatch):
     """Weak references to every array that an operation makes, if it is as large as `SHAPE`."""
-    made, holding = [], dispatch._holding
+    made, holding = [], dispatch.holding
 
     def counting(spec, array):
         is_large = array.base is None and array.size >= np.prod(SHAPE)
@@ -30,7 +30,7 @@ def large_arrays(monkeypatch):
             made.append(weakref.ref(array))
         return holding(spec, array)
 
-    monkeypatch.setattr(dispatch, "_holding", counting)
+    monkeypatch.setattr(dispatch, "holding", counting)
     with use_kernels("twin"):
         yield made
 

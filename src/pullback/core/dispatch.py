@@ -68,9 +68,9 @@ def dispatch(primitive: Primitive, operands: Sequence[Tensor], params: Any) -> l
     elif (computed := (call.chosen or call.run)(arrays)) is None:
         results = _detached(compose(call, _detached(operands)))
     elif call.is_single:
-        results = [_holding(call.results[0], computed)]
+        results = [holding(call.results[0], computed)]
     else:
-        results = list(map(_holding, call.results, computed))
+        results = list(map(holding, call.results, computed))
 
     if is_linked:
         link(call, operands, results)
@@ -100,7 +100,7 @@ def _detached(tensors: Sequence[Tensor]) -> list[Tensor]:
     return [wrap(tensor._node) for tensor in tensors]
 
 
-def _holding(spec: Spec, array: Any) -> Tensor:
+def holding(spec: Spec, array: Any) -> Tensor:
     """`wrap(Node(spec, array))` outside a recording, in a third of the time."""
     tensor = _new(Tensor)
     node = tensor._node = _new(Node)

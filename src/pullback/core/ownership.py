@@ -22,6 +22,12 @@ from pullback.ir.dtypes import uint8
 
 T = TypeVar("T")
 
+IN_PLACE_FROM = 1 << 10
+"""Copying fewer elements is quicker than binding a call that overwrites them."""
+
+_SMALL_PART = 4
+"""A part is small if the whole has this many times its elements."""
+
 
 def _counts(x: Tensor) -> tuple[int, int]:
     # Attributes are counted, since Python 3.14 passes a variable without a reference.
@@ -88,7 +94,7 @@ class _Claimed(Node):
         return vars(Node)["data"].__get__(self)  # By now it may be a plain node again.
 
 
-class _Contested(Node):
+class Contested(Node):
     """The value of a tensor that had to be copied for a write, because its memory was shared."""
 
     __slots__ = ()
@@ -96,7 +102,7 @@ class _Contested(Node):
 
 def _claim(node: Node, lock: threading.RLock, claimed: list[tuple[Node, type]]) -> bool:
     kind = type(node)
-    if kind not in (Node, _Contested) or _writers.setdefault(id(node), lock) is not lock:
+    if kind not in (Node, Contested) or _writers.setdefault(id(node), lock) is not lock:
         return False
     claimed.append((node, kind))
     node.__class__ = _Claimed
@@ -124,16 +130,36 @@ def overwriting(tensors: Sequence[Tensor], write: Callable[[bool], T]) -> T:
     return write(False)
 
 
+def overwrite_part(x: Tensor, key: Any, new: Any) -> bool:
+    """Assigns `new` to a part of the NumPy array of `x`, if nothing else can see that."""
+    if threading.active_count() > 1:
+        return overwriting([x], lambda is_alone: is_alone and _assigned(x, key, new))
+    if _counts(x) != _ALONE or not CPU.backend.is_ours(x._node.data):
+        return False
+    x._node.data[key] = new
+    return True
+
+
+def _assigned(x: Tensor, key: Any, new: Any) -> bool:
+    x._node.data[key] = new
+    return True
+
+
+def is_small_part(part: int, whole: int) -> bool:
+    """Whether copying a part of this size is worth keeping the whole free to be overwritten."""
+    return whole >= IN_PLACE_FROM and whole >= part * _SMALL_PART
+
+
 def note_write(x: Tensor, result: Tensor) -> None:
     """Makes `result` contested if `x` is, or if only sharing kept a write into `x` out of place."""
     old, new = x._node, result._node
     if old.data is None or new.data is None:
         return
     was_shared = new.data is not old.data and old.spec.device.backend.is_ours(old.data)
-    if was_shared or type(old) is _Contested:
-        new.__class__ = _Contested
+    if was_shared or type(old) is Contested:
+        new.__class__ = Contested
 
 
 def is_contested(x: Tensor) -> bool:
     """Whether a view of `x` is likely to make a later write copy all of it."""
-    return type(x._node) is _Contested
+    return type(x._node) is Contested

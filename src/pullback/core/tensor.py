@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     import pullback.autodiff.backward
     import pullback.core.arrays
     import pullback.ops.indexing.assignment
-    import pullback.ops.indexing.subscripts
+    import pullback.ops.indexing.items
     import pullback.ops.shapes.reshaping
     import pullback.ops.values.conversion
     import pullback.ops.values.interchange
@@ -273,10 +273,10 @@ class Tensor:
     # Reading and writing elements. A write points this handle at a new value.
 
     def __getitem__(self, key: Any) -> Tensor:
-        return pb.ops.indexing.subscripts.get_item(self, key)
+        return pb.ops.indexing.items.get(self, key)
 
     def __setitem__(self, key: Any, value: TensorLike) -> None:
-        pb.ops.indexing.assignment.set_item(self, key, value)
+        pb.ops.indexing.items.assign(self, key, value)
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[at] for at in range(len(self)))

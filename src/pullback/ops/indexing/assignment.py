@@ -171,9 +171,7 @@ def _target(x: Tensor) -> Tensor:
 def add_at(x: Tensor, key: Any, value: TensorLike) -> None:
     """`x[key] += value`, except that a place which `key` names twice is added to twice."""
     x, value = _target(x), _fitted("add.at", x, value)
-    selection = select(x, key)
-    value = _spread(value, selection)
-    result = _written(x, selection, value if selection.indices else x[key] + value, "add")
+    result = written(x, select(x, key), value, "add")
     note_write(x, result)
     _rebind(x, result)
 
@@ -183,17 +181,17 @@ def set_item(x: Tensor, key: Any, value: TensorLike) -> None:
     if isinstance(key, Tensor) and key.dtype is bool_ and key.shape == x.shape and not value.ndim:
         _rebind(x, where(key, value, x))
         return
-    selection = select(x, key)
-    result = _written(x, selection, _spread(value, selection))
+    result = written(x, select(x, key), value)
     note_write(x, result)
     _rebind(x, result)
 
 
-def _written(x: Tensor, selection: Selection, value: Tensor, mode: str = "set") -> Tensor:
+def written(x: Tensor, selection: Selection, value: Tensor, mode: str = "set") -> Tensor:
     """`x` with `value` in the selected places, in the memory of `x` if nothing else can see it.
 
-    `mode` is that of the scatter, if the selection has indices.
+    With the mode `"add"` it is added to them.
     """
+    value = _spread(value, selection)
     if selection.indices:
         count = selection.indices[0].ndim
         value = moveaxis(value, range(selection.place, selection.place + count), range(count))
@@ -203,13 +201,15 @@ def _written(x: Tensor, selection: Selection, value: Tensor, mode: str = "set") 
             value = reshaped(value, indices[0].shape + x.shape[len(indices) :])
             return SCATTER.write(x, value, *indices, mode=mode)
         value = apply(SCATTER, selection.region(x), value, *selection.indices, mode=mode)
-        value = transposed(value, inverse(selection.order))
+        value, mode = transposed(value, inverse(selection.order)), "set"
         if selection.bounds == whole(x.shape) and not selection.scalars:
             return reshaped(value, x.shape)
     value = reshaped(value, tuple(count for _, count, _ in selection.bounds))
     if selection.scalars:
         place = {"bounds": selection.bounds, "moves": selection.moves}
-        return WRITE_WINDOW.write(x, value, *selection.scalars, **place, mode="set")
+        return WRITE_WINDOW.write(x, value, *selection.scalars, **place, mode=mode)
+    if mode == "add":
+        return WRITE_SLICE.write(x, value, bounds=selection.bounds, mode=mode)
     return WRITE_SLICE.write(x, value, bounds=selection.bounds)
 
 

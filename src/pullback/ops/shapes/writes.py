@@ -6,18 +6,12 @@ from typing import Any
 from pullback.core.dispatch import apply
 from pullback.core.handles import array_of, spec_of
 from pullback.core.modes import modes
-from pullback.core.ownership import overwriting
+from pullback.core.ownership import IN_PLACE_FROM, is_small_part, overwriting
 from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor
 from pullback.ir.failures import Unsupported
 from pullback.ops.shapes.movement import COPY, Movement
-
-IN_PLACE_FROM = 1 << 10
-"""Copying fewer elements is quicker than finding out whether they may be overwritten."""
-
-_SMALL_PART = 4
-"""A part is small if the whole has this many times its elements."""
 
 
 class IndexedWrite(Movement):
@@ -71,5 +65,5 @@ class IndexedWrite(Movement):
 
 def apart_from(x: Tensor, part: Tensor) -> Tensor:
     """A view `part` of `x`, or if it is small a copy, which lets `x` be written in place later."""
-    is_small = max(spec_of(part).size * _SMALL_PART, IN_PLACE_FROM) <= spec_of(x).size
+    is_small = is_small_part(spec_of(part).size, spec_of(x).size)
     return apply(COPY, part) if is_small and array_of(part) is not None else part
