@@ -5,6 +5,8 @@ from functools import lru_cache
 from pullback.core.control import Branching, Looping
 from pullback.core.graph import Graph
 from pullback.core.node import Node, Op
+from pullback.ir.dtypes import int64
+from pullback.ops.elementwise.arithmetic import ADD
 from pullback.ops.shapes.movement import Copy
 from pullback.ops.shapes.writes import IndexedWrite
 from pullback.ops.values.conversion import Identity
@@ -19,6 +21,17 @@ def updated_inputs(*bodies: Graph) -> list[tuple[int, int]]:
         for at, node in enumerate(body.outputs)
         if (source := _written_from(node)) in body.inputs
     ]
+
+
+def counters(body: Graph, carried: int) -> dict[int, int]:
+    """The carried int64 scalars to which each step adds a constant, and that constant."""
+    found = {}
+    for at, (old, new) in enumerate(zip(body.inputs[:carried], body.outputs, strict=False)):
+        if new.op and new.op.call.primitive is ADD and old.spec is old.spec.like((), int64):
+            first, second = new.op.operands
+            if first is old and second.data is not None:
+                found[at] = int(second.spec.device.backend.to_host(second.data))
+    return found
 
 
 def _written_from(node: Node) -> Node:

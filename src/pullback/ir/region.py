@@ -10,7 +10,10 @@ registers, or a *place*: an address and strides. A block sees the values of the 
 | `load`, `store` | A place; for `store`, a tensor | Its tensor; nothing |
 | `locate` | An index tensor and its axis's size | The indices from 0 up, or a failure |
 | `gather`, `scatter` | A place, values to scatter, located indices | A tensor; nothing |
+| `span` | A slice's first index and its length | A first index that is safe, or a failure |
 | `literal`, `iota` | | A tensor |
+| `integer` | The scalars of a sum | That sum |
+| `sweep` | None: see `pullback.ir.sweep` | Nothing, or a scalar |
 | `pick` | Tensors | Any arrangement of their elements |
 | `map`, `reduce`, `running`, `matmul`, `matrices`, `philox` | Tensors | Tensors |
 | `require` | A bool tensor | The same, or a failure |

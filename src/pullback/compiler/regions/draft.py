@@ -1,20 +1,22 @@
 """A region while it is being written: its steps, its arrays, and where each value lies."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pullback.compiler.regions import is_small
+from pullback.compiler.regions import is_small, terms
+from pullback.compiler.regions.integers import Integers
 from pullback.core.node import Node
 from pullback.core.spec import Spec, StackSpec
-from pullback.ir.dtypes import COMPLEX, INEXACT, INTEGER, DType, int64
+from pullback.ir.dtypes import COMPLEX, INEXACT, INTEGER, DType, bool_, int64
 from pullback.ir.program import Unsupported
 from pullback.ir.region import Block, Step
 from pullback.ir.sizes import ceil_div
+from pullback.ir.sweep import ZERO, Affine, Read, Term, terms_in
 from pullback.ir.views import Shape, row_major
 
 MOST_INSTRUCTIONS = 6000
@@ -48,7 +50,10 @@ class Array:
 
 @dataclass(eq=False)
 class Held:
-    """A value. It has a `tensor` in registers, a `place` in an `array`, or both."""
+    """A value. It has a `tensor` in registers, a `place` in an `array`, or both.
+
+    Or it is not computed yet, and has a `term`.
+    """
 
     spec: Spec
     steps: list[Step]
@@ -60,6 +65,11 @@ class Held:
     """Those of the place, provided that the array is contiguous."""
     is_whole: bool = False
     """Whether the place is all of the array, in its order."""
+    term: Term | None = None
+
+    def become(self, other: "Held") -> None:
+        """From now on the value is found where `other` is."""
+        vars(self).update(vars(other))
 
 
 class Region(NamedTuple):
@@ -80,8 +90,13 @@ class Region(NamedTuple):
 
 
 class Draft:
-    def __init__(self) -> None:
+    """Holds only small tensors. If it `has_lanes`, idle members of a batch may run its steps."""
+
+    def __init__(self, *, has_lanes: bool = False) -> None:
+        self.has_lanes, self.integers = has_lanes, Integers()
         self.arrays: list[Array] = []
+        self.array_at: dict[int, Array] = {}
+        """The array of each place that terms read."""
         self.steps: list[Step] = []
         self.turns = 1
         """How often the steps that are added now will run."""
@@ -89,7 +104,12 @@ class Draft:
         self._errors: dict[Error, int] = {}
         self._dtypes: Counter[DType] = Counter()
         self._numbers: dict[tuple[Spec, bytes], Held] = {}
+        self._known: dict[Hashable, tuple[list[Step], int]] = {}
         self._instructions = self._scalar_instructions = self._work = self._moving = 0
+
+    def fits(self, spec: Spec) -> bool:
+        """Whether such a tensor is computed in registers."""
+        return is_small(spec)
 
     def numbers(self, count: int) -> tuple[int, ...]:
         self._values += count
@@ -107,6 +127,13 @@ class Draft:
         step = Step(kind, tuple(operands), self.numbers(results), tuple(params.items()), blocks)
         self.steps.append(step)
         return step.results
+
+    def _once(self, kind: str, operands: Sequence[int], /, **params: Any) -> int:
+        """The result of a step, which is not added again to a block that has it."""
+        key = (id(self.steps), kind, *operands, *params.items())
+        if key not in self._known:
+            self._known[key] = self.steps, self.add(kind, operands, **params)[0]
+        return self._known[key][1]
 
     def computed(self, spec: Spec, kind: str, operands: Sequence[int], /, **params: Any) -> Held:
         return self.in_registers(spec, self.add(kind, operands, **params)[0])
@@ -164,7 +191,10 @@ class Draft:
         number, is_zero = data.item(), not any(data.tobytes())
         is_plain = spec.dtype in INTEGER and abs(number) <= _LARGEST_LITERAL
         if is_zero or is_plain or number in (1, -1, 2):
-            return self.computed(spec, "literal", [], number=number.real, dtype=spec.dtype)
+            held = self.computed(spec, "literal", [], number=number.real, dtype=spec.dtype)
+            if spec.dtype in (int64, bool_):
+                self.integers.define(self.tensor(held), Affine(int(number)))
+            return held
         return self.whole(Array(spec, data=data))
 
     def size(self, number: int, like: Spec) -> int:
@@ -175,19 +205,92 @@ class Draft:
         if value.tensor is None:
             assert value.place is not None
             with self.inside(value.steps):
-                loaded = self.computed(value.spec, "load", [value.place], shape=value.spec.shape)
-            self._charge_move(value.spec)
-            value.tensor = loaded.tensor
-        assert value.tensor is not None
+                loaded = self.loaded(value.spec, value.place)
+            value.tensor = self.tensor(loaded)
+            data = value.array.data if value.array else None
+            if data is not None and not data.ndim and data.dtype == int64:
+                self.integers.define(value.tensor, Affine(int(data)))
         return value.tensor
+
+    def loaded(self, spec: Spec, place: int) -> Held:
+        """What lies at a place now, so that later writes miss it."""
+        self._charge_move(spec)
+        return self.computed(spec, "load", [place], shape=spec.shape)
+
+    def form(self, value: Held) -> Affine:
+        return self.integers.form(self.tensor(value))
+
+    def integer(self, form: Affine) -> int:
+        number = self._once("integer", [atom for atom, _ in form.factors], form=form)
+        self.integers.define(number, form)
+        return number
+
+    def extreme(self, name: str, x: Affine, y: Affine) -> Affine:
+        """The `"minimum"` or the `"maximum"`."""
+        if (found := self.integers.outcome(name, [x, y])) is not None:
+            return found
+        number = self._once("map", [self.integer(x), self.integer(y)], name=name, dtype=int64)
+        self.integers.note(number, name, [x, y])
+        return self.integers.form(number)
+
+    def located(self, index: Held, size: int, error: int) -> int:
+        """Indices into an axis, counted from 0 up, and checked unless they are surely in range."""
+        number, is_ordered = self.tensor(index), self.integers.is_ordered
+        if index.spec.dtype == int64 and not index.spec.ndim:
+            form = self.integers.form(number)
+            if is_ordered(ZERO, form) and is_ordered(form, Affine(size), 1):
+                return number
+        self.charge(10 * index.spec.size)
+        found = self._once("locate", [number, self.size(size, index.spec)], error=error)
+        self.integers.bound(found, ZERO, Affine(size - 1))
+        return found
 
     def place(self, value: Held) -> int:
         """A place from which the value can be read."""
         if value.place is None:
             with self.inside(value.steps):
-                value.place = self.copy(value).place
+                copy = self.copy(value)
+            value.place, value.array, value.strides = copy.place, copy.array, copy.strides
         assert value.place is not None
         return value.place
+
+    def read(self, value: Held) -> Read:
+        """The term that reads a value from memory."""
+        if isinstance(value.term, Read) and not value.term.lookups:
+            return value.term
+        place = self.place(value)
+        assert value.array is not None
+        value.array.must_be_contiguous, self.array_at[place] = True, value.array
+        return Read(place, terms.position(ZERO, value.spec.shape, value.strides))
+
+    def place_of(self, read: Read) -> int:
+        (start,) = self.add("view", [read.place], strides=(1, *read.at.strides), skip=0)
+        (place,) = self.add("row", [start, self.integer(read.at.offset)])
+        return place
+
+    def row(self, sequence: Held, index: int, spec: Spec) -> Held:
+        """Where a row of a value in memory lies. It is not loaded."""
+        (place,) = self.add("row", [self.place(sequence), index])
+        return Held(spec, self.steps, None, place, sequence.array, sequence.strides[1:])
+
+    def arrays_of(self, value: Held) -> set[Array | None]:
+        """The arrays that reading a value may read."""
+        if value.term is None:
+            return {value.array}
+        return {self.array_at[x.place] for x in terms_in(value.term) if isinstance(x, Read)}
+
+    def prepare_to_repeat(self, value: Held) -> None:
+        """Says that each element of a value will be read many times."""
+
+    def prepare_to_share(self, value: Held) -> None:
+        """Says that several steps will read a value."""
+
+    def set_apart(self, table: Held, readers: Collection[Held]) -> Held:
+        """Lets values that read a table outlive a write to it, if it can. Returns the table."""
+        return table
+
+    def assign(self, target: Held, value: Held) -> None:
+        self.store(self.place(target), value)
 
     def store(self, place: int | None, value: Held) -> None:
         assert place is not None
@@ -195,9 +298,9 @@ class Draft:
         self._charge_move(value.spec)
 
     def copy(self, value: Held) -> Held:
-        """A small value in an array of its own."""
+        """A value in an array of its own."""
         held = self.whole(Array(value.spec, is_written=True))
-        self.store(held.place, value)
+        self.assign(held, value)
         return held
 
     def finish(self, outputs: Sequence[Held]) -> Region:

@@ -18,7 +18,7 @@ from pullback.ops.shapes.slicing import WRITE_SLICE
 def part(draft: Draft, source: Held, spec: Spec, place: int, strides: Sequence[int]) -> Held:
     """A value inside `source`. A small one is loaded at once, so that later writes miss it."""
     held = Held(spec, draft.steps, None, place, source.array, tuple(strides))
-    return draft.in_registers(spec, draft.tensor(held)) if is_small(spec) else held
+    return draft.loaded(spec, place) if is_small(spec) else held
 
 
 def _layout(source: Held) -> View:
@@ -47,11 +47,7 @@ def viewed(draft: Draft, call: Call, source: Held) -> list[Held]:
 
 def _located(draft: Draft, x: Spec, indices: Sequence[Held]) -> list[int]:
     error = draft.error(out_of_range(x.shape[: len(indices)]))
-    draft.charge(10 * len(indices) * indices[0].spec.size)
-    return [
-        draft.add("locate", [draft.tensor(index), draft.size(size, x)], error=error)[0]
-        for index, size in zip(indices, x.shape, strict=False)
-    ]
+    return [draft.located(*pair, error) for pair in zip(indices, x.shape, strict=False)]
 
 
 def gathered(draft: Draft, spec: Spec, source: Held, indices: Sequence[Held]) -> Held:

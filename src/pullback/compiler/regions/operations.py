@@ -15,10 +15,11 @@ from pullback.compiler.regions import is_small
 from pullback.compiler.regions.draft import Draft, Held
 from pullback.core.calls import Call, bind
 from pullback.core.node import Op
-from pullback.ir.dtypes import COMPLEX, DType, real_part, working
+from pullback.ir.dtypes import COMPLEX, DType, bool_, int64, real_part, working
 from pullback.ir.failures import ERRORS
 from pullback.ir.formula import single
 from pullback.ir.program import Unsupported
+from pullback.ir.sweep import Affine
 from pullback.ops.elementwise.arithmetic import CHAIN
 from pullback.ops.elementwise.base import Elementwise
 from pullback.ops.products.matmul import MATMUL
@@ -48,6 +49,10 @@ def translate(draft: Draft, op: Op, values: Sequence[Held]) -> list[Held]:
         return _moved(draft, call, operands)
     if primitive.name in matrices.NAMES:
         return _algebra(draft, call, operands)
+    if isinstance(primitive, Elementwise) and _is_index_arithmetic(call):
+        return [_on_integers(draft, call, operands)]
+    if primitive is REQUIRE and draft.integers.form(operands[0]) == Affine(1):
+        return [draft.in_registers(spec, operands[0])]
     details: dict[str, Any] = {"dtype": spec.dtype}
     if isinstance(primitive, Elementwise):
         dtypes = tuple(operand.dtype for operand in call.operands)
@@ -76,7 +81,29 @@ def translate(draft: Draft, op: Op, values: Sequence[Held]) -> list[Held]:
         kind, details = "iota", {"size": spec.size}
     else:
         raise Unsupported(f"a region cannot compute {primitive.name}")
-    return [draft.computed(spec, kind, operands, **details)]
+    result = draft.computed(spec, kind, operands, **details)
+    if primitive is REQUIRE and not (spec.ndim or draft.has_lanes):
+        draft.integers.define(draft.tensor(result), Affine(1))
+    return [result]
+
+
+def _is_index_arithmetic(call: Call) -> bool:
+    specs, flags = (*call.operands, *call.results), call.primitive.name == "where"
+    are_scalars = all(not spec.ndim and spec.dtype in (int64, bool_) for spec in specs)
+    return are_scalars and all(spec.dtype == int64 for spec in call.operands[flags:])
+
+
+def _on_integers(draft: Draft, call: Call, operands: Sequence[int]) -> Held:
+    """An elementwise step whose result is noted. A comparison that is certain is not made."""
+    name, (spec,), integers = call.primitive.name, call.results, draft.integers
+    forms = list(map(integers.form, operands))
+    if spec.dtype == bool_ and (known := integers.outcome(name, forms)) is not None:
+        result = draft.computed(spec, "literal", [], number=known.constant, dtype=bool_)
+    else:
+        draft.charge(_length(name, tuple(x.dtype for x in call.operands), spec.dtype))
+        result = draft.computed(spec, "map", operands, dtype=spec.dtype, name=name)
+    integers.note(draft.tensor(result), name, forms)
+    return result
 
 
 def _chains_a_number(op: Op) -> bool:

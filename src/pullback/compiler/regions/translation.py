@@ -1,18 +1,22 @@
 """From a graph to a region. Whatever does not fit one raises `Unsupported`.
 
 A tensor that is written by index stays in memory, and is written in place if nothing reads its old
-value afterwards. A small one is copied otherwise.
+value afterwards. A loop is first tried with all that it computes in registers. If that fails, and
+it indexes its tensors, it is tried with sweeps.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from pullback.compiler.regions import indexing, is_small, operations
+from pullback.compiler.regions import indexing, large, operations, windows
 from pullback.compiler.regions.draft import Array, Draft, Held, Region
+from pullback.compiler.regions.scopes import Key, Scope, key_of
+from pullback.compiler.regions.sweeping import SweepingDraft
 from pullback.compiler.simplify import simplified
-from pullback.compiler.updates import updated_inputs
-from pullback.core.control import Body, Branching, Loop, Looping
+from pullback.compiler.updates import counters, updated_inputs
+from pullback.core.calls import Call
+from pullback.core.control import Body, Branching, Loop, Looping, calls_within
 from pullback.core.graph import Graph
 from pullback.core.node import Node, Op
 from pullback.core.spec import Spec
@@ -21,6 +25,7 @@ from pullback.ir.program import Unsupported
 from pullback.ir.region import Block
 from pullback.ir.views import Shape
 from pullback.ops.indexing.gather import GATHER, SCATTER
+from pullback.ops.indexing.windows import PADDED, WINDOW, WRITE_WINDOW
 from pullback.ops.shapes.slicing import WRITE_SLICE
 from pullback.ops.values.conversion import Identity
 
@@ -32,12 +37,14 @@ _USUAL_TURNS = 256
 
 _ENDLESS = 1 << 62
 
+_WINDOWS = (WINDOW, WRITE_WINDOW, PADDED)
+
 
 def of_graph(graph: Graph) -> Region:
     """A simplified graph as a region. Each small output has an array of its own."""
-    draft = Draft()
+    draft = Draft(has_lanes=True)
     inputs = _operands(draft, [node.spec for node in graph.inputs])
-    return _finished(draft, _translate(draft, graph, inputs, _large(inputs)))
+    return _finished(draft, _translate(draft, graph, inputs, _large(draft, inputs)))
 
 
 def of_loop(loop: Loop, specs: Sequence[Spec]) -> Region:
@@ -46,25 +53,38 @@ def of_loop(loop: Loop, specs: Sequence[Spec]) -> Region:
     A while loop that makes stacks takes one more operand, the most steps that they have room for,
     and gives one more output, the steps that it took.
     """
-    draft = Draft()
+    try:
+        return _of_loop(Draft(), loop, specs)
+    except Unsupported:
+        if not any(map(_is_indexing, calls_within([op.call for op in loop.body.ops]))):
+            raise
+    return _of_loop(SweepingDraft(), loop, specs)
+
+
+def _is_indexing(call: Call) -> bool:
+    is_by_scalars = call.primitive in (GATHER, SCATTER) and not call.operands[-1].ndim
+    return is_by_scalars or call.primitive in _WINDOWS
+
+
+def _of_loop(draft: Draft, loop: Loop, specs: Sequence[Spec]) -> Region:
     pauses = loop.length == "while" and len(loop.body.outputs) > loop.carried
     inputs = _operands(draft, [*specs, specs[0].like((), int64)] if pauses else specs)
-    results = _loop(draft, loop, inputs, _large(inputs))
+    results = _loop(draft, loop, inputs, _large(draft, inputs))
     return _finished(draft, results if pauses else results[:-1])
 
 
 @lru_cache(256)
 def plain(body: Body) -> Graph:
-    """A body in which every primitive with a composition is written out."""
-    return simplified(body, lambda call: call.primitive.has_composition)
+    """A body in which every primitive with a composition, but a window, is written out."""
+    return simplified(body, lambda x: x.primitive.has_composition and x.primitive not in _WINDOWS)
 
 
 def _operands(draft: Draft, specs: Sequence[Spec]) -> list[Held]:
     return [draft.whole(Array(spec, operand=at)) for at, spec in enumerate(specs)]
 
 
-def _large(inputs: Sequence[Held]) -> set[Array | None]:
-    return {value.array for value in inputs if not is_small(value.spec)}
+def _large(draft: Draft, inputs: Sequence[Held]) -> set[Array | None]:
+    return {value.array for value in inputs if not draft.fits(value.spec)}
 
 
 def _finished(draft: Draft, outputs: Sequence[Held]) -> Region:
@@ -78,57 +98,95 @@ def _finished(draft: Draft, outputs: Sequence[Held]) -> Region:
 
 
 def _translate(
-    draft: Draft, graph: Graph, inputs: Sequence[Held], spare: Collection[Array | None]
+    draft: Draft,
+    graph: Graph,
+    inputs: Sequence[Held],
+    spare: Collection[Array | None],
+    homes: Sequence[Held] = (),
 ) -> list[Held]:
-    """The outputs of `graph`. It may write over its inputs in the arrays that are `spare`."""
-    last_read = {(x.op or x, x.index): at for at, op in enumerate(graph.ops) for x in op.operands}
-    last_read |= {(node.op or node, node.index): len(graph.ops) for node in graph.outputs}
-    needed_until: dict[Array | None, int] = {}
-    kept = set(draft.arrays).difference(spare)
-    positions = {op: at for at, op in enumerate(graph.ops)}
+    """The outputs of `graph`, but for the last ones, which are stored in `homes`.
 
-    def note(value: Held, source: Op | Node, index: int) -> None:
-        last = last_read.get((source, index), -1)
-        needed_until[value.array] = max(needed_until.get(value.array, -1), last)
+    It may write over its inputs in the arrays that are `spare`.
+    """
+    scope, count = Scope(draft, graph, spare, len(homes)), len(graph.outputs) - len(homes)
+    homes_of: dict[Key, list[Held]] = {}
+    for node, home in zip(graph.outputs[count:], homes, strict=True):
+        homes_of.setdefault(key_of(node), []).append(home)
+
+    def made(value: Held, key: Key) -> Held:
+        if scope.readers(key) + (key in homes_of) > 1:
+            draft.prepare_to_share(value)
+        for home in homes_of.pop(key, ()):
+            draft.assign(home, value)
+        scope.note(value, key)
+        return value
 
     def on_op(op: Op, operands: list[Held]) -> list[Held]:
-        arrays = [value.array for value in operands]
-        free: set[Array | None] = {
-            array
-            for array in arrays
-            if array and array.data is None and array not in kept and arrays.count(array) == 1
-            if needed_until[array] <= positions[op]
-        }
-        results = _call(draft, op, operands, free)
-        for at, value in enumerate(results):
-            note(value, op, at)
-        return results
+        wishes = {at: homes_of[op, at][0] for at in range(len(op.call.results)) if (op, at) in homes_of}
+        results = _call(draft, op, operands, scope, wishes)
+        return [made(value, (op, at)) for at, value in enumerate(results)]
 
-    for node, value in zip(graph.inputs, inputs, strict=True):
-        note(value, node, node.index)
-    return graph.walk(inputs, on_op, draft.constant)
+    inputs = [made(value, key_of(node)) for node, value in zip(graph.inputs, inputs, strict=True)]
+    return graph.walk(inputs, on_op, lambda x: made(draft.constant(x), key_of(x)))[:count]
 
 
-def _call(draft: Draft, op: Op, operands: list[Held], free: set[Array | None]) -> list[Held]:
+def _call(
+    draft: Draft, op: Op, operands: list[Held], scope: Scope, wishes: Mapping[int, Held]
+) -> list[Held]:
+    """The results of `op`. It may compute some straight into their places in `wishes`."""
     call, primitive = op.call, op.call.primitive
     if not call.results or not all(spec.size for spec in (*call.operands, *call.results)):
         raise Unsupported("a region holds no empty tensor, and no stack but its own loop's")
     if isinstance(primitive, Looping):
-        return _loop(draft, call.params["loop"], operands, free)[:-1]
+        loop = call.params["loop"]
+        free = scope.claim(op, operands, _in_memory(draft, loop))
+        return _loop(draft, loop, operands, free, wishes)[:-1]
     if isinstance(primitive, Branching):
-        return _branch(draft, call.params["bodies"], operands, free)
+        bodies = call.params["bodies"]
+        free = scope.claim(op, operands, [at + 1 for at in _written_by_some(bodies)])
+        return _branch(draft, bodies, operands, free)
     if isinstance(primitive, Identity):
         return operands
+    is_in_memory = bool(operands) and not draft.fits(operands[0].spec)
+    if primitive in (SCATTER, WRITE_WINDOW) or (primitive is WRITE_SLICE and is_in_memory):
+        free = scope.claim(op, operands, [0], [1] if isinstance(draft, SweepingDraft) else [])
+        target = _writable(draft, operands[0], free)
+        _write(draft, op, target, operands[1], operands[2:])
+        return [_after_writing(draft, target)]
+    if primitive is WINDOW:
+        return [windows.read(draft, call, operands[0], operands[1:])]
+    if primitive is PADDED:
+        return [windows.pad(draft, call, *operands)]
+    if isinstance(draft, SweepingDraft):
+        if (results := _swept(draft, call, operands)) is not None:
+            return results
+    elif primitive.is_view and is_in_memory:
+        return indexing.viewed(draft, call, operands[0])
     if primitive is GATHER:
         return [indexing.gathered(draft, call.results[0], operands[0], operands[1:])]
-    is_in_memory = bool(operands) and not is_small(operands[0].spec)
-    if primitive is SCATTER or (primitive is WRITE_SLICE and is_in_memory):
-        target = _writable(draft, operands[0], free)
-        indexing.write(draft, op, target, operands[1], operands[2:])
-        return [_after_writing(draft, target)]
-    if primitive.is_view and is_in_memory:
-        return indexing.viewed(draft, call, operands[0])
     return operations.translate(draft, op, operands)
+
+
+def _swept(draft: SweepingDraft, call: Call, operands: Sequence[Held]) -> list[Held] | None:
+    """The results of a call, or None if it is done in registers."""
+    if call.primitive is GATHER and not call.operands[1].ndim:
+        return [windows.read(draft, call, operands[0], operands[1:])]
+    computed = operands[call.primitive is GATHER :]
+    if all(map(draft.is_in_registers, computed)) and all(map(draft.fits, call.results)):
+        return None
+    if call.primitive is GATHER:
+        return [windows.gathered(draft, call.results[0], operands[0], operands[1:])]
+    return large.translate(draft, call, operands)
+
+
+def _write(draft: Draft, op: Op, target: Held, values: Held, indices: Sequence[Held]) -> None:
+    sweeps = isinstance(draft, SweepingDraft) and not all(map(draft.is_in_registers, [values, *indices]))
+    if op.call.primitive is WRITE_WINDOW or (sweeps and not (indices and indices[0].spec.ndim)):
+        windows.write(draft, op, target, values, indices)
+    elif isinstance(draft, SweepingDraft) and sweeps:
+        windows.scatter(draft, op, target, values, indices)
+    else:
+        indexing.write(draft, op, target, values, indices)
 
 
 def _writable(draft: Draft, value: Held, free: Collection[Array | None]) -> Held:
@@ -147,8 +205,35 @@ def _specs(values: Sequence[Held]) -> tuple[tuple[Shape, object], ...]:
     return tuple((value.spec.shape, value.spec.dtype) for value in values)
 
 
+def _in_memory(draft: Draft, loop: Loop) -> list[int]:
+    """The positions of the carried values that stay in memory."""
+    body = plain(loop.body)
+    updated = {at for at, to in updated_inputs(body) if at == to}
+    return [
+        at
+        for at, node in enumerate(body.inputs[: loop.carried])
+        if not draft.fits(node.spec) or (at in updated and node.spec.size > _MOST_REWRITTEN)
+    ]
+
+
+def _written_by_some(bodies: Sequence[Body]) -> list[int]:
+    graphs = list(map(plain, bodies))
+    changed = {at for x in graphs for at, to in updated_inputs(x) if x.outputs[to] is not x.inputs[at]}
+    return sorted(changed)
+
+
+def _inner(draft: Draft, value: Held) -> Held:
+    """A value for a block inside the one that made it, which may compute it and move it about."""
+    is_loaded_ahead = value.term is None and draft.fits(value.spec)
+    return value if is_loaded_ahead else replace(value, steps=draft.steps)
+
+
 def _loop(
-    draft: Draft, loop: Loop, operands: Sequence[Held], free: Collection[Array | None]
+    draft: Draft,
+    loop: Loop,
+    operands: Sequence[Held],
+    free: Collection[Array | None],
+    wishes: Mapping[int, Held] = {},
 ) -> list[Held]:
     """The results of a loop, and then the number of steps that it took."""
     body, (carry, sequences, fixed) = plain(loop.body), loop.parts(operands)
@@ -158,31 +243,40 @@ def _loop(
         most = draft.tensor(operands[-1])
     else:
         most = draft.size(loop.length if isinstance(loop.length, int) else _ENDLESS, number)
-    updated = {at for at, to in updated_inputs(body) if at == to < loop.carried}
-    stored = [at for at in sorted(updated) if carry[at].spec.size > _MOST_REWRITTEN]
+    stored = _in_memory(draft, loop)
     moving = [at for at in range(loop.carried) if at not in stored]
     carry = [_writable(draft, x, free) if at in stored else x for at, x in enumerate(carry)]
     starts = [draft.tensor(carry[at]) for at in moving]
     row_specs = [node.spec for node in body.outputs[loop.carried :]]
-    stacks = [draft.whole(Array(loop.stacked(row), is_written=True)) for row in row_specs]
-    places = list(map(draft.place, sequences))
+    stacks = [
+        wishes[at]
+        if at in wishes and wishes[at].term is not None
+        else draft.whole(Array(loop.stacked(row), is_written=True))
+        for at, row in enumerate(row_specs, loop.carried)
+    ]
+    for value in (*sequences, *stacks):
+        draft.place(value)
+    for value in fixed:
+        draft.prepare_to_repeat(value)
     turns = draft.turns
     draft.turns *= loop.length if isinstance(loop.length, int) else _USUAL_TURNS
     with draft.inside([]) as steps:
         row, *numbers = draft.numbers(1 + len(moving))
+        if not draft.has_lanes:
+            form = draft.integers.form
+            for at, step in counters(body, loop.carried).items():
+                counter, start = numbers[moving.index(at)], starts[moving.index(at)]
+                draft.integers.note_counter(counter, form(start), step, form(most))
         inputs = _with_tensors(draft, carry, dict(zip(moving, numbers, strict=True)))
-        for source, place, node in zip(sequences, places, body.inputs[len(carry) :], strict=False):
-            (at,) = draft.add("row", [place, row])
-            inputs.append(indexing.part(draft, source, node.spec, at, source.strides[1:]))
-        outputs = _translate(draft, body, [*inputs, *fixed], {carry[at].array for at in stored})
-        for stack, value in zip(stacks, outputs[loop.carried :], strict=True):
-            draft.store(draft.add("row", [draft.place(stack), row])[0], value)
+        for source, node in zip(sequences, body.inputs[len(carry) :], strict=False):
+            inputs.append(draft.row(source, row, node.spec))
+            if draft.fits(node.spec):
+                inputs[-1] = draft.in_registers(node.spec, draft.tensor(inputs[-1]))
+        inputs += [_inner(draft, value) for value in fixed]
+        homes = [draft.row(stack, row, x) for stack, x in zip(stacks, row_specs, strict=True)]
+        outputs = _translate(draft, body, inputs, {carry[at].array for at in stored}, homes)
         ends = [draft.tensor(outputs[at]) for at in moving]
-        displaced = [at for at in stored if not _lies_at(outputs[at], carry[at])]
-        for at in displaced:  # All are loaded before any is stored.
-            draft.tensor(outputs[at])
-        for at in displaced:
-            draft.store(carry[at].place, outputs[at])
+        _deliver(draft, [(carry[at], outputs[at]) for at in stored])
     draft.turns = turns
     draft.charge(20)
     block = Block((row, *numbers), tuple(steps), tuple(ends))
@@ -193,6 +287,20 @@ def _loop(
     )  # fmt: skip
     results = _with_tensors(draft, carry, dict(zip(moving, lasts, strict=True)))
     return [*results, *stacks, draft.in_registers(number, taken)]
+
+
+def _deliver(draft: Draft, pairs: Sequence[tuple[Held, Held]]) -> None:
+    """Stores values in their homes, as if all were read before any is stored."""
+    waiting = [(home, value) for home, value in pairs if not _lies_at(value, home)]
+    written: set[Array | None] = set()
+    for at, (home, value) in enumerate(waiting):
+        if draft.fits(value.spec):
+            draft.tensor(value)
+        elif written & draft.arrays_of(value):
+            waiting[at] = home, draft.copy(value)
+        written.add(home.array)
+    for home, value in waiting:
+        draft.assign(home, value)
 
 
 def _lies_at(value: Held, home: Held) -> bool:
@@ -216,18 +324,33 @@ def _branch(
     translated = []
     for body in bodies:
         with draft.inside([]) as steps:
-            translated.append((steps, _translate(draft, plain(body), inputs, free)))
-    firsts = translated[0][1]
-    moving = [
-        at
-        for at, first in enumerate(firsts)
-        if not all(_lies_at(outputs[at], first) for _, outputs in translated)
-    ]
+            own = [_inner(draft, value) for value in inputs]
+            translated.append((steps, _translate(draft, plain(body), own, free)))
+    choices = list(zip(*(outputs for _, outputs in translated), strict=True))
+    results = _homes(draft, choices, free)
+    moving = [at for at in range(len(choices)) if at not in results]
     blocks = []
     for steps, outputs in translated:
-        ends = tuple(draft.tensor(outputs[at]) for at in moving)
+        with draft.inside(steps):
+            ends = tuple(draft.tensor(outputs[at]) for at in moving)
+            _deliver(draft, [(home, outputs[at]) for at, home in results.items()])
         blocks.append(Block((), tuple(steps), ends))
     draft.charge(8 * len(bodies))
-    specs = _specs([firsts[at] for at in moving])
+    values = [results.get(at, each[0]) for at, each in enumerate(choices)]
+    specs = _specs([values[at] for at in moving])
     numbers = draft.add("branch", [index], len(moving), tuple(blocks), specs=specs)
-    return _with_tensors(draft, firsts, dict(zip(moving, numbers, strict=True)))
+    return _with_tensors(draft, values, dict(zip(moving, numbers, strict=True)))
+
+
+def _homes(
+    draft: Draft, choices: Sequence[Sequence[Held]], free: Collection[Array | None]
+) -> dict[int, Held]:
+    """Where the results of a branch that stay in memory lie, given each body's values for them."""
+    homes = {at: x[0] for at, x in enumerate(choices) if all(_lies_at(each, x[0]) for each in x)}
+    for at, values in enumerate(choices):
+        if at not in homes and not draft.fits(values[0].spec):
+            taken = {home.array for home in homes.values()}
+            spare = (x for x in values if x.is_whole and x.array in free and x.array not in taken)
+            homes[at] = next(spare, None) or draft.whole(Array(values[0].spec))
+            _writable(draft, homes[at], [homes[at].array])
+    return homes

@@ -62,10 +62,10 @@ def _region(
 ) -> None:
     countdown = k.variable(_TURNS_BETWEEN_LOOKS)
 
-    def on_turn() -> None:
+    def on_turns(count: Value | int) -> None:
         assert own is not None
-        countdown.value -= 1
-        with k.when(countdown.value == 0, is_rare=True):
+        countdown.value -= count
+        with k.when(countdown.value <= 0, is_rare=True):
             countdown.value = k.index(_TURNS_BETWEEN_LOOKS)
             with k.when(frame.is_interrupted(k, own, k.workspace)):
                 k.leave(0)
@@ -78,7 +78,7 @@ def _region(
             arrays.append(Place(pointer, (1,) * len(offset) + steps).row(*offset))
         found = varying(block, tuple(apart is not None for apart in batch_strides))
         registers = Registers(k, lanes if members == 1 else 1)
-        Function(registers, arrays, member, found, on_turn).emit(block)
+        Function(registers, arrays, member, found, on_turns).emit(block)
 
     if batch is None:
         emit(None)

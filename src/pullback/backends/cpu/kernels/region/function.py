@@ -5,27 +5,33 @@ In a batch, masks stand in for branches. A block runs while any member needs it,
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
+from math import prod
+from operator import mul
 from typing import Any
 
 import numpy as np
 
-from pullback.backends.cpu.kernels.region import algebra, arithmetic, places
+from pullback.backends.cpu.kernels.region import algebra, arithmetic, places, sweeps
+from pullback.backends.cpu.kernels.region.elements import Elements, located
 from pullback.backends.cpu.kernels.region.places import Place
 from pullback.backends.cpu.kernels.region.registers import Registers, Slots, Tensor, tensor
 from pullback.codegen.language import Value
-from pullback.ir.dtypes import SIGNED, DType, int64, uint64
+from pullback.ir.dtypes import DType, uint64
 from pullback.ir.region import Block, Step
+from pullback.ir.sweep import Affine, Sweep, scalars_of
 from pullback.ir.views import Shape
 
 Specs = Sequence[tuple[Shape, DType]]
+
+_ELEMENTS_OF_A_TURN = 1 << 12
 
 
 class Function:
     """`arrays` are the region's. In a batch, `member` says which one each lane holds, and the
     values in `varying` differ between the lanes.
 
-    `on_turn` emits what every turn of a loop must also do.
+    `on_turns` emits what must be done after some turns of a loop, or after work worth as much.
     """
 
     def __init__(
@@ -34,10 +40,10 @@ class Function:
         arrays: Sequence[Place],
         member: Value | None,
         varying: set[int],
-        on_turn: Callable[[], None],
+        on_turns: Callable[[Value | int], None],
     ) -> None:
         self.k, self.registers, self._arrays = registers.k, registers, arrays
-        self._member, self._varying, self._on_turn = member, varying, on_turn
+        self._member, self._varying, self._on_turns = member, varying, on_turns
         self._values: dict[int, Any] = {}
         self._active: Value | None = None
 
@@ -83,18 +89,40 @@ class Function:
     def _locate(self, indices: Tensor, size: Tensor, *, error: int) -> Tensor:
         extent = self._scalar(size)
 
-        def located(element: Any) -> Value:
-            given = self.registers.scalar(element)
-            index = given.to(int64)
-            if given.dtype in SIGNED:
-                index += self.k.select(index < 0, extent, 0)
-            is_outside = index.bits_as(uint64) >= extent.bits_as(uint64)
+        def checked(element: Any) -> Value:
+            index, is_outside = located(self.k, self.registers.scalar(element), extent)
             self._fail(is_outside, error=error)
             # Members that are not active still load, so their indices must be safe too.
             return index if self._active is None else self.k.select(is_outside, 0, index)
 
         once = partial(self.registers.once, ("locate", extent.text))
-        return tensor([once([x], partial(located, x)) for x in indices.flat], indices.shape)
+        return tensor([once([x], partial(checked, x)) for x in indices.flat], indices.shape)
+
+    def _span(self, start: Tensor, count: Tensor, *, step: int, size: int, error: int) -> Tensor:
+        first, length = self._scalar(start), self._scalar(count)
+        ends = (first, first + (length - 1) * step)
+        is_outside = (ends[0].bits_as(uint64) >= size) | (ends[1].bits_as(uint64) >= size)
+        self._fail(is_outside & (length > 0), error=error)
+        return tensor([self.k.select(is_outside, max(-step, 0) * (length - 1), first)], ())
+
+    def _elements(self) -> Elements:
+        values = self._values
+        return Elements(
+            self.k, lambda at: self._scalar(values[at]), lambda at: values[at].pointer, self._fail
+        )
+
+    def _integer(self, *_: Tensor, form: Affine) -> Tensor:
+        return tensor([self.k.index(self._elements().integer(form))], ())
+
+    def _sweep(self, *, sweep: Sweep) -> Tensor:
+        elements = self._elements()
+        for number in scalars_of(sweep):  # Any that lies in a vector is taken out before the loops.
+            elements.scalar(number)
+        total = sweeps.emit(elements, sweep)
+        if prod(sweep.shape) >= _ELEMENTS_OF_A_TURN:
+            extents = (self.k.larger(self.k.index(elements.integer(x)), 0) for x in sweep.extents)
+            self._on_turns(reduce(mul, extents) // _ELEMENTS_OF_A_TURN)
+        return tensor([total], ())
 
     def _rows(self, place: Place, indices: Sequence[Tensor]) -> list[Place]:
         return [place.row(*each) for each in zip(*(x.flat for x in indices), strict=True)]
@@ -164,7 +192,7 @@ class Function:
             inputs = [tensor([row], ()), *(slot.get() for slot in slots)]
             self._run(step.blocks[0], inputs, slots, outer)
             turn.value += 1
-            self._on_turn()
+            self._on_turns(1)
         return [*(slot.get() for slot in slots), tensor([turn.value], ())]
 
     def _branch(self, step: Step, index: Tensor, *, specs: Specs) -> list[Tensor]:
