@@ -299,3 +299,19 @@ def test_mistakes(cond, body, options, error, message):
 def test_a_bound_must_be_an_integer():
     with pytest.raises(TypeError, match="must be an integer"):
         pb.fori_loop(0, 2.0, lambda i, x: x, 0)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, pb.compile])
+def test_a_while_loop_writes_a_tensor_that_it_closes_over(transform):
+    def powers(x):
+        table = pb.ones(4)
+
+        def step(at):
+            table[at] = table[at - 1] * x
+            return at + 1
+
+        pb.while_loop(lambda at: at < 4, step, 1)
+        return table.sum()
+
+    value, slope = transform(pb.value_and_grad(powers))(pb.tensor(2.0))
+    assert (value.item(), slope.item()) == (15, 17)

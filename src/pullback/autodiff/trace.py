@@ -11,7 +11,7 @@ from pullback.core.modes import switched
 from pullback.core.node import Node, Op, Variable, leaves_behind, ops_behind
 from pullback.core.recording import Recording
 from pullback.core.spec import Spec
-from pullback.core.tensor import UNREAD, Tensor, constant, wrap
+from pullback.core.tensor import UNREAD, Tensor, constant, resolve, wrap
 from pullback.ir.dtypes import INEXACT
 from pullback.ops.indexing.assignment import set_value
 from pullback.ops.values.conversion import IDENTITY
@@ -98,7 +98,7 @@ def write_back(
     handles: Sequence[Tensor], values: Sequence[Tensor], keeps_history: Sequence[bool]
 ) -> None:
     fresh = [own_handle(value) for value in values]  # A value may be one of the handles.
-    for handle, value, is_kept in zip(handles, fresh, keeps_history, strict=True):
+    for handle, value, is_kept in zip(map(resolve, handles), fresh, keeps_history, strict=True):
         if is_kept and not isinstance(node_of(handle), Variable):
             set_node(handle, node_of(value))
             set_history(handle, history_of(value))

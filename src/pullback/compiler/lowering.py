@@ -9,6 +9,7 @@ from pullback.compiler.control import stacks
 from pullback.compiler.fusion import fused
 from pullback.compiler.groups import Group
 from pullback.compiler.nesting import Nesting
+from pullback.compiler.ordering import reads_first
 from pullback.compiler.regions import with_regions
 from pullback.compiler.reuse import Reuse
 from pullback.compiler.simplify import simplified
@@ -127,6 +128,7 @@ class Lowering:
         def lower_body(
             graph: Graph, inputs: Sequence[View], wishes: Mapping[int, View], spare: Collection[int]
         ) -> list[View]:
+            graph = reads_first(graph)
             return lower_graph(self.backend, self.program, graph, inputs, spare).outputs(wishes)
 
         dead = {at for at, view in enumerate(group.operands) if self._reuse.is_spare(view, number)}

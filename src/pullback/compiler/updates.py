@@ -34,6 +34,14 @@ def counters(body: Graph, carried: int) -> dict[int, int]:
     return found
 
 
+def updated_operands(op: Op) -> list[int]:
+    """The operands that an op changes in part."""
+    if isinstance(op.call.primitive, Copy | Identity):
+        return []
+    found = (_updated_operand(op, result) for result in range(len(op.call.results)))
+    return [at for at in found if at is not None]
+
+
 def _written_from(node: Node) -> Node:
     while node.op is not None and (position := _updated_operand(node.op, node.index)) is not None:
         node = node.op.operands[position]

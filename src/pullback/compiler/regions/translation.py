@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+from pullback.compiler.ordering import reads_first
 from pullback.compiler.regions import indexing, large, operations, windows
 from pullback.compiler.regions.draft import Array, Draft, Held, Region
 from pullback.compiler.regions.scopes import Key, Scope, key_of
@@ -76,7 +77,9 @@ def _of_loop(draft: Draft, loop: Loop, specs: Sequence[Spec]) -> Region:
 @lru_cache(256)
 def plain(body: Body) -> Graph:
     """A body in which every primitive with a composition, but a window, is written out."""
-    return simplified(body, lambda x: x.primitive.has_composition and x.primitive not in _WINDOWS)
+    return reads_first(
+        simplified(body, lambda x: x.primitive.has_composition and x.primitive not in _WINDOWS)
+    )
 
 
 def _operands(draft: Draft, specs: Sequence[Spec]) -> list[Held]:

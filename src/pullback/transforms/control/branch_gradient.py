@@ -6,6 +6,7 @@ from functools import partial
 
 from pullback.autodiff.reverse import scattered
 from pullback.autodiff.trace import Trace, reached, reaching
+from pullback.compiler.updates import updated_inputs
 from pullback.core.control import Body
 from pullback.core.modes import modes
 from pullback.core.node import Node
@@ -25,9 +26,12 @@ def with_residuals(bodies: tuple[Body, ...], needs: Sequence[bool]) -> tuple[Bod
             saving = []
             for body in bodies:
                 reversal = Reversal(body, needs, reached(body, needs), [False] * len(needs))
-                saving.append(
-                    reversal.forward(reversal.residuals({*reversal.inputs, *reversal.outputs}))
-                )
+                free = {*reversal.inputs, *reversal.outputs}
+                for at, to in updated_inputs(*bodies):
+                    # A loop around would have to keep each version of a table that is written.
+                    if any(each.outputs[to] is not each.inputs[at] for each in bodies):
+                        free -= {reversal.inputs[at], reversal.outputs[to]}
+                saving.append(reversal.forward(reversal.residuals(free)))
             return _padded(saving, len(bodies[0].outputs))
     return bodies
 
@@ -70,7 +74,7 @@ def branch_gradients(step: Step, gs: Sequence[Tensor | None]) -> list[Tensor | N
         known |= zip(reversal.inputs, operands, strict=True)
         known |= zip(reversal.cotangents, seeds, strict=True)
         known |= zip(reversal.totals, (x for x in totals if x is not None), strict=True)
-        return reversal.backward(reversal.gradients, known)
+        return reversal.backward(reversal.gradients, reversal.values(known))
 
     return [None, *scattered(needs, choose(index, [partial(backward, body) for body in bodies]))]
 

@@ -5,10 +5,12 @@ from operator import attrgetter
 
 from pullback.core.calls import Call
 from pullback.core.control import Body, Branching, Looping
-from pullback.core.graph import run_op
+from pullback.core.graph import Graph, run_op
 from pullback.core.node import Node, Op
 from pullback.core.tensor import Tensor, constant
-from pullback.ops.shapes.movement import TRANSPOSE
+from pullback.ops.elementwise.base import Pointwise
+from pullback.ops.indexing.windows import PADDED, WINDOW
+from pullback.ops.shapes.movement import TRANSPOSE, Movement
 from pullback.ops.shapes.writes import IndexedWrite
 
 
@@ -27,19 +29,44 @@ def behind(nodes: Iterable[Node], stops: Callable[[Node], bool]) -> tuple[list[O
     return sorted(ops, key=attrgetter("order")), list(border)
 
 
+class Values:
+    """Values of a body, computed from those that are `known`. No op runs twice."""
+
+    def __init__(self, known: Mapping[Node, Tensor]) -> None:
+        self.known = dict(known)
+        self._results: dict[Op, list[Tensor]] = {}
+
+    def of(self, node: Node) -> Tensor:
+        return self.of_all([node])[0]
+
+    def of_all(self, nodes: Sequence[Node]) -> list[Tensor]:
+        for op in behind(nodes, lambda node: node in self.known or node.op in self._results)[0]:
+            self._results[op] = run_op(op, list(map(self._at_hand, op.operands)))
+        return list(map(self._at_hand, nodes))
+
+    def _at_hand(self, node: Node) -> Tensor:
+        if node in self.known:
+            return self.known[node]
+        assert node.op is not None or node.data is not None, "an input is not known"
+        return constant(node) if node.op is None else self._results[node.op][node.index]
+
+
 def computed(nodes: Sequence[Node], known: Mapping[Node, Tensor]) -> list[Tensor]:
     """Some values of a body, from others that are known."""
-    results: dict[Op, list[Tensor]] = {}
+    return Values(known).of_all(nodes)
 
-    def value_of(node: Node) -> Tensor:
-        if node in known:
-            return known[node]
-        assert node.op is not None or node.data is not None, "an input is not known"
-        return constant(node) if node.op is None else results[node.op][node.index]
 
-    for op in behind(nodes, known.__contains__)[0]:
-        results[op] = run_op(op, list(map(value_of, op.operands)))
-    return list(map(value_of, nodes))
+def padded_ops(graph: Graph) -> set[Op | None]:
+    """The ops whose results may be mostly padding, and so are cheaper to compute than to keep."""
+    found: set[Op | None] = set()
+    for op in graph.ops:
+        primitive, params = op.call.primitive, op.call.params
+        is_source = primitive is PADDED or (primitive is WINDOW and "span" in params["moves"])
+        operands = op.operands[:1] if isinstance(primitive, IndexedWrite) else op.operands
+        is_plain = isinstance(primitive, Pointwise | Movement)
+        if is_source or (is_plain and any(node.op in found for node in operands)):
+            found.add(op)
+    return found
 
 
 def written_input(body: Body, output: int) -> int | None:

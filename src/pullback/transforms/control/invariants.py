@@ -13,6 +13,7 @@ from pullback.ops.shapes.movement import Movement
 from pullback.ops.shapes.slicing import SLICE, SPLIT
 from pullback.ops.values.conversion import TRANSFER
 from pullback.ops.values.creation import IOTA
+from pullback.transforms.control.graphs import padded_ops
 
 _MOST_FOLDED = 64
 """A constant with no more elements than this is left to the compiler, which folds it."""
@@ -22,7 +23,7 @@ class Invariants:
     """The ops of a body that depend on nothing but its `fixed` inputs."""
 
     def __init__(self, body: Body, fixed: Iterable[Node]) -> None:
-        self._fixed = set(fixed)
+        self._fixed, self._padded = set(fixed), padded_ops(body)
         self._ops: set[Op] = set()
         self._constant: set[Op] = set()
         self._fallible: set[Op] = set()
@@ -43,6 +44,8 @@ class Invariants:
         op = node.op
         if op is None or op not in self._ops:
             return node in self._fixed
+        if op in self._padded:
+            return False
         primitive, size = op.call.primitive, node.spec.size
         if primitive in (SLICE, SPLIT) and _MOST_FOLDED < size < op.operands[0].spec.size:
             return True  # Its gradient is then summed by itself, and put into the whole once.

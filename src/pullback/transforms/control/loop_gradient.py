@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache, reduce
+from functools import reduce
 from itertools import islice
 
-from pullback.core.control import Loop, calls_within
+from pullback.core.control import Loop
 from pullback.core.dispatch import apply_many
 from pullback.core.modes import modes, switched
-from pullback.core.node import Node
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INEXACT
@@ -19,60 +18,9 @@ from pullback.transforms.control.flow import Flow
 from pullback.transforms.control.logs import logged_loop
 from pullback.transforms.control.primitives import LOOP
 from pullback.transforms.control.products import separated
-from pullback.transforms.control.reversal import Reversal, bytes_to_save
-from pullback.transforms.control.staging import STEPS, Schedule, run_loop
-from pullback.transforms.control.undo import Writes
-
-
-class _Residuals:
-    """What the gradient of a loop reads that the loop does not stack yet: `missing`.
-
-    `undone` has the carries that are restored from an undo log, with their writes and that log.
-    """
-
-    def __init__(self, loop: Loop, flow: Flow) -> None:
-        self._loop = loop
-        self.reversal = reversal = Reversal(loop.body, flow.needs, flow.is_seeded, flow.has_total)
-        reversal.add_extras([x for writes in self._writes().values() for x in writes.overwritten()])
-        self.undone: dict[int, tuple[Writes, list[Node]]] = {}
-        self.missing, extras = self._missing(self.undone), iter(reversal.extras)
-        for at, writes in self._writes().items():
-            undone = self.undone | {at: (writes, list(islice(extras, len(writes.updates))))}
-            if _cost(missing := self._missing(undone)) < _cost(self.missing):
-                self.undone, self.missing = undone, missing
-
-    @cached_property
-    def saving(self) -> Loop:
-        """The loop, stacking what is missing too."""
-        return self._loop._replace(body=self.reversal.forward(self.missing))
-
-    def _writes(self) -> dict[int, Writes]:
-        pairs = zip(self.reversal.inputs[: self._loop.carried], self.reversal.outputs, strict=False)
-        found = {at: Writes.between(*pair) for at, pair in enumerate(pairs)}
-        return {at: writes for at, writes in found.items() if writes and writes.updates}
-
-    def _missing(self, undone: dict[int, tuple[Writes, list[Node]]]) -> list[Node]:
-        reversal, count = self.reversal, self._loop.carried
-        free = {*reversal.inputs[count:], *reversal.outputs[count:]}
-        # Undoing a write takes its indices and its log, which must not come from what is undone.
-        logs = [node for writes, log in undone.values() for node in (*log, *writes.indices())]
-        first = reversal.saved_for(logs, free)
-        versions = [node for writes, _ in undone.values() for node in writes.versions]
-        return first + reversal.residuals({*free, *first, *versions})
-
-
-_remembered = lru_cache(32)(switched(recording=None)(_Residuals))
-
-
-def _residuals(loop: Loop, flow: Flow) -> _Residuals:
-    """An eager program meets one loop again and again. A user's rule may have changed, though."""
-    calls = calls_within([op.call for op in loop.body.ops])
-    is_plain = modes.observer is None and all(call.primitive.is_remembered for call in calls)
-    return (_remembered if is_plain else _Residuals)(loop, flow)
-
-
-def _cost(nodes: Sequence[Node]) -> int:
-    return sum(bytes_to_save(node.spec) for node in nodes)
+from pullback.transforms.control.residuals import residuals_of
+from pullback.transforms.control.staging import STEPS, Schedule, integer, run_loop
+from pullback.transforms.control.undo import note_restored
 
 
 def with_residuals(loop: Loop, needs: Sequence[bool]) -> Loop:
@@ -83,7 +31,7 @@ def with_residuals(loop: Loop, needs: Sequence[bool]) -> Loop:
         flow = Flow(loop, needs, [node.spec.dtype in INEXACT for node in loop.body.outputs])
         # A rule that fails must do so when a gradient is asked of it, which may be never.
         with suppress(Exception):
-            return _residuals(loop, flow).saving
+            return residuals_of(loop, flow).saving
     return loop
 
 
@@ -106,8 +54,8 @@ def _stored_gradients(
 ) -> list[Tensor]:
     """The results of the backward loop, as `flow` lays them out."""
     loop: Loop = step.params["loop"]
-    residuals, results = _residuals(loop, flow), step.results
-    reversal, undone = residuals.reversal, residuals.undone
+    residuals, results = residuals_of(loop, flow), step.results
+    reversal, undone, counters = residuals.reversal, residuals.undone, residuals.counters
     if residuals.missing:  # The gradient was not foreseen, so the loop runs again.
         with switched(expects_reverse=False):
             results = apply_many(LOOP, *step.operands, loop=residuals.saving)
@@ -124,26 +72,37 @@ def _stored_gradients(
     products = [(at, each) for at, (_, found) in enumerate(sums) for each in found]
 
     def backward(running: Sequence[Tensor], rows: Sequence[Tensor]) -> list[Tensor]:
-        running, tables = running[: len(start)], running[len(start) :]
+        running, rewound = running[: len(start)], running[len(start) :]
         known = dict(zip(row_nodes, rows, strict=True)) | dict(zip(fixed_nodes, fixed, strict=True))
         known |= zip(reversal.cotangents, running[: flow.carried], strict=False)
         known |= zip(reversal.totals, flow.given_totals(running), strict=True)
-        pairs = zip(undone.values(), tables, strict=True)
-        restored = [writes.undone(table, log, known) for (writes, log), table in pairs]
+        known |= zip((reversal.outputs[at] for at in undone), rewound, strict=False)
+        for (at, by), counter in zip(counters.items(), rewound[len(undone) :], strict=True):
+            known[reversal.inputs[at]] = counter + integer(-by, counter)
+        values = reversal.values(known)
+        for change in residuals.changes:
+            values.known[change.before] = change.undone(values.of)
+        restored = [values.of(reversal.inputs[at]) for at in (*undone, *counters)]
         nodes = [node for terms, _ in sums for node in terms]
         nodes += [node for _, each in products for node in (each.left, each.right)]
-        values = iter(reversal.backward(nodes, known))
+        found = iter(reversal.backward(nodes, values))
         gradients = [
-            reduce(add, islice(values, len(terms))) if terms else zeros(node.spec)
+            reduce(add, islice(found, len(terms))) if terms else zeros(node.spec)
             for (terms, _), node in zip(sums, reversal.gradients, strict=True)
         ]
-        factors = [row for _, each in products for row in each.rows(next(values), next(values))]
+        factors = [row for _, each in products for row in each.rows(next(found), next(found))]
         outputs = flow.advanced(running, gradients)
         return [*outputs[: len(start)], *restored, *outputs[len(start) :], *factors]
 
     stacks = [*sequences, *results[loop.carried :], *seeds]
-    found = run_loop(backward, [*start, *(results[at] for at in undone)], stacks, schedule)
-    totals, rest = found[: len(start)], iter(found[len(start) + len(undone) :])
+    count = loop.length if schedule.steps is None else schedule.steps
+    # A counter's end is computed from its start, so that the compiler can tell its range.
+    ends = [step.operands[at] + integer(by, step.operands[at]) * count for at, by in counters.items()]
+    carry = [*start, *(results[at] for at in undone), *ends]
+    found = run_loop(backward, carry, stacks, schedule)
+    totals, rest = found[: len(start)], iter(found[len(carry) :])
+    for at, restored in zip(undone, found[len(start) :], strict=False):
+        note_restored(results[at], restored)
     by_rows = list(islice(rest, flow.sliced))
     for at, each in products:
         totals[at - flow.sliced] = totals[at - flow.sliced] + each.summed(next(rest), next(rest))

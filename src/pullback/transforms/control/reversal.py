@@ -17,18 +17,20 @@ from pullback.ops.indexing.windows import WINDOW
 from pullback.ops.shapes.movement import Movement
 from pullback.ops.values.creation import IOTA
 from pullback.transforms.control.cut import cheapest_cut
-from pullback.transforms.control.graphs import behind, computed
+from pullback.transforms.control.graphs import Values, behind, padded_ops
+from pullback.transforms.control.undo import collecting_restored
 
 _OVERHEAD = 16
 """What saving one more value costs beyond its size, in bytes."""
 
-_STACK_COST = 1 << 16
-"""An inner loop runs again for its stacks, unless that takes saving more bytes than this."""
+_USUAL_ROWS, _STACK_COST = 64, 1 << 16
+"""A stack is taken to cost this many of its rows, and at most this many bytes."""
 
 
 class Reversal:
     """One graph from a body's `inputs` to its `outputs`, and on to `gradients`.
 
+    `restored` maps results of inner loops to their operands, as the gradient brings those back.
     There is a gradient for each input that `needs` flags, and one of `cotangents` for each output
     that `is_seeded` flags. The gradient of an input with `has_total` is added to one of `totals`.
     """
@@ -52,15 +54,16 @@ class Reversal:
         def both(*given: Tensor) -> list[Tensor]:
             cotangents = scattered(is_seeded, given[self._seeds_from :])
             totals = scattered(has_total, given[self._totals_from :])
-            gradients = pulled_back(forward, given[: len(needs)], needs, cotangents, totals)
-            return outputs + gradients
+            with collecting_restored() as restored:
+                gradients = pulled_back(forward, given[: len(needs)], needs, cotangents, totals)
+            return outputs + gradients + restored
 
         with (
             switched(grad_enabled=True, in_reverse=False, autocast=None),
             linearity.required(False),
         ):
             self._trace = Trace("grad", both, specs)
-        self._output_count = len(body.outputs)
+        self._output_count, self._gradient_count = len(body.outputs), sum(needs)
         graph = self._trace.graph()
         self._read(Body(graph.inputs, graph.outputs))
 
@@ -72,8 +75,13 @@ class Reversal:
         self.cotangents = whole.inputs[self._seeds_from : self._totals_from]
         self.totals, self._captured = whole.inputs[self._totals_from : given], whole.inputs[given:]
         self.outputs = whole.outputs[: self._output_count]
-        self.gradients = whole.outputs[self._output_count : found]
+        pairs_from = self._output_count + self._gradient_count
+        self.gradients = whole.outputs[self._output_count : pairs_from]
+        pairs = whole.outputs[pairs_from:found]
+        self.restored = dict(zip(pairs[::2], pairs[1::2], strict=True))
         self._finals, self.extras = whole.outputs[found:ends], whole.outputs[ends:]
+        self.wanted = [*self.gradients, *self._finals]
+        self._forward, self._padded = set(ops_behind([*self.outputs, *self.extras])), padded_ops(whole)
 
     def add_extras(self, nodes: Sequence[Node]) -> None:
         """Adds values that the forward pass can compute and save. All nodes are made anew."""
@@ -81,37 +89,39 @@ class Reversal:
 
     def residuals(self, free: Collection[Node]) -> list[Node]:
         """What must be saved for the gradients, if the `free` values are at hand."""
-        return self.saved_for([*self.gradients, *self._finals], free)
+        return self.saved_for(self.wanted, free)
 
     def saved_for(self, nodes: Iterable[Node], free: Collection[Node]) -> list[Node]:
         """What the forward pass must save, for the backward pass to compute `nodes`."""
-        forward, inputs = set(ops_behind([*self.outputs, *self.extras])), set(self.inputs)
+        forward, inputs = self._forward, set(self.inputs)
         wanted = behind(nodes, lambda node: node in inputs or node.op in forward)[1]
 
         def cost(node: Node) -> int:
             return 0 if node in free or node.data is not None else bytes_to_save(node.spec)
 
-        return cheapest_cut(wanted, cost, _is_recomputed)
+        return cheapest_cut(wanted, cost, lambda x: x.op in self._padded or _is_recomputed(x))
 
     def forward(self, saved: Sequence[Node]) -> Body:
         """The body, with `saved` as further outputs."""
         return Body(self.inputs, [*self.outputs, *saved])
 
-    def backward(self, nodes: Sequence[Node], known: dict[Node, Tensor]) -> list[Tensor]:
+    def values(self, known: dict[Node, Tensor]) -> Values:
+        return Values(known | dict(zip(self._captured, self._trace.captured, strict=True)))
+
+    def backward(self, nodes: Sequence[Node], values: Values) -> list[Tensor]:
         """Computes `nodes`, and makes the writes of users' reverse rules."""
-        trace, known = (
-            self._trace,
-            known | dict(zip(self._captured, self._trace.captured, strict=True)),
-        )
+        trace = self._trace
         with switched(in_reverse=True):
-            results = computed([*nodes, *self._finals], known)
+            results = values.of_all([*nodes, *self._finals])
         handles = [each.outer for each in trace.written]
         write_back(handles, results[len(nodes) :], trace.keeps_history())
         return results[: len(nodes)]
 
 
 def bytes_to_save(spec: Spec) -> int:
-    return _STACK_COST if isinstance(spec, StackSpec) else spec.nbytes + _OVERHEAD
+    if isinstance(spec, StackSpec):
+        return min(_USUAL_ROWS * bytes_to_save(spec.row), _STACK_COST)
+    return spec.nbytes + _OVERHEAD
 
 
 def _is_recomputed(node: Node) -> bool:
