@@ -141,7 +141,10 @@ class Program:
         elif kind == 4:
             other = self.length(rng, counters)
             key = self.span(rng, counters, *length), self.span(rng, counters, *other)
-            left, right = self.values(rng, counters, length, 1), self.values(rng, counters, other, 1)
+            left, right = (
+                self.values(rng, counters, length, 1),
+                self.values(rng, counters, other, 1),
+            )
             table[key] = (table[key] + left[:, None] * right) / 2
         elif kind == 5:
             row = table[self.index(rng, counters)] * 1
@@ -155,7 +158,9 @@ class Program:
 
     def loop(self, rng, counters, depth):
         seed, at = rng.random(), rng.choice(counters or [3])
-        bounds = rng.choice([(0, at % 5), (at // 2, at // 2 + 2), (self.side - 3, self.side), (0, 3)])
+        bounds = rng.choice(
+            [(0, at % 5), (at // 2, at // 2 + 2), (self.side - 3, self.side), (0, 3)]
+        )
         body = lambda inner: self.block(seed, [*counters, inner], depth)  # noqa: E731
         self.lib.repeat(*bounds, body, rng.random() < 0.2)
 
@@ -169,11 +174,17 @@ def run(lib, seed, a, b, vector, order):
 
 def check(seed, device="cpu"):
     rng = np.random.default_rng(seed)
-    side, way = int(rng.choice([5, 13, 19, 37, 70])), rng.choice(["value", "gradient", "vmap"], p=[0.45, 0.45, 0.1])
+    side, way = (
+        int(rng.choice([5, 13, 19, 37, 70])),
+        rng.choice(["value", "gradient", "vmap"], p=[0.45, 0.45, 0.1]),
+    )
     dtype = rng.choice(["f8", "f4"]) if way == "value" else "f8"
     shapes = [(side, side), (side, side), (side,)]
     arrays = [rng.uniform(-1, 1, shape).astype(dtype) for shape in shapes]
-    weights, order = [rng.uniform(-1, 1, shape) for shape in shapes], rng.integers(-side, side, side)
+    weights, order = (
+        [rng.uniform(-1, 1, shape) for shape in shapes],
+        rng.integers(-side, side, side),
+    )
     tensors = [pb.tensor(array, device=device) for array in arrays]
 
     def staged(*tensors):
@@ -190,7 +201,11 @@ def check(seed, device="cpu"):
             np.testing.assert_allclose((gradient.numpy() * weights[at]).sum(), slope, 1e-9, 1e-9)
     else:
         batched = pb.vmap(staged)
-        function = staged if way == "value" else lambda *xs: [y[1] for y in batched(*(pb.stack([-x, x]) for x in xs))]
+        function = (
+            staged
+            if way == "value"
+            else lambda *xs: [y[1] for y in batched(*(pb.stack([-x, x]) for x in xs))]
+        )
         tolerance = 1e-4 if dtype == "f4" else 1e-10
         expected = run(Plain(), seed, *arrays, order)
         for got, wanted in zip(pb.compile(function)(*tensors), expected, strict=True):

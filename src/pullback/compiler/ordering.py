@@ -42,7 +42,7 @@ class _Order:
             for node in op.operands:
                 self._behind[op] |= self._behind[node.op] if node.op else 0
                 self._readers[node.op or node, node.index].append(op)
-        # Nothing is moved ahead that needs one of these: the effects to come, and the ops under way.
+        # Nothing moves ahead that needs one of these: the effects to come, and the ops under way.
         self._barred = sum(bit for op, bit in self._bits.items() if has_effects(op.call))
         self._done = 0
         self.ops: list[Op] = []

@@ -11,7 +11,12 @@ from pullback.ir.sweep import ZERO, Affine
 _LEAST, _GREATEST = -(1 << 63), (1 << 63) - 1
 _LARGEST_FACTOR = 1 << 40
 
-_ORDERS = {"less": (0, 1, 1), "less_equal": (0, 1, 0), "greater": (1, 0, 1), "greater_equal": (1, 0, 0)}
+_ORDERS = {
+    "less": (0, 1, 1),
+    "less_equal": (0, 1, 0),
+    "greater": (1, 0, 1),
+    "greater_equal": (1, 0, 0),
+}
 """For a comparison: which operand is the lower, which the higher, and by how much at least."""
 
 

@@ -133,7 +133,9 @@ def _product(draft: SweepingDraft, spec: Spec, a: Held, b: Held) -> Held:
 
 
 def _with_unit_axis(x: View, axis: int) -> View:
-    return x.restride((*x.shape[:axis], 1, *x.shape[axis:]), (*x.strides[:axis], 0, *x.strides[axis:]))
+    return x.restride(
+        (*x.shape[:axis], 1, *x.shape[axis:]), (*x.strides[:axis], 0, *x.strides[axis:])
+    )
 
 
 def _reduced(draft: SweepingDraft, spec: Spec, sweep: Sweep, ends: terms.Ends) -> Held:

@@ -133,10 +133,11 @@ class SweepingDraft(Draft):
             value.become(self.copy(value))
 
     def prepare_to_repeat(self, value: Held) -> None:
-        if value.term is not None and terms.work_of(value.term):
-            # All of a value whose padding is not zero would be computed, not just what is wanted.
-            if not terms.is_padded(value.term) or self.ends(value.term, value.spec.shape):
-                self.settle(value)
+        if value.term is None or not terms.work_of(value.term):
+            return
+        # All of a value whose padding is not zero would be computed, not just what is wanted.
+        if not terms.is_padded(value.term) or self.ends(value.term, value.spec.shape):
+            self.settle(value)
 
     def prepare_to_share(self, value: Held) -> None:
         if value.term is not None and terms.work_of(value.term) > _MOST_RECOMPUTED:

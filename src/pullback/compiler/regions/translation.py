@@ -19,7 +19,7 @@ from pullback.compiler.updates import counters, updated_inputs
 from pullback.core.calls import Call
 from pullback.core.control import Body, Branching, Loop, Looping, calls_within
 from pullback.core.graph import Graph
-from pullback.core.node import Node, Op
+from pullback.core.node import Op
 from pullback.core.spec import Spec
 from pullback.ir.dtypes import int64
 from pullback.ir.program import Unsupported
@@ -125,7 +125,9 @@ def _translate(
         return value
 
     def on_op(op: Op, operands: list[Held]) -> list[Held]:
-        wishes = {at: homes_of[op, at][0] for at in range(len(op.call.results)) if (op, at) in homes_of}
+        wishes = {
+            at: homes_of[op, at][0] for at in range(len(op.call.results)) if (op, at) in homes_of
+        }
         results = _call(draft, op, operands, scope, wishes)
         return [made(value, (op, at)) for at, value in enumerate(results)]
 
@@ -183,7 +185,9 @@ def _swept(draft: SweepingDraft, call: Call, operands: Sequence[Held]) -> list[H
 
 
 def _write(draft: Draft, op: Op, target: Held, values: Held, indices: Sequence[Held]) -> None:
-    sweeps = isinstance(draft, SweepingDraft) and not all(map(draft.is_in_registers, [values, *indices]))
+    sweeps = isinstance(draft, SweepingDraft) and not all(
+        map(draft.is_in_registers, [values, *indices])
+    )
     if op.call.primitive is WRITE_WINDOW or (sweeps and not (indices and indices[0].spec.ndim)):
         windows.write(draft, op, target, values, indices)
     elif isinstance(draft, SweepingDraft) and sweeps:
@@ -221,7 +225,9 @@ def _in_memory(draft: Draft, loop: Loop) -> list[int]:
 
 def _written_by_some(bodies: Sequence[Body]) -> list[int]:
     graphs = list(map(plain, bodies))
-    changed = {at for x in graphs for at, to in updated_inputs(x) if x.outputs[to] is not x.inputs[at]}
+    changed = {
+        at for x in graphs for at, to in updated_inputs(x) if x.outputs[to] is not x.inputs[at]
+    }
     return sorted(changed)
 
 

@@ -120,7 +120,9 @@ def gathered(draft: SweepingDraft, spec: Spec, table: Held, indices: Sequence[He
     return draft.lazy(spec, _looked_up(draft, table, indices))
 
 
-def scatter(draft: SweepingDraft, op: Op, table: Held, values: Held, indices: Sequence[Held]) -> None:
+def scatter(
+    draft: SweepingDraft, op: Op, table: Held, values: Held, indices: Sequence[Held]
+) -> None:
     spec, adds, term = values.spec, op.call.params["mode"] == "add", draft.term(values)
     rows = table.spec.size * indices[0].spec.size // spec.size
     ends = draft.ends(term, spec.shape) if adds else {}

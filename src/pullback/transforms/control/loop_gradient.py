@@ -97,7 +97,9 @@ def _stored_gradients(
     stacks = [*sequences, *results[loop.carried :], *seeds]
     count = loop.length if schedule.steps is None else schedule.steps
     # A counter's end is computed from its start, so that the compiler can tell its range.
-    ends = [step.operands[at] + integer(by, step.operands[at]) * count for at, by in counters.items()]
+    ends = [
+        step.operands[at] + integer(by, step.operands[at]) * count for at, by in counters.items()
+    ]
     carry = [*start, *(results[at] for at in undone), *ends]
     found = run_loop(backward, carry, stacks, schedule)
     totals, rest = found[: len(start)], iter(found[len(carry) :])

@@ -81,7 +81,10 @@ class Reversal:
         self.restored = dict(zip(pairs[::2], pairs[1::2], strict=True))
         self._finals, self.extras = whole.outputs[found:ends], whole.outputs[ends:]
         self.wanted = [*self.gradients, *self._finals]
-        self._forward, self._padded = set(ops_behind([*self.outputs, *self.extras])), padded_ops(whole)
+        self._forward, self._padded = (
+            set(ops_behind([*self.outputs, *self.extras])),
+            padded_ops(whole),
+        )
 
     def add_extras(self, nodes: Sequence[Node]) -> None:
         """Adds values that the forward pass can compute and save. All nodes are made anew."""

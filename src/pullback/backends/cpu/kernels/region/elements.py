@@ -10,7 +10,18 @@ from pullback.codegen.language import Builder, Complex, Pointer, Value
 from pullback.codegen.matrices.entries import each_part, parts
 from pullback.ir.dtypes import COMPLEX, SIGNED, int64, real_part, uint64, working
 from pullback.ir.formula import single
-from pullback.ir.sweep import Affine, Apply, Locate, Position, Read, Scalar, Term, Within, positions_in, terms_in
+from pullback.ir.sweep import (
+    Affine,
+    Apply,
+    Locate,
+    Position,
+    Read,
+    Scalar,
+    Term,
+    Within,
+    positions_in,
+    terms_in,
+)
 
 Indices = dict[int, Any]
 """The index of each loop that has begun, by its axis."""
