@@ -88,3 +88,8 @@ def dropout_with_mask(x: Tensor, p: float, is_training: bool | None) -> tuple[Te
         return x, pb.ones_like(x, pb.bool)
     is_kept = random.bernoulli(1 - p, x.shape, device=x.device)
     return pb.where(is_kept, x / (1 - p) if p < 1 else x, 0), is_kept
+
+
+@rule("new_empty_strided")
+def new_empty(x: Tensor, shape: Sequence[int], strides: Sequence[int], *, dtype: DType) -> Tensor:
+    return full(shape, 0, dtype=dtype, device=x.device)

@@ -9,7 +9,7 @@ from typing import Any
 
 import pullback as pb
 from pullback.core.tensor import Tensor
-from pullback.interop.pytorch.operators import images, indexing, networks
+from pullback.interop.pytorch.operators import images, indexing, networks, reductions, shapes
 from pullback.interop.pytorch.operators.table import rule
 from pullback.ops.values.conversion import cast
 
@@ -49,6 +49,28 @@ def embedding(g: Tensor, ids: Tensor, rows: int, padding_id: int, scales_gradien
     table = pb.zeros((rows, g.shape[-1]), g.dtype, device=g.device)
     options = ids, padding_id, scales_gradient
     return _pulled_back(lambda table: indexing.embedding(table, *options), g, table)[0]
+
+
+@rule("masked_scatter_backward")
+def masked_scatter(g: Tensor, mask: Tensor, shape: Sequence[int]) -> Any:
+    source = pb.zeros(shape, g.dtype, device=g.device)
+    return _pulled_back(lambda source: indexing.masked_scatter(g, mask, source), g, source)[0]
+
+
+@rule("_cdist_backward")
+def distances(g: Tensor, x: Tensor, y: Tensor, order: float, result: Tensor) -> Any:
+    x = pb.broadcast_to(x, g.shape[:-2] + x.shape[-2:])
+    return _pulled_back(lambda x: reductions.distances(x, y, order, None), g, x)[0]
+
+
+@rule("grid_sampler_2d_backward grid_sampler_3d_backward")
+def grid_sample(g: Tensor, x: Tensor, grid: Tensor, *options: Any) -> Any:
+    return _pulled_back(lambda x, grid: images.grid_sample(x, grid, *options[:3]), g, x, grid)
+
+
+@rule("replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward")
+def replication_pad(g: Tensor, x: Tensor, widths: Sequence[int]) -> Any:
+    return _pulled_back(lambda x: shapes.pad(x, widths, "replicate"), g, x)[0]
 
 
 def max_pool(rank: int, g: Tensor, x: Tensor, *options: Any) -> Any:
