@@ -34,6 +34,7 @@ class Windowed(Module):
 
 class _Convolution(Windowed):
     _is_transposed: ClassVar[bool] = False
+    _has_kernel = True
     padding_mode = "zeros"
 
     def __init__(

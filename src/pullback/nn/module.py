@@ -48,6 +48,8 @@ class Module:
     training = True
     _buffers: Mapping[str, bool] = {}
     """The attributes that are buffers, and whether each belongs in the `state_dict`."""
+    _has_kernel = False
+    """Whether its `weight` is the kernel of a convolution."""
 
     def forward(self, *arguments: Any, **options: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} needs a forward method")
@@ -131,7 +133,9 @@ class Module:
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Unmatched:
         """Takes the values in `state_dict`. If some do not fit, it lists them and takes none."""
-        return restore(self._tensors(parameters=True, buffers=(True,)), state_dict, strict)
+        modules = self._descend("", ())
+        kernels = {_joined(path, "weight") for path, module in modules if module._has_kernel}
+        return restore(self._tensors(parameters=True, buffers=(True,)), state_dict, strict, kernels)
 
     # Changes to all that it holds.
 

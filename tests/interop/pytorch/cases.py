@@ -1,7 +1,7 @@
 """Uses of PyTorch's operators, in groups that are each exported as one module.
 
-Each takes `x`, `[batch, 4, 6, 6]`. `python -m tests.interop.pytorch.cases` also runs each alone, and
-through `torch.compile`, which reaches the rules of other operators.
+Each takes `x`, `[batch, 4, 6, 6]`. `python -m tests.interop.pytorch.cases` also runs each alone,
+and through `torch.compile`, which reaches the rules of other operators.
 """
 
 import sys
@@ -153,6 +153,7 @@ class Cases(torch.nn.Module):
         self.cases = cases
 
     def forward(self, x):
+        assert x.shape[1:] == (4, 6, 6)  # Fewer symbols are quicker to export.
         return [case(x) for case in self.cases]
 
 

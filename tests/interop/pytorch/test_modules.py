@@ -195,11 +195,13 @@ def test_writes_reach_buffers_and_arguments():
 
 
 def test_all_unsupported_operators_are_listed_with_their_modules():
-    theirs = nn.Sequential(nn.Linear(2, 2), Function(torch.special.i0e), Function(torch.geqrf))
+    theirs = nn.Sequential(
+        nn.Linear(2, 2), Function(torch.special.i0e), Function(torch.linalg.matrix_exp)
+    )
     with pytest.raises(NotImplementedError) as caught:
         pb.from_torch(theirs, (torch.ones(2, 2),))
     assert str(caught.value).splitlines()[1:] == [
-        "  aten.geqrf.default, in 2 (Function)",
+        "  aten.linalg_matrix_exp.default, in 2 (Function)",
         "  aten.special_i0e.default, in 1 (Function)",
     ]
 
@@ -247,3 +249,13 @@ def test_mistakes(arguments, message):
 def test_the_rest_of_the_package_does_not_import_torch():
     code = "from pullback import *; import sys; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_layer_that_is_never_skipped_is_no_branch():
+    def layer(x, rate):
+        return x if torch.rand([]) < rate else x + 1
+
+    ours = pb.from_torch(Function(layer), (torch.ones(2), 0.0))
+    assert ours(pb.ones(2), 0.0).tolist() == [2, 2]
+    with pytest.raises(RuntimeError, match="data-dependent"):
+        ours(pb.ones(2), 0.1)

@@ -115,7 +115,8 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         module, trace = self.get_submodule(ROOT), self.trace
         args, kwargs = self.arguments(tensors)
         before = _numbers_in(module)
-        result = module(*args, **kwargs)
+        with _CertainDraws():
+            result = module(*args, **kwargs)
         after = _numbers_in(module)
         trace.changes = [name for name, old in before.items() if after.get(name) not in (old,)]
         leaves, trace.structure = tree.flatten(objects.packed(result))
@@ -123,6 +124,29 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         trace.leaves = [_COMPUTED if isinstance(leaf, kinds) else leaf for leaf in leaves]
         trace.custom_gradients = _custom_gradients(leaves)
         return tuple(leaf for leaf in leaves if isinstance(leaf, kinds))
+
+
+class _CertainDraws(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Knows that `torch.rand([]) < 0` is false, since an export cannot branch on a tensor.
+
+    Models ask that to skip a layer at random, at a rate that is nearly always 0.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._draw = None
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        draw, self._draw = self._draw, None
+        is_compared = draw is not None and function is torch.Tensor.lt and args[0] is draw
+        if is_compared and isinstance(args[1], int | float) and args[1] <= 0:
+            return False
+        result = function(*args, **kwargs or {})
+        if function is torch.rand and not result.ndim:
+            self._draw = result
+        return result
 
 
 def _arguments(call: Call, tensors: Iterator[Any]) -> Any:
@@ -182,12 +206,26 @@ def _set_up_like(module: Any, call: Call) -> Iterator[None]:
 
 def _sources(program: Any, module: Any) -> Iterator[str | Tensor | None]:
     """For each input of the graph: the name of a weight, a constant, or None for an argument."""
-    weights = {id(x): name for name, x in (*module.named_parameters(), *module.named_buffers())}
+    weights = dict((*module.named_parameters(), *module.named_buffers()))
     for spec in program.graph_signature.input_specs:
         if spec.kind.name == "USER_INPUT":
             yield None
         elif spec.kind.name in ("PARAMETER", "BUFFER"):
             yield spec.target.removeprefix(f"{ROOT}.")
-        else:  # A weight that is reached through a list or a closure looks like a constant.
+        else:
             constant = program.constants[spec.target]
-            yield weights.get(id(constant)) or our_tensor(constant, copy=True)
+            yield _name_among(weights, constant) or our_tensor(constant, copy=True)
+
+
+def _name_among(weights: dict[str, Any], constant: Any) -> str | None:
+    """A weight that the model reaches through a list or a closure is exported as a constant."""
+    for name, weight in weights.items():
+        if constant.is_set_to(weight):
+            return name
+    for name, weight in weights.items():
+        if 0 <= constant.data_ptr() - weight.data_ptr() < weight.nbytes:
+            raise NotImplementedError(
+                f"the model keeps a view of {name}, which would not follow it as it is trained. "
+                "Take that view in forward"
+            )
+    return None

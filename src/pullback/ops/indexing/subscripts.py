@@ -23,6 +23,7 @@ from pullback.ops.shapes.reshaping import moveaxis
 from pullback.ops.shapes.slicing import SLICE, whole
 from pullback.ops.shapes.writes import apart_from
 from pullback.ops.values.creation import arange
+from pullback.ops.values.interchange import is_foreign
 
 
 class Selection(NamedTuple):
@@ -97,7 +98,8 @@ def _entry(x: Tensor, entry: Any) -> Any:
         return entry
     if isinstance(entry, np.integer):
         return int(entry)
-    if isinstance(entry, Tensor | np.ndarray | list | tuple | range | bool | np.bool_):
+    kinds = Tensor | np.ndarray | list | tuple | range | bool | np.bool_
+    if isinstance(entry, kinds) or is_foreign(entry):
         is_empty = isinstance(entry, list | tuple | range) and not entry
         index = as_tensor(np.zeros(0, int64) if is_empty else entry, x.device)
         if index.dtype in INTEGER or index.dtype is bool_:

@@ -1,6 +1,6 @@
 """Replacing the tensors that a model or an optimizer holds: all of them, or none."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,14 +37,23 @@ def clear_grads(leaves: Iterable[Tensor], to_none: bool) -> None:
         leaf.grad = None if to_none or leaf.grad is None else zeros_like(leaf)
 
 
-def restore(held: Mapping[str, Tensor], state: Mapping[str, Any], strict: bool = True) -> Unmatched:
-    """Sets each of `held` to its namesake in `state`, or raises and changes nothing."""
+def restore(
+    held: Mapping[str, Tensor],
+    state: Mapping[str, Any],
+    strict: bool = True,
+    kernels: Collection[str] = (),
+) -> Unmatched:
+    """Sets each of `held` to its namesake in `state`, or raises and changes nothing.
+
+    `kernels` names the weights of convolutions, which PyTorch lays out differently.
+    """
     if not isinstance(state, Mapping):
         raise TypeError(f"load_state_dict: needs a dict, got {type(state).__name__}. See pb.load")
     missing = [name for name in held if name not in state]
     unexpected = [name for name in state if name not in held]
     shared = [name for name in held if name in state]
-    misfits = [f"{name} {why}" for name in shared if (why := _misfit(held[name], state[name]))]
+    reasons = {name: _misfit(held[name], state[name], name in kernels) for name in shared}
+    misfits = [f"{name} {why}" for name, why in reasons.items() if why]
     problems = {"missing": missing, "unexpected": unexpected} if strict else {}
     problems["misshapen"] = misfits
     if lines := [f"  {kind}: {_listed(names)}" for kind, names in problems.items() if names]:
@@ -55,23 +64,35 @@ def restore(held: Mapping[str, Tensor], state: Mapping[str, Any], strict: bool =
     return Unmatched(missing, unexpected)
 
 
-def _misfit(tensor: Tensor, value: Any) -> str | None:
+def _misfit(tensor: Tensor, value: Any, is_kernel: bool) -> str | None:
     if not (isinstance(value, Tensor | np.ndarray | np.generic | int | float) or is_foreign(value)):
         return f"(needs a dense tensor, got {type(value).__name__})"
     given = asarray(value)
+    if is_kernel and _has_pytorchs_layout(tensor, value, given):
+        return (
+            f"(needs shape {tensor.shape} with the channels last, got {given.shape}. For a "
+            f"weight from PyTorch, use .permute{_channels_last(given)}, or pb.from_torch)"
+        )
     if given.shape != tensor.shape:
-        return f"(needs shape {tensor.shape}, got {given.shape}{_layout_hint(tensor, given)})"
+        return f"(needs shape {tensor.shape}, got {given.shape})"
     if kind_of(given.dtype) > kind_of(tensor.dtype):
         return f"(needs {tensor.dtype}, got {given.dtype})"
     return None
 
 
-def _layout_hint(tensor: Tensor, given: Tensor) -> str:
-    """PyTorch's convolutions have their channels first, and in the other order."""
-    order = (*range(2, given.ndim), 1, 0)
-    if given.ndim < 3 or tensor.shape != tuple(given.shape[axis] for axis in order):
-        return ""
-    return f": for a convolution's weight from PyTorch, use .permute{order} or pb.from_torch"
+def _channels_last(kernel: Tensor) -> tuple[int, ...]:
+    return (*range(2, kernel.ndim), 1, 0)
+
+
+def _has_pytorchs_layout(kernel: Tensor, value: Any, given: Tensor) -> bool:
+    """If the shape fits both ways, a tensor of PyTorch's has it unless it has been permuted."""
+    order = _channels_last(given)
+    if given.ndim != kernel.ndim or kernel.shape != tuple(given.shape[axis] for axis in order):
+        return False
+    if given.shape != kernel.shape:
+        return True
+    is_untouched = hasattr(value, "is_contiguous") and value.is_contiguous()
+    return is_untouched and not value.permute(order).is_contiguous()
 
 
 def _converted(value: Any, like: Tensor) -> Tensor:

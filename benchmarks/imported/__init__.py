@@ -1,0 +1,1 @@
+"""Models from `from_torch`: training, inference and generation, beside the fastest peers."""
