@@ -130,7 +130,7 @@ def test_names_stay_text_in_the_page(opened):
 
 def test_a_compiled_function_shows_its_kernels_with_times_and_code(opened):
     with use_kernels("native"):
-        f = pb.compile(lambda x: pb.tanh(x @ x + 1).sum())
+        f = pb.compile(lambda x: pb.tanh(x @ x + 1))
         with pb.profile() as profile:
             f(pb.ones((8, 8)))
         page = opened(f, profile=profile)
