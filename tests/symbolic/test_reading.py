@@ -1,8 +1,10 @@
 """What a person sees of an expression, and what can be done with one."""
 
+import re
+
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import pullback as pb
 
@@ -14,7 +16,8 @@ NAMES = {"x": x, "t": t, "v": v, "A": A, "sin": pb.sin, "cos": pb.cos, "exp": pb
 @pytest.mark.parametrize(
     "source",
     ["v[0]", "v[1:]", "v[::-1]", "v[:2]", "A[1]", "A[:, 2]", "A[0, 1]", "A[1:, ::2]", "(v + 1)[2]",
-     "x - (t + 1)", "x / (2 * t)", "-x * t", "(-x)**2", "-x**2", "x - x", "2 * (x % t)", "0 * x"],
+     "x - (t + 1)", "x / (2 * t)", "-x * t", "(-x)**2", "-x**2", "x - x", "2 * (x % t)", "0 * x",
+     "v[None]", "v[:, None]", "v[[0, 2]]", "A @ v", "v @ A @ v", "A.T @ (v + 1)", "x / 0"],
 )  # fmt: skip
 def test_it_prints_as_it_was_written(source):
     assert str(eval(source, NAMES)) == source
@@ -25,6 +28,8 @@ def test_constants_are_collected():
     assert str(1 + x + 2 + 4 * x) == "3 + 5 * x"
     assert str(6 * x / 2) == "3 * x"
     assert str(pb.derive(pb.derive(5 * pb.sin(2 * x), x), x)) == "-20 * sin(2 * x)"
+    assert str(x * t * x / 2 / t / 3) == "x**2 * t / (6 * t)"
+    assert str(pb.derive(1 / (1 + x**2), x)) == "-2 * x / (1 + x**2)**2"
     assert str(x + pb.variable(np.float64(0), "x")) == "x + x"
 
 
@@ -46,6 +51,29 @@ def test_a_printed_formula_has_the_value_of_its_expression():
             assert_allclose(pb.evaluate(eval(last, names)), expression.evaluate(), atol=1e-12)
 
 
+def test_printed_indices_and_products_have_the_value_of_their_expression():
+    rng = np.random.default_rng(0)
+    forms = ["{}[::-1]", "{}[None]", "{}[..., None]", "{}[0]", "{}[..., -1]", "{}[1:]", "{}.T",
+             "{} @ v", "v @ {}", "A @ {}", "{}.reshape(-1)", "pb.stack([{}])",
+             "{} * v"]  # fmt: skip
+    names = NAMES | {"pb": pb, "reshape": pb.reshape}
+    names["transpose"] = lambda x, order: pb.permute_dims(x, order)
+    names["concat"] = lambda *parts, axis: pb.concat(parts, axis=axis)
+    checked = 0
+    for _ in range(400):
+        source = rng.choice(["v", "A"])
+        for form in rng.choice(forms, 3):
+            source = f"({form.format(source)})"
+        try:
+            y = eval(source, names)
+        except (IndexError, ValueError):
+            continue
+        if re.search(r"(?<![\w\])])\[", str(y)) is None:  # Python reads a stack as a list.
+            assert_array_equal(eval(str(y), names).evaluate(), y.evaluate(), source, strict=True)
+            checked += 1
+    assert checked > 100
+
+
 def test_a_long_sum_prints():
     total = x
     for at in range(3000):
@@ -58,6 +86,8 @@ def test_latex():
     assert shown == (
         r"$\displaystyle \frac{\sqrt{{v}_{0}}}{x + 1} - 1 \times 10^{-9} \cdot {t}^{2}$"
     )
+    greek = pb.variable(1.0, "theta") * pb.variable(1.0, "k2")
+    assert greek._repr_latex_() == r"$\displaystyle \theta \cdot k_{2}$"
     assert pb.ones(2)._repr_latex_() is None
 
 
@@ -70,6 +100,10 @@ def test_small_derivatives_come_apart():
     assert str(pb.derive(v[0] ** 2 * v[2], v)) == "[2 * v[2] * v[0], 0, v[0]**2]"
     assert str(pb.jacobian([x * t, pb.sin(x)], x)) == "[t, cos(x)]"
     assert str(pb.jacobian(v[:2] ** 2, v)) == "[[2 * v[0], 0, 0], [0, 2 * v[1], 0]]"
+    assert str(pb.jacobian(x * t, x)) == "t"
+    assert str(pb.jacobian(A[0] @ v, v)) == "[A[0, 0], A[0, 1], A[0, 2]]"
+    hessian = pb.jacobian(pb.derive((v[1] - v[0] ** 2) ** 2, v), v)
+    assert str(hessian).endswith("-4 * v[0], 0], [-4 * v[0], 2, 0], [0, 0, 0]]")
 
 
 @pytest.mark.parametrize("size", [3, 20])
@@ -96,6 +130,22 @@ def test_substitute():
         pb.substitute(x, {x: v})
     with pytest.raises(TypeError, match="not names"):
         pb.substitute(x, {"x": 1})
+
+
+def test_substitute_finds_what_is_written_alike():
+    assert str(pb.substitute(v[0] * v[1] + v[0], {v[0]: t})) == "t * v[1] + t"
+    assert str(pb.substitute(pb.sin(2 * x) + pb.sin(3 * x), {2 * x: t})) == "sin(t) + sin(3 * x)"
+    namesake = pb.variable(np.float64(0.7), "x")
+    assert str(pb.substitute(pb.sin(x), {pb.sin(namesake): t})) == "sin(x)"
+
+
+def test_lambdify_broadcasts_batches():
+    xs, vs = np.array([[1.0], [2.0]]), np.arange(12.0).reshape(4, 3)
+    total, scaled = pb.lambdify([x, v], [pb.sum(v), x * v])(xs, vs)
+    assert_array_equal(total, [vs.sum(1)] * 2)
+    assert_array_equal(scaled, xs[..., None] * vs)
+    with pytest.raises(ValueError, match=r"'v' has shape \(3,\), got \(4,\)"):
+        pb.lambdify(v, v)(np.ones(4))
 
 
 def test_lambdify_under_the_transforms():

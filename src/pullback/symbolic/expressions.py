@@ -61,7 +61,9 @@ def derive(y: TensorLike, x: Tensor | Sequence[Tensor]) -> Tensor | list[Tensor]
     return found
 
 
-def derivatives(name: str, y: TensorLike, x: Tensor | Sequence[Tensor], sweep: Sweep) -> Any:
+def derivatives(
+    name: str, y: TensorLike, x: Tensor | Sequence[Tensor], sweep: Sweep, *, is_table: bool = False
+) -> Any:
     """What `sweep` makes of `y`, by the expression `x` or by each of a list, tidied for reading."""
     targets = list(x) if isinstance(x, list | tuple) else [x]
     nodes = [_target(name, target) for target in targets]
@@ -73,8 +75,7 @@ def derivatives(name: str, y: TensorLike, x: Tensor | Sequence[Tensor], sweep: S
         since = marker.order
         inputs, output = _taped(graph, nodes)
         found = tidied(list(map(node_of, sweep(inputs, output))), since)
-        pairs = zip(found, nodes, strict=True)
-        found = [readable(node, since, is_table=node.spec is not by.spec) for node, by in pairs]
+        found = [readable(node, since, is_table=is_table) for node in found]
         results = [wrap(alias(node)) for node in found]
     return results if isinstance(x, list | tuple) else results[0]
 

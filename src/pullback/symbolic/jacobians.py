@@ -65,4 +65,4 @@ def jacobian(
         return [reshaped(block, y.shape + block.shape[1:]) for block in blocks]
 
     y = function if isinstance(function, Tensor) else stack(function)
-    return derivatives("jacobian", y, argnums, by_rows)
+    return derivatives("jacobian", y, argnums, by_rows, is_table=True)

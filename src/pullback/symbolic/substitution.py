@@ -1,7 +1,7 @@
 """Putting other things in the place of an expression's variables."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, overload
 
 import numpy as np
@@ -14,28 +14,54 @@ from pullback.core.modes import switched
 from pullback.core.node import Node, Op, Variable, leaves_behind
 from pullback.core.tensor import Tensor, TensorLike, wrap
 from pullback.ir.dtypes import INEXACT, complex128, float64, real_part
+from pullback.ir.views import Shape
 from pullback.ops.operands import as_tensor, common_shape
 from pullback.ops.shapes.movement import expanded, filled
 from pullback.ops.values.conversion import asarray
 from pullback.symbolic.evaluation import in_precision, replayed_in
 from pullback.symbolic.expressions import identity_of
+from pullback.transforms.vectorize import vmap
+
+_LARGEST_COMPARED = 1024
+"""A larger constant is alike only to itself."""
 
 
 def _listed(x: Any) -> list[Any]:
     return list(x) if isinstance(x, list | tuple) else [x]
 
 
-def _stand_in(name: str, value: TensorLike, node: Node) -> Tensor:
-    """`value`, with the dtype of `node` and broadcast to its shape."""
+def _stand_in(name: str, value: TensorLike, node: Node, batch: Shape = ()) -> Tensor:
+    """`value`, with the dtype of `node` and broadcast to a `batch` of its shape."""
     spec, given = node.spec, as_tensor(value, node.spec.device)
     label = repr(node.name) if isinstance(node, Variable) else "an expression"
     if kind_of(given.dtype) > kind_of(spec.dtype):
         raise TypeError(f"{name}: {label} is {spec.dtype}, and cannot take a {given.dtype} value")
-    if common_shape(name, [given.shape, spec.shape]) != spec.shape:
-        raise ValueError(
-            f"{name}: {label} has shape {spec.shape}, got {given.shape}. For a batch use pb.vmap"
-        )
-    return expanded(asarray(value, spec.dtype, device=spec.device), spec.shape)
+    shape = batch + spec.shape
+    pairs = zip(reversed(given.shape), reversed(shape), strict=False)
+    if given.ndim > len(shape) or any(size != 1 and size != wanted for size, wanted in pairs):
+        raise ValueError(f"{name}: {label} has shape {spec.shape}, got {given.shape}")
+    return expanded(asarray(value, spec.dtype, device=spec.device), shape)
+
+
+def _numbered(nodes: Sequence[Node]) -> dict[Any, int]:
+    """A number for each value behind `nodes`. Values that are written alike share theirs."""
+    forms: dict[Any, int] = {}
+    numbers: dict[Any, int] = {}
+
+    def number(node: Node, form: Any) -> int:
+        return numbers.setdefault(identity_of(node), forms.setdefault(form, len(forms)))
+
+    def on_leaf(node: Node) -> int:
+        if node.data is None or node.spec.size > _LARGEST_COMPARED:
+            return number(node, node)
+        return number(node, (node.spec, node.spec.device.backend.to_host(node.data).tobytes()))
+
+    def on_op(op: Op, operands: list[int]) -> list[int]:
+        form = op.call.primitive, op.passes_gradients, *op.call.params.items(), *operands
+        return [number(node, (form, node.index)) for node in op.results()]
+
+    Graph([], nodes).walk([], on_op, on_leaf)
+    return numbers
 
 
 @overload
@@ -46,6 +72,7 @@ def substitute(y: Tensor | Sequence[Tensor], replacements: Mapping[Tensor, Tenso
     """An expression, or a list of them, with variables or inner expressions replaced all at once.
 
     A replacement is a value or an expression, and takes the shape and dtype of what it replaces.
+    An inner expression is found wherever it is written alike.
 
     >>> x, t = pb.variable(1.0, "x"), pb.variable(2.0, "t")
     >>> print(pb.substitute(pb.sin(x) * t, {x: t + 1, t: 3}))
@@ -55,14 +82,19 @@ def substitute(y: Tensor | Sequence[Tensor], replacements: Mapping[Tensor, Tenso
         raise TypeError("substitute: needs a dict of replacements, as in substitute(y, {x: z})")
     if not all(isinstance(x, Tensor) and array_of(x) is None for x in replacements):
         raise TypeError("substitute: can replace variables and expressions, not names or values")
+    outputs, olds = (
+        [node_of(as_tensor(each)) for each in _listed(y)],
+        list(map(node_of, replacements)),
+    )
+    numbers = _numbered([*outputs, *olds])
     new = {
-        identity_of(node_of(old)): _stand_in("substitute", value, node_of(old))
-        for old, value in replacements.items()
+        numbers[identity_of(old)]: _stand_in("substitute", value, old)
+        for old, value in zip(olds, replacements.values(), strict=True)
     }
 
     def kept(node: Node) -> tuple[Tensor, bool]:
-        key = identity_of(node)
-        return (new[key], True) if key in new else (wrap(node), False)
+        number = numbers[identity_of(node)]
+        return (new[number], True) if number in new else (wrap(node), False)
 
     def on_op(op: Op, operands: list[tuple[Tensor, bool]]) -> list[tuple[Tensor, bool]]:
         results = list(map(kept, op.results()))
@@ -71,7 +103,7 @@ def substitute(y: Tensor | Sequence[Tensor], replacements: Mapping[Tensor, Tenso
         pairs = zip(results, run_op(op, [x for x, _ in operands]), strict=True)
         return [(x if is_replaced else again, True) for (x, is_replaced), again in pairs]
 
-    graph = Graph([], [node_of(as_tensor(each)) for each in _listed(y)])
+    graph = Graph([], outputs)
     results = [own_handle(x) for x, _ in graph.walk([], on_op, kept)]
     return results if isinstance(y, list | tuple) else results[0]
 
@@ -81,8 +113,9 @@ def lambdify(
 ) -> Callable[..., Any]:
     """A function from values of the `variables` to those of an expression, or of a list of them.
 
-    It works under `compile`, `grad` and `vmap`. If an argument has double precision and its
-    variable has less, all the work is done in double precision.
+    It works under `compile`, `grad` and `vmap`. Axes of an argument before those of its variable
+    are a batch, and batches broadcast. If an argument has double precision and its variable has
+    less, all the work is done in double precision.
 
     >>> x, t = pb.variable(1.0, "x"), pb.variable(2.0, "t")
     >>> pb.compile(pb.lambdify([x, t], pb.derive(x**3 * t, x)))(pb.tensor(2.0), pb.tensor(0.5))
@@ -115,9 +148,19 @@ class _Function:
         graph = self._graph
         if any(map(_is_more_precise, values, inputs)):
             graph = _in_double(graph)
-        results = graph.replay(list(map(partial(_stand_in, "lambdify"), values, graph.inputs)))
-        results = list(map(own_handle, results))
+        results = list(map(own_handle, _on_batch(graph, values)))
         return results if self._gives_list else results[0]
+
+
+def _on_batch(graph: Graph, values: Sequence[TensorLike]) -> list[Tensor]:
+    pairs = list(zip(values, graph.inputs, strict=True))
+    shapes = [(as_tensor(value).shape, node.spec.ndim) for value, node in pairs]
+    batch = common_shape("lambdify", [shape[: max(len(shape) - own, 0)] for shape, own in shapes])
+    arguments = [_stand_in("lambdify", value, node, batch) for value, node in pairs]
+    function: Callable[[Sequence[Tensor]], list[Tensor]] = graph.replay
+    for _ in batch:
+        function = vmap(function)
+    return function(arguments)
 
 
 def _is_more_precise(value: TensorLike, node: Node) -> bool:

@@ -1,5 +1,6 @@
 """The two ways to write a formula: as Python would, and in LaTeX."""
 
+import re
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -55,11 +56,22 @@ class Latex(Plain):
         "*": r"\cdot", "@": r"\,", "//": r"\mathbin{/\!/}", "%": r"\bmod", "&": r"\land",
         "|": r"\lor", "^": r"\oplus", "==": "=", "!=": r"\ne", "<": r"\lt", "<=": r"\le",
     }  # fmt: skip
+    _GREEK = frozenset(re.findall(r"\w+", """
+        alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau
+        upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega
+    """))  # fmt: skip
 
     def name(self, text: str) -> str:
-        """A user's name is shown as it was typed, and never read as markup."""
+        """A user's name is never read as markup. `theta` becomes a letter, and `x1` a subscript."""
         if len(text) == 1 and text.isalpha():
             return text
+        if text in self._GREEK:
+            return f"\\{text}"
+        if numbered := re.fullmatch(r"([A-Za-z]+)_?([0-9]+)", text):
+            return f"{self.name(numbered[1])}_{{{numbered[2]}}}"
+        return self._upright(text)
+
+    def _upright(self, text: str) -> str:
         shown = (self._ESCAPES.get(x, x if x.isprintable() and x != " " else "\\ ") for x in text)
         return rf"\mathrm{{{''.join(shown)}}}"
 
@@ -89,7 +101,7 @@ class Latex(Plain):
             return rf"\sqrt{{{inside}}}"
         if function == "abs":
             return rf"\left|{inside}\right|"
-        return self.name(function) + self.group(inside)
+        return self._upright(function) + self.group(inside)
 
     def index(self, base: str, entries: Sequence[str]) -> str:
         return f"{{{base}}}_{{{', '.join(entries)}}}"
