@@ -6,11 +6,10 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from pullback.core.arrays import from_array
 from pullback.core.devices import Device, DeviceLike, device_or_cpu
 from pullback.core.files import replacing
-from pullback.io import container
-from pullback.io.structure import MOST_DEPTH, Arrays, decode, encode
+from pullback.io import container, shards
+from pullback.io.structure import MOST_DEPTH, Arrays, as_loaded, decode, encode
 from pullback.ir.dtypes import uint8
 
 VERSION = 1
@@ -52,8 +51,14 @@ def save(path: str | os.PathLike[str], state: Any) -> None:
         raise ValueError(f"save: cannot write {path}: {error}") from None
 
 
-def load(path: str | os.PathLike[str], device: DeviceLike | None = None) -> Any:
+def load(
+    path: str | os.PathLike[str], device: DeviceLike | None = None, *, mmap: bool | None = None
+) -> Any:
     """What `save` wrote, or a dict of the tensors in anyone's safetensors file. It runs no code.
+
+    `path` may also be the index of a sharded checkpoint, or a model's folder. Files from 64 MiB up
+    are mapped instead of read, unless `mmap` decides that. Such a file may be replaced or deleted
+    while its tensors are in use, but not written over.
 
     >>> path = getfixture("tmp_path") / "run.safetensors"
     >>> pb.save(path, [pb.ones(2), "text", None])
@@ -62,10 +67,14 @@ def load(path: str | os.PathLike[str], device: DeviceLike | None = None) -> Any:
     """
     file, place = Path(path), device_or_cpu(device)
     try:
-        arrays, metadata = container.read(file)
+        file = shards.entry_of(file)
+        if shards.is_index(file):
+            arrays, metadata = shards.read(file, mmap), dict[str, str]()
+        else:
+            arrays, metadata = container.read(file, mmap)
         if _KEY in metadata:
             return _state(metadata[_KEY], arrays, place)
-        return {name: from_array(arrays.pop(name), place) for name in list(arrays)}
+        return {name: as_loaded(arrays.pop(name), place) for name in list(arrays)}
     except RecursionError:
         reason = f"lists and dicts may nest {MOST_DEPTH} deep"
     except (ValueError, TypeError, IndexError, OverflowError) as error:

@@ -1,5 +1,7 @@
 """The safetensors container: named arrays and some text, through the library of that name."""
 
+import json
+import mmap
 import os
 import stat
 from pathlib import Path
@@ -7,13 +9,24 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import NDArray
 
 from pullback.core.extras import import_extra
 from pullback.io.structure import Arrays
 from pullback.ir.dtypes import bfloat16, bool_, uint8
 
 MOST_HEADER_BYTES = 8 << 20
+MAPPED_FROM = 64 << 20
 _SIZE_BYTES = 8
+
+_DTYPES = {
+    "BOOL": bool_,
+    "BF16": bfloat16,
+    "C64": np.dtype("<c8"),
+    **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+    **{f"I{8 * size}": np.dtype(f"<i{size}") for size in (1, 2, 4, 8)},
+    **{f"U{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)},
+}
 
 _EIGHT_BIT_FLOATS = {
     "F8_E4M3": ml_dtypes.float8_e4m3fn,
@@ -22,8 +35,6 @@ _EIGHT_BIT_FLOATS = {
     "F8_E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
     "F8_E8M0": ml_dtypes.float8_e8m0fnu,
 }
-
-_PACKED = {"F4", "F6_E2M3", "F6_E3M2"}
 
 _LOOKALIKES = {
     b"PK\x03\x04": "a zip archive, as torch.save and numpy.savez write. Convert it to safetensors",
@@ -70,30 +81,45 @@ def write(path: Path, arrays: Arrays, metadata: dict[str, str]) -> None:
     _check_header(path)
 
 
-def read(path: Path) -> tuple[Arrays, dict[str, str]]:
-    """The arrays and the metadata. 8-bit floats are widened to bfloat16, which holds them all."""
+def read(path: Path, mapped: bool | None = None) -> tuple[Arrays, dict[str, str]]:
+    """The arrays and the metadata. 8-bit floats are widened to bfloat16, which holds them all.
+
+    Arrays that are `mapped` are read-only windows on the file. By default those of a large file
+    are, except on Windows, which could not replace the file while they last.
+    """
     _check_header(path)
     library = _library()
-    try:
-        with library.safe_open(path, "numpy", backend="pread") as file:
-            kinds = {name: file.get_slice(name).get_dtype() for name in file.offset_keys()}
-            if packed := [name for name, kind in kinds.items() if kind in _PACKED]:
-                raise ValueError(f"{packed[0]} has the dtype {kinds[packed[0]]}, under 8 bits")
-            arrays = _eight_bit_floats(path) if _EIGHT_BIT_FLOATS.keys() & kinds.values() else {}
-            arrays |= {name: file.get_tensor(name) for name in kinds if name not in arrays}
-            metadata = file.metadata() or {}
+    try:  # The library checks that the entries are sound, and that they cover the file exactly.
+        with library.safe_open(path, "numpy", backend="pread") as checked:
+            names, metadata = checked.offset_keys(), checked.metadata() or {}
     except library.SafetensorError as error:
         raise ValueError(f"it is truncated or damaged ({error!s:.200})") from None
-    flags = [array.view(uint8) for array in arrays.values() if array.dtype == bool_]
-    if any(array.max(initial=0) > 1 for array in flags):
-        raise ValueError("it is damaged: a bool is neither 0 nor 1")
+    if mapped is None:
+        mapped = os.name != "nt" and path.stat().st_size >= MAPPED_FROM
+    with path.open("rb") as file:
+        entries = json.loads(file.read(int.from_bytes(file.read(_SIZE_BYTES), "little")))
+        start = file.tell()
+        whole = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else None
+
+        def stored(first: int, last: int) -> NDArray[Any]:
+            if whole is not None:
+                return np.frombuffer(whole, uint8, last - first, start + first)
+            file.seek(start + first)
+            return np.fromfile(file, uint8, last - first)
+
+        arrays = {
+            name: _array(name, stored(*entries[name]["data_offsets"]), entries[name])
+            for name in names
+        }
     return arrays, metadata
 
 
-def _eight_bit_floats(path: Path) -> Arrays:
-    # NumPy has no such dtypes, so the library gives them only as bytes.
-    return {
-        name: np.frombuffer(entry["data"], kind).astype(bfloat16).reshape(entry["shape"])
-        for name, entry in _library().deserialize(path.read_bytes())
-        if (kind := _EIGHT_BIT_FLOATS.get(entry["dtype"]))
-    }
+def _array(name: str, stored: NDArray[Any], entry: dict[str, Any]) -> NDArray[Any]:
+    kind, shape = entry["dtype"], entry["shape"]
+    if kind in _EIGHT_BIT_FLOATS:
+        return stored.view(_EIGHT_BIT_FLOATS[kind]).astype(bfloat16).reshape(shape)
+    if kind not in _DTYPES:
+        raise ValueError(f"{name} has the dtype {kind}, which is under 8 bits or unknown")
+    if kind == "BOOL" and stored.max(initial=0) > 1:
+        raise ValueError("it is damaged: a bool is neither 0 nor 1")
+    return stored.view(_DTYPES[kind]).reshape(shape)

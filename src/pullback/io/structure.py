@@ -99,7 +99,12 @@ def decode(node: Any, arrays: Arrays, device: Device, depth: int = 0) -> Any:
         case {"sparse": [int(width), lengths, columns, values]}:
             parts = (_decode_array(part, arrays) for part in (lengths, columns, values))
             return _sparse(width, device, *parts)
-    return from_array(_decode_array(node, arrays), device)
+    return as_loaded(_decode_array(node, arrays), device)
+
+
+def as_loaded(array: NDArray[Any], device: Device) -> Tensor:
+    """A tensor on the array itself if that is a window on a file. A write to it makes a copy."""
+    return from_array(array, device, borrow=not array.flags.writeable)
 
 
 def _decode_array(node: Any, arrays: Arrays) -> NDArray[Any]:

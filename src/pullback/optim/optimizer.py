@@ -8,11 +8,13 @@ from typing import Any
 
 import pullback as pb
 from pullback.autodiff.rows import Rows, stored_gradient
+from pullback.core.dispatch import apply
 from pullback.core.handles import array_of, spec_of
 from pullback.core.modes import no_grad, switched
 from pullback.core.ownership import overwriting
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import HALF, DType, real_part, working
+from pullback.ops.indexing.gather import GATHER
 from pullback.ops.values.conversion import cast, moved
 from pullback.ops.values.state import clear_grads, relocate, restore, snapshot
 from pullback.optim.groups import Group, groups_of
@@ -57,18 +59,6 @@ def _step_together(
         return  # A kernel wrote in place. A twin would have returned new arrays.
     for tensor, value in zip(changed, results, strict=True):
         tensor.set(value)
-
-
-def _step_rows(
-    update: Update, group: Group, at: int, rows: Rows, scalars: Sequence[Tensor]
-) -> None:
-    """Updates only the rows that have a gradient. A repeated row is written alike each time."""
-    ids, totals = rows.summed()
-    changed = [group.params[at], *group.state[at].values()]
-    grad = cast(totals, changed[0].dtype)
-    results = update([tensor[ids] for tensor in changed], [grad], scalars, in_place=False)
-    for tensor, value in zip(changed, results, strict=True):
-        tensor[ids] = value
 
 
 class Optimizer:
@@ -193,9 +183,20 @@ class Optimizer:
             singles = [pieces(x, (1,) * sizes[number]) for x in scalars]
             for at, *own in zip(range(run.start, run.stop), *singles, strict=True):
                 if isinstance(grad := grads[at], Rows):
-                    _step_rows(update, group, at, grad, own)
+                    changed = [group.params[at], *group.state[at].values()]
+                    self._step_rows(update, changed, grad, own)
                 elif grad is not None:
                     _step_together(update, group, slice(at, at + 1), grads, own)
+
+    def _step_rows(
+        self, update: Update, changed: Sequence[Tensor], rows: Rows, scalars: Sequence[Tensor]
+    ) -> None:
+        """Updates some rows of a table and its state. A repeated row is written alike each time."""
+        ids, totals = rows.summed()
+        old = [apply(GATHER, tensor, ids) for tensor in changed]
+        new = update(old, [cast(totals, changed[0].dtype)], scalars, in_place=False)
+        for tensor, values in zip(changed, new, strict=True):
+            tensor[ids] = values
 
     def tensors(self) -> dict[str, Tensor]:
         """The optimizer's own state, by name: the handles themselves, not a snapshot."""

@@ -5,8 +5,12 @@ from functools import lru_cache
 from typing import Any
 
 import pullback as pb
+from pullback.autodiff.rows import Rows
+from pullback.core.handles import spec_of
 from pullback.core.tensor import Tensor
-from pullback.ir.dtypes import DType
+from pullback.ir.dtypes import HALF, DType
+from pullback.ops.indexing.gather import SCATTER
+from pullback.ops.shapes.movement import filled
 from pullback.ops.values.conversion import cast
 from pullback.optim.groups import Group
 from pullback.optim.optimizer import Optimizer
@@ -74,6 +78,18 @@ class SGD(Optimizer):
 
     def _skips_zeros(self, options: Mapping[str, Any]) -> bool:
         return bool(options["momentum"] == options["weight_decay"] == 0)
+
+    def _step_rows(
+        self, update: Update, changed: Sequence[Tensor], rows: Rows, scalars: Sequence[Tensor]
+    ) -> None:
+        """The step is linear in the gradient, so repeated rows need not be summed first."""
+        table = changed[0]
+        if table.dtype in HALF:
+            super()._step_rows(update, changed, rows, scalars)
+        else:
+            zeros = filled(spec_of(rows.values), 0)
+            [changes] = update([zeros], [rows.values], scalars, in_place=False)
+            table.set(SCATTER.write(table, changes, rows.ids, mode="add"))
 
     def _scalars(self, group: Group, dtype: DType) -> Sequence[Tensor]:
         scalars, options = [group.rate], group.fixed_options()
