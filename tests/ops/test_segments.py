@@ -49,3 +49,11 @@ def test_an_index_out_of_range_raises_compiled_too(function, bad):
     for each in (function, pb.compile(function)):
         with pytest.raises(IndexError, match="out of range"):
             each(pb.ones(3), pb.tensor([0, bad, 1]))
+
+
+def test_many_long_rows_are_added_in_order(rng):
+    ids, g = rng.integers(-200, 200, (3, 100)), rng.normal(size=(3, 100, 20))
+    found = pb.grad(lambda x: (x[ids] * g).sum())(pb.zeros((50_000, 20), pb.float64))
+    expected = np.zeros(found.shape)
+    np.add.at(expected, ids, g)
+    assert_array_equal(found, expected)

@@ -29,6 +29,8 @@ from pullback.ops.values.creation import positions
 TWIN_COST = 32
 """For each element that the scatter's twin writes, a kernel could copy about this many."""
 
+_LONG_ROW, _MANY_ELEMENTS = 16, 1 << 12
+
 
 def _gathered(name: str, x: Spec, indices: Sequence[Spec]) -> Spec:
     for index in indices:
@@ -52,6 +54,18 @@ def _checked(xp: Any, shape: Shape, indices: Sequence[Any]) -> tuple[Any, ...]:
 def _row_numbers(xp: Any, x: Any, key: Sequence[Any]) -> Any:
     """For each position of the indices, its place when the indexed axes are flattened."""
     return xp.ravel_multi_index([index.ravel() for index in key], x.shape[: len(key)], mode="wrap")
+
+
+def _add_at(xp: Any, x: Any, key: Sequence[Any], values: Any) -> None:
+    """`add.at`, which is slow for rows. So it is left only those that come a second time."""
+    if values.size >= max(_LONG_ROW * key[0].size, _MANY_ELEMENTS):
+        first = xp.unique(_row_numbers(xp, x, key), return_index=True)[1]
+        key, values = [index.ravel() for index in key], values.reshape(-1, *x.shape[len(key) :])
+        x[tuple(index[first] for index in key)] += values[first]
+        is_later = xp.ones(len(values), bool)
+        is_later[first] = False
+        key, values = [index[is_later] for index in key], values[is_later]
+    xp.add.at(x, tuple(key), values)
 
 
 def _with_batch_index(
@@ -116,7 +130,7 @@ class Scatter(IndexedWrite):
         if mode == "add":
             wide = scatter_total(x.dtype, key[0].size, prod(x.shape[: len(key)]))
             if wide == x.dtype:
-                xp.add.at(x, key, values)
+                _add_at(xp, x, key, values)
             elif values.size:  # Only the rows that are added to are widened.
                 rows, places = xp.unique(_row_numbers(xp, x, key), return_inverse=True)
                 touched = xp.unravel_index(rows, x.shape[: len(key)])
