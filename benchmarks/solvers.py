@@ -63,7 +63,7 @@ FITS = {
         weights=np.array([1, 1e4, 1]),
         tolerances={"rtol": 1e-6, "atol": 1e-10},
         method="Radau",
-        peer_methods=("Kvaerno5",),
+        peer_methods=("Kvaerno4", "Kvaerno5"),
     ),
 }
 
@@ -102,12 +102,11 @@ def diffrax_fit(fit, measured, method, is_forward):
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    most_steps = 512
-    # A checkpoint for every step, so that none is computed twice.
-    backward = diffrax.RecursiveCheckpointAdjoint(checkpoints=most_steps)
 
-    def loss(logs):
-        solution = diffrax.diffeqsolve(
+    def solve(logs, most_steps):
+        # A checkpoint for every step, so that none is computed twice.
+        backward = diffrax.RecursiveCheckpointAdjoint(checkpoints=most_steps)
+        return diffrax.diffeqsolve(
             diffrax.ODETerm(lambda t, y, rates: jax.numpy.stack(fit.slopes(y, rates))),
             getattr(diffrax, method)(),
             t0=0.0,
@@ -120,9 +119,11 @@ def diffrax_fit(fit, measured, method, is_forward):
             adjoint=diffrax.ForwardMode() if is_forward else backward,
             max_steps=most_steps,
         )
-        return misfit(fit, solution.ys, measured)
 
-    step, logs = jax.jit((jax.jacfwd if is_forward else jax.grad)(loss)), jax.numpy.array(fit.logs)
+    logs = jax.numpy.array(fit.logs)
+    steps = int(solve(logs, 4096).stats["num_steps"])
+    derivative = jax.jacfwd if is_forward else jax.grad
+    step = jax.jit(derivative(lambda logs: misfit(fit, solve(logs, steps + 8).ys, measured)))
     return lambda: np.asarray(step(logs))
 
 
@@ -156,7 +157,8 @@ def plate(side):
 def our_system(solve, matrix, b):
     sparse, b = pb.sparse.from_scipy(matrix), pb.tensor(b)
     step = pb.compile(pb.grad(lambda values: solve(sparse.with_values(values), b).square().sum()))
-    # Factors are remembered, so each run gets values that differ in their last digits.
+    # Factors are remembered, so each run gets values that differ in their last digits. The
+    # ordering of the pattern is found in the first run alone.
     scales = (1 + 1e-13 * count for count in itertools.count())
     return lambda: step(sparse.values * next(scales)).numpy()
 
@@ -187,7 +189,11 @@ def system_contest(name, side):
         factored, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
     )
     ways = {
-        "solve": {"SciPy splu": factored, "SciPy splu, symmetric": symmetric},
+        "solve": {
+            "SciPy splu": factored,
+            "SciPy splu, symmetric": symmetric,
+            "SciPy splu, narrow panels": partial(symmetric, panel_size=4, relax=4),
+        },
         "cg": {"SciPy cg": iterated},
     }
     peers = {label: partial(scipy_system, way, matrix, b) for label, way in ways[name].items()}

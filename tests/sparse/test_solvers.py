@@ -6,7 +6,7 @@ from numpy.linalg import LinAlgError
 from numpy.testing import assert_allclose
 
 import pullback as pb
-from pullback.sparse import factorizations
+from pullback.sparse import factorizations, superlu
 from pullback.sparse.krylov.primitive import CG
 from tests.backends.cpu.kernels.sparse.patterns import sample
 from tests.sparse.samples import check_through_values, dense_of, holey, positive_definite
@@ -69,10 +69,8 @@ def test_cg_solves_columns_of_any_scale():
 
 
 def test_a_matrix_is_factored_once_until_its_values_change(rng, monkeypatch):
-    calls, splu = [], scipy.sparse.linalg.splu
-    monkeypatch.setattr(
-        scipy.sparse.linalg, "splu", lambda *a, **k: calls.append(1) or splu(*a, **k)
-    )
+    calls, read = [], superlu.square_matrix
+    monkeypatch.setattr(superlu, "square_matrix", lambda *given: calls.append(1) or read(*given))
     monkeypatch.setattr(factorizations, "_RECENT_BYTES", 0)
     first, second = (pb.sparse.from_dense(positive_definite(rng, 17)) for _ in range(2))
     first.values.requires_grad_()
