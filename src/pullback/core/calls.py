@@ -113,7 +113,7 @@ class Call:
         narrow, is_single = [spec.array_dtype for spec in self.results], self.is_single
 
         kind, dtype = self.backend.xp.ndarray, narrow[0] if is_single else None
-        count = len(self.operands)
+        count, scalar = len(self.operands), narrow[0].type if is_single else None
 
         def rounded(arrays: list[Any]) -> Any:
             silent = _silent.copy()  # One context cannot be entered twice at a time.
@@ -125,6 +125,8 @@ class Call:
                 computed = silent.run(function, *arrays)
             if type(computed) is kind and computed.dtype is dtype:
                 return computed
+            if type(computed) is scalar:  # A ufunc gives this for 0-d operands.
+                return asarray(computed)
             if is_single:
                 return silent.run(asarray, computed, dtype)
             return silent.run(list, map(asarray, computed, narrow))

@@ -52,13 +52,16 @@ def is_our_file(path: str) -> bool:
     return path.startswith(_PACKAGE)
 
 
-def user_site() -> Site:
-    """The innermost line outside this library that is running now."""
-    frame, length = sys._getframe(1), len(_PACKAGE)
+def user_site(ours: int = 0) -> Site:
+    """The innermost line outside this library that is running now.
+
+    `ours` is how many frames are known to be the library's. Looking at a frame is dear.
+    """
+    frame, length = sys._getframe(1 + ours), len(_PACKAGE)
     # A slice, since each call of `startswith` would cost two calls of a recording's profile hook.
     while frame.f_code.co_filename[:length] == _PACKAGE and frame.f_back is not None:
         frame = frame.f_back
-    return Site(frame.f_code.co_filename, frame.f_lineno)
+    return tuple.__new__(Site, (frame.f_code.co_filename, frame.f_lineno))
 
 
 def user_operation(name: str) -> str:

@@ -48,15 +48,17 @@ def _measure() -> tuple[int, int] | None:
 _ALONE = _measure()
 
 
-def _is_sole_owner(x: Tensor, claims: int = 0) -> bool:
-    """Whether only `x`, and that many references from this module to its node, see its memory."""
-    return (
-        _ALONE is not None
-        and modes.recording is None
-        and x._node.data is not None
-        and _counts(x) == (_ALONE[0] + claims, _ALONE[1])
-        and x._node.spec.device.backend.is_ours(x._node.data)
-    )
+def _are_sole_owners(tensors: Sequence[Tensor], claims: int = 0) -> bool:
+    """Whether only each tensor, and that many references from here to its node, see its memory."""
+    if _ALONE is None or modes.recording is not None:
+        return False
+    alone = _ALONE[0] + claims, _ALONE[1]
+    for x in tensors:
+        if _counts(x) != alone or x._node.data is None:
+            return False
+        if not x._node.spec.device.backend.is_ours(x._node.data):
+            return False
+    return True
 
 
 def sharing_test(tensor: str, node: str, name: Callable[[Any], str], is_ours: Any) -> str:
@@ -116,12 +118,14 @@ def overwriting(tensors: Sequence[Tensor], write: Callable[[bool], T]) -> T:
     count shows that, or gets its array only when the write is over.
     """
     if threading.active_count() == 1:
-        return write(all(map(_is_sole_owner, tensors)))
+        return write(_are_sole_owners(tensors))
     claimed: list[tuple[Node, type]] = []
     lock = threading.RLock()
     with lock:
         try:
-            if all(_claim(x._node, lock, claimed) and _is_sole_owner(x, 1) for x in tensors):
+            if all(_claim(x._node, lock, claimed) for x in tensors) and _are_sole_owners(
+                tensors, 1
+            ):
                 return write(True)
         finally:
             for node, kind in claimed:

@@ -11,6 +11,8 @@ from pullback.core.errors import Site, user_site
 from pullback.core.node import Node
 from pullback.core.tensor import Tensor
 
+_new = object.__new__
+
 _last_warned: dict[Site, ref[Tensor]] = {}
 """For each line, the tensor that it last failed to reach. A loop over rows warns once."""
 
@@ -47,16 +49,17 @@ class _Unread(_Written):
             )
 
 
-def expect_a_read(x: Tensor, base: ref[Tensor]) -> None:
-    """Warns unless something reads the value that `x`, a view of `base`, was just given."""
-    value = x._node
-    node = x._node = object.__new__(_Written)
-    node.spec, node.data, node.op, node.index = value.spec, value.data, value.op, value.index
-    node.base, node.site = base, user_site()
-    node.__class__ = _Unread
+def replace_value(x: Tensor, value: Node, *, is_leaf: bool) -> None:
+    """Points `x` at the `value` of `x + y`, for `x += y`. If it is a view, that must be read.
 
-
-def base_of(x: Tensor) -> ref[Tensor] | None:
-    """The tensor that `x` is a view of, or was until it was written to, if that still exists."""
+    It is for `update` alone, whose own callers are in the library too.
+    """
     base = x._node.base if isinstance(x._node, _Written) else x._base
-    return None if base is None or base() is None else base
+    x._base = None
+    if base is None or base() is None or is_leaf:
+        x._node = value
+        return
+    node = x._node = _new(_Written)
+    node.spec, node.data, node.op, node.index = value.spec, value.data, value.op, value.index
+    node.base, node.site = base, user_site(3)
+    node.__class__ = _Unread

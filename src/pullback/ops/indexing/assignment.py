@@ -21,7 +21,7 @@ from pullback.core.node import Variable
 from pullback.core.ownership import note_write
 from pullback.core.tape import Leaf
 from pullback.core.tensor import Tensor, TensorLike, resolve
-from pullback.core.unread import base_of, expect_a_read
+from pullback.core.unread import replace_value
 from pullback.ir.dtypes import INEXACT, bool_
 from pullback.ops.elementwise.logic import where
 from pullback.ops.indexing.gather import SCATTER
@@ -142,10 +142,9 @@ def update(x: AnyTensor, result: Tensor) -> AnyTensor:
     target = _writable(x)
     if spec_of(result) is not spec_of(x):
         result = _like("in-place operation", x, result)
-    base = base_of(target)
-    _rebind(target, result)
-    if base is not None and not isinstance(history_of(target), Leaf):
-        expect_a_read(target, base)
+    if modes.grad_enabled or not _is_leaf(target):
+        set_history(target, history_of(result))
+    replace_value(target, node_of(result), is_leaf=type(history_of(target)) is Leaf)
     return x
 
 

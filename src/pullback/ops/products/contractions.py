@@ -88,6 +88,8 @@ def dot(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     tensor(11)
     """
     a, b = promote(x1, x2)
+    if 0 < b.ndim <= 2 and 0 < a.ndim <= 2 and a.shape[-1] == b.shape[0]:
+        return matmul(a, b)
     return tensordot(a, b, (-1, max(b.ndim - 2, 0))) if a.ndim and b.ndim else a * b
 
 

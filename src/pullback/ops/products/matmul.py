@@ -195,13 +195,12 @@ def matmul(
 
 
 def _product_with_vector(a: Tensor, b: Tensor) -> Tensor:
-    if not (a.ndim and b.ndim):
+    left, right = spec_of(a).shape, spec_of(b).shape
+    if not (left and right):
         name = user_operation("matmul")
-        raise ValueError(f"{name}: needs at least one axis, got {a.shape} and {b.shape}. Use *")
-    if a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
-        raise _misfit(a.shape, b.shape)
-    left = reshaped(a, (1, a.size)) if a.ndim == 1 else a
-    right = reshaped(b, (b.size, 1)) if b.ndim == 1 else b
-    result = product(left, right)
-    *batch, rows, columns = result.shape
-    return reshaped(result, (*batch, *[rows][: a.ndim - 1], *[columns][: b.ndim - 1]))
+        raise ValueError(f"{name}: needs at least one axis, got {left} and {right}. Use *")
+    if left[-1] != right[-2 if len(right) > 1 else 0]:
+        raise _misfit(left, right)
+    a = reshaped(a, (1, left[0])) if len(left) == 1 else a
+    b = reshaped(b, (right[0], 1)) if len(right) == 1 else b
+    return reshaped(product(a, b), left[:-1] if len(right) == 1 else right[:-2] + right[-1:])

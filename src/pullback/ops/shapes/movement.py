@@ -1,7 +1,7 @@
 """The primitives that reshape, transpose, broadcast and copy, and shorthands for rules."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from math import prod
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any
@@ -39,6 +39,9 @@ class Reshape(Movement):
     def twin(self, xp: Any, x: Any, *, shape: Shape) -> Any:
         return x.reshape(shape)
 
+    def bind_twin(self, call: Call) -> Callable[..., Any]:
+        return methodcaller("reshape", call.params["shape"])
+
     def view(self, x: "View", *, shape: Shape) -> "View | None":
         return x.reshape(shape)
 
@@ -66,7 +69,7 @@ class Transpose(Movement):
         return x.transpose(order)
 
     def reverse(self, step: Step, g: Tensor) -> list[Tensor]:
-        return [apply(self, g, order=inverse(step.params["order"]))]
+        return dispatch(self, (g,), {"order": _undoing(step.call.params["order"])})
 
     def batch(self, size: int, batched: Sequence[bool], x: Tensor, *, order: Shape) -> Tensor:
         return apply(self, x, order=(0, *(axis + 1 for axis in order)))
@@ -135,8 +138,13 @@ def inverse(order: Sequence[int]) -> Shape:
     return tuple(undoing)
 
 
+_undoing = lru_cache(64)(inverse)
+
+
 def reshaped(x: Tensor, shape: Shape) -> Tensor:
-    return x if spec_of(x).shape == shape else apply(RESHAPE, viewable(x, shape), shape=shape)
+    if spec_of(x).shape == shape:
+        return x
+    return dispatch(RESHAPE, (viewable(x, shape),), {"shape": shape})[0]
 
 
 def viewable(x: Tensor, shape: Shape) -> Tensor:

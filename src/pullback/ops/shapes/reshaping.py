@@ -6,7 +6,7 @@ from math import prod
 from typing import Any
 from warnings import warn
 
-from pullback.core.dispatch import apply, as_view_of
+from pullback.core.dispatch import apply, as_view_of, dispatch
 from pullback.core.handles import spec_of
 from pullback.core.tensor import Axes, Tensor, TensorLike
 from pullback.ir.views import Shape
@@ -57,7 +57,7 @@ def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
 
 
 def reversed_axes(x: Tensor) -> Tensor:
-    return as_view_of(x, apply(TRANSPOSE, x, order=_reversal(spec_of(x).ndim)))
+    return as_view_of(x, dispatch(TRANSPOSE, (x,), {"order": _reversal(spec_of(x).ndim)})[0])
 
 
 @cache

@@ -230,6 +230,10 @@ def _is_array(obj: Any) -> bool:
 
 
 def only_item(x: Tensor, name: str) -> Any:
+    node = node_of(x)
+    is_at_hand = modes.recording is None and node.spec.device is CPU and node.data is not None
+    if is_at_hand and node.spec.size == 1 and modes.read is None:
+        return node.data.item()
     if x.size != 1:
         hint = "Use .any() or .all()" if name == "bool" else "Reduce it first, or use .tolist()"
         raise ValueError(f"{name}: needs a tensor of one element, got shape {x.shape}. {hint}")
@@ -239,12 +243,13 @@ def only_item(x: Tensor, name: str) -> Any:
 def converted_item(x: Tensor, name: str) -> Any:
     """`only_item` for `float` and `complex`, which NumPy and `math` call without being asked."""
     number = only_item(x, name)
-    if (history := history_of(x)) and modes.read is not None and modes.grad_enabled:
+    if modes.read is not None and (history := history_of(x)) and modes.grad_enabled:
         modes.read[history] = user_site()
     return number
 
 
 def as_index(x: Tensor) -> int:
-    if x.dtype not in INTEGER or x.ndim:
-        raise TypeError(f"only a 0-d integer tensor can be an index, got {spec_of(x)}")
-    return int(to_numpy(x).item())
+    spec = spec_of(x)
+    if spec.dtype not in INTEGER or spec.ndim:
+        raise TypeError(f"only a 0-d integer tensor can be an index, got {spec}")
+    return int(only_item(x, "index"))
