@@ -58,3 +58,28 @@ def test_a_rejected_step_leaves_no_nan_in_the_gradient():
         return solve_ivp(lambda t, y: -rate * pb.sqrt(y), (0, 1.99), np.ones(1), rtol=1e-6).y.sum()
 
     assert_allclose(pb.grad(left)(np.float64(1)).item(), -1.99 * (1 - 1.99 / 2), rtol=0.02)
+
+
+@pytest.mark.parametrize("method", ["RK45", "Radau"])
+def test_a_state_at_rest_has_the_right_gradient(method):
+    """Its own error allows any step. Under `vmap` it learns late that it is differentiated."""
+
+    def end(force, start):
+        def fun(t, y):
+            return force * pb.cos(9 * t) - y / 2
+
+        return solve_ivp(fun, (0, 10), start, method=method, rtol=1e-7, atol=1e-10).y.sum()
+
+    total = pb.grad(lambda *given: pb.vmap(end)(*given).sum(), argnums=(0, 1))
+    by_force, by_start = total(np.zeros(2), np.zeros(2))
+    expected = ((np.exp(90j) - np.exp(-5)) / (0.5 + 9j)).real
+    assert_allclose(by_force.numpy(), expected, rtol=1e-4)
+    assert_allclose(by_start.numpy(), np.exp(-5), rtol=1e-4)
+
+
+def test_a_derivative_that_jumps_does_not_make_the_step_underflow():
+    def end(dose):
+        fed = solve_ivp(lambda t, y: pb.where(t > 5, 1e9 * dose, 0), (0, 7), [0.0], rtol=1e-5)
+        return fed.y.sum()
+
+    assert_allclose(pb.grad(end)(0.0).item(), 2e9, rtol=1e-2)

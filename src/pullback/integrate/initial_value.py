@@ -1,11 +1,17 @@
 """`solve_ivp`: its arguments, its result and its failures."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pullback as pb
+from pullback.autodiff.trace import Trace
+from pullback.core.dispatch import apply_many
+from pullback.core.graph import Graph
+from pullback.core.handles import spec_of
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.integrate.methods import Equation, Method
+from pullback.integrate.probing import POSTPONED, Probed, change_of
 from pullback.integrate.radau import RADAU
 from pullback.integrate.stepping import integrate, interpolate
 from pullback.integrate.tableaus import DOP853, RK45
@@ -57,25 +63,54 @@ def solve_ivp(
         raise ValueError(f"solve_ivp: max_step must be positive, got {max_step}")
     problem = Problem("solve_ivp", fun, y0, args, takes_time=True)
     rtol, max_steps = problem.tolerance("rtol", rtol, 1e-3), problem.limit("max_steps", max_steps)
-    equation = Equation(problem.alike, rtol, _absolute_tolerance(problem, atol))
     span = _span(problem, t_span)
-    times = None if t_eval is None else _times(problem, t_eval, span)
-    last = integrate(_METHODS[method], equation, span, problem.start, times, max_step, max_steps)
-    if times is None or last.log is None:
-        times, y = span[1:], pb.where(last.is_done, last.y, pb.nan)[:, None]
-    else:
-        y = interpolate(last.log, times, len(last.y))
+    times = span[1:] if t_eval is None else _times(problem, t_eval, span)
+    atol, state = _absolute_tolerance(problem, atol), spec_of(problem.start)
+    trace = Trace("solve_ivp", lambda t, y: [problem.alike(t, y)], [state.like(()), state])
+    solver = _Solver(_METHODS[method], trace.graph(), rtol, t_eval is not None, max_step, max_steps)
+    flag, count = state.like((), pb.bool), state.like((), pb.int64)
+    specs = state.like((state.size, times.size)), count, flag, flag, flag
+    y, steps, is_done, has_underflowed, was_finite = apply_many(
+        POSTPONED, span, times, atol, problem.start, *trace.captured, function=solver, specs=specs
+    )
     advice = "" if method == "Radau" else ', or use method="Radau" if the equation is stiff'
     failures = {
         "fun or the solution became NaN or infinite, however short the step": (
-            last.has_underflowed & ~last.is_finite
+            has_underflowed & ~was_finite
         ),
         "the step size underflowed. The solution may blow up there, or the tolerances may be too "
-        f"tight for {problem.dtype}": last.has_underflowed,
-        f"did not reach the end in {max_steps} steps. Raise max_steps{advice}": ~last.is_done,
+        f"tight for {problem.dtype}": has_underflowed,
+        f"did not reach the end in {max_steps} steps. Raise max_steps{advice}": ~is_done,
     }
     y, success = problem.outcome(y, failures, throw)
-    return Solution(times, problem.nested(y), success, last.attempts)
+    return Solution(times, problem.nested(y), success, steps)
+
+
+@dataclass(frozen=True, eq=False)
+class _Solver:
+    """A solve as a function of tensors alone. `graph` takes `t`, `y` and the `parameters`."""
+
+    method: Method
+    graph: Graph
+    rtol: float
+    interpolates: bool
+    max_step: float
+    max_steps: int
+
+    def __call__(self, needs: Sequence[bool], *operands: Tensor) -> list[Tensor]:
+        (span, times, atol, y0, *parameters), (_, _, _, moves, *needs) = operands, needs
+        equation = Equation(lambda t, y: self.graph.replay([t, y, *parameters])[0], self.rtol, atol)
+        probe = None
+        if moves or any(needs):
+            equation = Probed.of(equation, self.graph, parameters, needs)
+            probe = change_of(y0) if moves else pb.zeros_like(y0)
+        logged, limits = times if self.interpolates else None, (self.max_step, self.max_steps)
+        last = integrate(self.method, equation, span, y0, probe, logged, *limits)
+        if last.log is None:
+            y = pb.where(last.is_done, last.y, pb.nan)[:, None]
+        else:
+            y = interpolate(last.log, times, len(y0))
+        return [y, last.attempts, last.is_done, last.has_underflowed, last.is_finite]
 
 
 def _absolute_tolerance(problem: Problem, atol: Any) -> Tensor:

@@ -17,12 +17,17 @@ from pullback.optimize.implicit import Function
 Row: TypeAlias = Sequence[float]
 
 
-class Equation(NamedTuple):
+@dataclass(frozen=True)
+class Equation:
     """`dy/dt = f(t, y)` for a real vector `y`, and the error that a step may make."""
 
     f: Callable[[Tensor, Tensor], Tensor]
     rtol: float
     atol: Tensor
+
+    def jacobian(self, t: Tensor, y: Tensor) -> Tensor:
+        matrix: Tensor = pb.jacfwd(lambda y: self.f(t, y))(y)
+        return matrix
 
     def size(self, error: Tensor, *states: Tensor) -> Tensor:
         """The root mean square of an error, in units of the tolerance at these states."""

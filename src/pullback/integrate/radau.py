@@ -1,7 +1,12 @@
 """Radau IIA of order 5, an implicit method for stiff equations (Hairer and Wanner, IV.8).
 
 Newton's method finds the three stages, with one Jacobian `J` for the step. In the eigenvectors of
-the tableau its matrix falls apart into `I - h·λ·J` for one real `λ` and a conjugate pair.
+the tableau its matrix falls apart into `I - h·λ·J` for one real `λ` and a conjugate pair. Call the
+real one `B`. The others are multiples of `B - δ` for a complex number `δ`, and
+
+    (B - δ)⁻¹ = (I - conj(δ)·B⁻¹) · (B - 2·Re(δ) + |δ|²·B⁻¹)⁻¹
+
+so two real inverses serve all three.
 """
 
 from typing import Any, NamedTuple
@@ -27,16 +32,45 @@ _A = _NODES[:, None] ** _POWERS @ _DENSE
 _ERROR = (np.array([-13 - 7 * _ROOT, -13 + 7 * _ROOT, -1]) / 3 @ _A).tolist()
 
 
-def _eigenvectors() -> tuple[float, complex, Any, Any]:
-    """The real eigenvalue and a complex one, then the real basis that they give and its inverse."""
+def _newton_constants() -> tuple[float, complex, list[Any]]:
+    """The real `λ`, `δ`, and how the stages are mixed for `B⁻¹`, the second inverse, and both."""
     values, vectors = np.linalg.eig(_A)
+    projectors = vectors.T[:, :, None] * np.linalg.inv(vectors)[:, None]
     _, real, upper = np.argsort(values.imag)
-    basis = np.stack([vectors[:, real].real, vectors[:, upper].real, -vectors[:, upper].imag], 1)
-    inverse = np.linalg.inv(basis)
-    return float(values[real].real), complex(values[upper]), basis.tolist(), inverse.tolist()
+    shift = 1 - values[real] / values[upper]
+    pair = 2 * (1 - shift) * projectors[upper]
+    mixes = np.real([projectors[real], pair, -shift.conjugate() * pair])
+    return float(values[real].real), complex(shift), mixes.tolist()
 
 
-_REAL, _COMPLEX, _FROM_BASIS, _TO_BASIS = _eigenvectors()
+_REAL, _SHIFT, _MIXES = _newton_constants()
+
+
+class _Inverses:
+    """Solves with Newton's matrices, given `h·J`. A probe shares them with the state."""
+
+    def __init__(self, jacobian: Tensor) -> None:
+        identity = pb.eye(len(jacobian), dtype=jacobian.dtype, device=jacobian.device)
+        # Any matrix will do for Newton's method if the step is short enough.
+        matrix = identity - _REAL * pb.where(pb.isfinite(jacobian), jacobian, 0).T
+        self._first = pb.linalg.inv(regular(matrix)[0])
+        matrix = matrix - 2 * _SHIFT.real * identity + abs(_SHIFT) ** 2 * self._first
+        self._second = pb.linalg.inv(regular(matrix)[0])
+
+    def of_real(self, x: Tensor) -> Tensor:
+        return _times(x, self._first)
+
+    def of_stages(self, k: Tensor) -> Tensor:
+        divided = _times(k, self._second)
+        real, second, both = (
+            pb.stack([combined(row, x) for row in mix])
+            for mix, x in zip(_MIXES, (k, divided, divided), strict=True)
+        )
+        return self.of_real(real + both) + second
+
+
+def _times(x: Tensor, matrix: Tensor) -> Tensor:
+    return (x.reshape(-1, len(matrix)) @ matrix).reshape(x.shape)
 
 
 class _Newton(NamedTuple):
@@ -59,22 +93,12 @@ class Radau(Method):
     def attempt(
         self, equation: Equation, t: Tensor, y: Tensor, h: Tensor, past: Past
     ) -> tuple[Tensor, Tensor]:
-        jacobian, slope = pb.jacfwd(lambda y: (equation.f(t, y),) * 2, has_aux=True)(y)
-        # Any matrix will do for Newton's method if the step is short enough.
-        jacobian = pb.where(pb.isfinite(jacobian), h * jacobian, 0)
-        identity = pb.eye(len(y), dtype=y.dtype, device=y.device)
-        real, paired = (
-            pb.linalg.inv(regular(identity - value * jacobian)[0]) for value in (_REAL, _COMPLEX)
-        )
+        inverses = _Inverses(h * equation.jacobian(t, y))
         eps = float(pb.finfo(y.dtype).eps)
         goal = max(10 * eps / equation.rtol, min(0.03, equation.rtol**0.5))
 
         def iterate(state: _Newton) -> _Newton:
-            residual = self.residual(equation, t, y, h, state.k)
-            first, *others = (combined(row, residual) for row in _TO_BASIS)
-            both = paired @ pb.complex(*others)
-            parts = real @ first, both.real, both.imag
-            step = pb.stack([combined(row, parts) for row in _FROM_BASIS])
+            step = inverses.of_stages(self.residual(equation, t, y, h, state.k))
             k = state.k - step
             change = equation.size(h * step, y, y + h * combined(self.b, k))
             # The changes shrink at a steady rate, which tells how much is still to come.
@@ -89,10 +113,10 @@ class Radau(Method):
         k, end = last.k, y + h * combined(self.b, last.k)
 
         def estimate(first: Tensor) -> Tensor:
-            return real @ (_REAL * h * (first + combined(_ERROR, k)))
+            return inverses.of_real(_REAL * h * (first + combined(_ERROR, k)))
 
         # Stiff components inflate the estimate. After a failure, a second pass damps them.
-        error = estimate(slope)
+        error = estimate(equation.f(t, y))
         error = pb.where(past.has_failed, estimate(equation.f(t, y + error)), error)
         unsolved = pb.where(pb.isfinite(last.change), _ERROR_IF_UNSOLVED, last.change)
         return k, pb.where(last.is_done, equation.size(error, y, end), unsolved)

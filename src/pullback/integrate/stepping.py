@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import pullback as pb
 from pullback.core.tensor import Tensor
 from pullback.integrate.methods import Equation, Method, Past, combined
+from pullback.integrate.probing import Probed
 from pullback.optimize.implicit import implicit
 
 _SAFETY, _LEAST_FACTOR, _MOST_FACTOR = 0.9, 0.2, 10.0
@@ -32,6 +33,7 @@ class State(NamedTuple):
 
     t: Tensor
     y: Tensor
+    probe: Tensor | None
     length: Tensor
     past: Past
     log: Log | None
@@ -41,9 +43,13 @@ class State(NamedTuple):
 
     @property
     def has_underflowed(self) -> Tensor:
-        spacing = pb.finfo(self.t.dtype).eps * abs(self.t) + pb.finfo(self.t.dtype).smallest_normal
-        underflows: Tensor = ~(self.length >= 4 * spacing) & self.past.has_failed
+        underflows: Tensor = ~(self.length > _least_step(self.t)) & self.past.has_failed
         return underflows
+
+
+def _least_step(t: Tensor) -> Tensor:
+    least: Tensor = 4 * (pb.finfo(t.dtype).eps * abs(t) + pb.finfo(t.dtype).smallest_normal)
+    return least
 
 
 def _first_length(
@@ -59,18 +65,49 @@ def _first_length(
     return pb.where(length > 0, length, 1e-6)
 
 
+def _joined(y: Tensor, probe: Tensor | None) -> Tensor:
+    return y if probe is None else pb.concat([y, probe])
+
+
+def _attempted(method: Method, equation: Equation, state: State, h: Tensor) -> State:
+    """`state`, with all that an attempt of length `h` decides. None of that has a derivative."""
+    t, past, size = state.t, state.past, len(state.y)
+    if isinstance(equation, Probed):
+        # A probe that jumps must not make the step underflow.
+        equation = equation.heeded_if(abs(h) > 100 * _least_step(t))
+    start = _joined(state.y, state.probe)
+    k, error = (each.detach() for each in method.attempt(equation, t, start, h, past))
+    end = start + h * combined(method.b, k)
+    is_finite = pb.isfinite(error) & pb.isfinite(end[:size]).all()
+    is_taken = is_finite & (error <= 1)
+    factor = pb.where(is_finite, _SAFETY * error ** (-1 / method.error_power), 0)
+    factor = pb.clip(factor, _LEAST_FACTOR, _MOST_FACTOR)
+    return state._replace(
+        probe=None if state.probe is None else pb.where(is_taken, end[size:], state.probe),
+        length=abs(h) * pb.where(past.has_failed, pb.minimum(factor, 1), factor),
+        past=Past(pb.where(is_taken, k, past.stages), pb.where(is_taken, h, past.h), ~is_taken),
+        attempts=state.attempts + 1,
+        is_finite=is_finite,
+    )
+
+
 def integrate(
     method: Method,
     equation: Equation,
     span: Tensor,
     y0: Tensor,
+    probe: Tensor | None,
     times: Tensor | None,
     max_step: float,
     max_steps: int,
 ) -> State:
-    """The state at the end of the span, or where the method failed. It logs steps for `times`."""
+    """The state at the end of the span, or where the method failed. It logs steps for `times`.
+
+    There is a first `probe` if the equation is `Probed`.
+    """
     start, end = span[0], span[1]
     sign = pb.copysign(pb.ones_like(end), end - start).detach()
+    plain = equation.plain if isinstance(equation, Probed) else equation
     if times is None:
         method = method.for_ends()
     else:
@@ -84,44 +121,33 @@ def integrate(
         return Log(steps, is_used, passed)
 
     def step(state: State) -> State:
-        t, y, past = state.t, state.y, state.past
-        least = 4 * pb.finfo(t.dtype).eps * abs(t.detach())
-        length = pb.maximum(pb.minimum(state.length, max_step), least)
+        t, y, log = state.t, state.y, state.log
+        length = pb.maximum(pb.minimum(state.length, max_step), _least_step(t.detach()))
         is_last = length >= abs(end - t)
         # The step is what `t` can really move by, so that rounding does not add up.
         h = pb.where(is_last, end - t, (t + sign * length - t).detach())
         with pb.no_grad():
-            k, error = (each.detach() for each in method.attempt(equation, t, y, h, past))
-            is_finite = pb.isfinite(error) & pb.isfinite(y + h * combined(method.b, k)).all()
-            is_taken = is_finite & (error <= 1)
-            factor = pb.where(is_finite, _SAFETY * error ** (-1 / method.error_power), 0)
-            factor = pb.clip(factor, _LEAST_FACTOR, _MOST_FACTOR)
-            length = abs(h) * pb.where(past.has_failed, pb.minimum(factor, 1), factor)
-            past = Past(
-                pb.where(is_taken, k, past.stages), pb.where(is_taken, h, past.h), ~is_taken
-            )
+            state = _attempted(method, equation, state, h)
 
         # A failed attempt becomes a step of no length, so that no NaN in it reaches a gradient.
-        h = pb.where(is_taken, h, 0)
-        residual = partial(method.residual, equation, t, y, h)
-        k = implicit("solve_ivp", residual, past.stages, method.solve)
-        is_done = is_taken & is_last
+        is_taken = ~state.past.has_failed
+        h, is_done = pb.where(is_taken, h, 0), is_taken & is_last
+        residual = partial(method.residual, plain, t, y, h)
+        k = implicit("solve_ivp", residual, state.past.stages[:, : len(y)], method.solve)
         reached = pb.where(is_done, end, t + h)
-        log = state.log and logged(
-            state.log, t, y, h, k, pb.where(is_taken, sign * reached, -pb.inf)
-        )
-        y = y + h * combined(method.b, k)
-        return State(reached, y, length, past, log, state.attempts + 1, is_finite, is_done)
+        if log is not None:
+            log = logged(log, t, y, h, k, pb.where(is_taken, sign * reached, -pb.inf))
+        return state._replace(t=reached, y=y + h * combined(method.b, k), log=log, is_done=is_done)
 
     def goes_on(state: State) -> Any:
         return ~(state.is_done | state.has_underflowed) & (state.attempts < max_steps)
 
     with pb.no_grad():
-        slope = equation.f(start, y0).detach()
-        length = _first_length(method, equation, start, y0, slope, end - start).detach()
-    past = Past(pb.broadcast_to(slope, (len(method.c), len(y0))), pb.zeros_like(length), False)
+        slope = equation.f(start, _joined(y0, probe)).detach()
+        length = _first_length(method, plain, start, y0, slope[: len(y0)], end - start).detach()
+    past = Past(pb.broadcast_to(slope, (len(method.c), len(slope))), pb.zeros_like(length), False)
     log = None if times is None else _empty_log(len(times), len(method.dense), y0)
-    last: State = pb.while_loop(goes_on, step, State(start, y0, length, past, log))
+    last: State = pb.while_loop(goes_on, step, State(start, y0, probe, length, past, log))
     return last
 
 
