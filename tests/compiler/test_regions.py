@@ -237,6 +237,34 @@ def test_lanes_draw_what_the_masked_loop_draws():
     assert "lanes" in [op.call.primitive.name for op in planned(pb.vmap(walk), pb.ones((3, 5))).ops]
 
 
+@pytest.mark.parametrize("width", [2, 300], ids=["lanes", "masked"])
+def test_elements_that_draw_in_inner_loops_have_streams_of_their_own(width):
+    def waits(chance):
+        """Draws uniform numbers until one is below `chance`, several times."""
+
+        def again(_):
+            return pb.random.uniform((width,), dtype=pb.float64)[1]
+
+        def step(*_):
+            return (), pb.while_loop(lambda y: y >= chance, again, pb.ones_like(chance))
+
+        return pb.scan(step, (), length=4)[1]
+
+    def after_seeding(chances):
+        pb.seed(1)
+        return pb.vmap(waits)(np.array(chances)), pb.random.uniform((3,), dtype=pb.float64)
+
+    with use_kernels("twin"):
+        expected = after_seeding([0.5, 0.5, 0.3])
+    found, later = after_seeding([0.5, 0.5, 0.3])
+    checks.assert_close((found, later), expected, pb.float64)
+    assert len(np.unique(np.append(found, later))) == 15
+    beside_a_slower, later_still = after_seeding([0.5, 0.5, 0.01])
+    assert (beside_a_slower[:2] == found[:2]).all() and (later_still == later).all()
+    names = [op.call.primitive.name for op in planned(pb.vmap(waits), np.ones(3) / 2).ops]
+    assert ("lanes" in names) == (width == 2)
+
+
 def test_the_gradient_of_a_batch_of_scans_has_lanes_and_sums_what_is_shared(rng):
     def by_scan(a, x, pushes):
         return pb.scan(lambda x, push: (pb.sin(a @ x) + push, None), x, pushes)[0]

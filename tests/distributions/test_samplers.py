@@ -149,6 +149,25 @@ def test_each_element_of_a_vmap_draws_for_itself():
     assert_follows(pb.vmap(lambda _: D.Poisson(12.0).sample())(draws), stats.poisson(12))
 
 
+def test_a_batch_of_chains_of_draws_and_its_gradient():
+    def total(a):
+        def step(so_far, _):
+            return so_far + D.Gamma(a, 1.0).rsample(2).sum(), None
+
+        return pb.scan(step, 0 * a, length=3)[0]
+
+    def totals_and_slopes():
+        pb.seed(0)
+        totals, pullback = pb.vjp(pb.vmap(total), np.full(500, 0.7))
+        return totals, pullback(pb.ones_like(totals))[0]
+
+    with use_kernels("auto"):
+        totals, slopes = totals_and_slopes()
+    assert_follows(totals, stats.gamma(6 * 0.7))
+    assert abs(slopes.mean() - 6) < 4 * slopes.std() / 500**0.5
+    assert_allclose((totals, slopes), totals_and_slopes(), rtol=1e-10)
+
+
 def test_a_generator_is_a_stream_of_its_own():
     state = pb.random.get_state()
     first, second = (D.Poisson(20.0).sample(5, generator=pb.random.Generator(3)) for _ in range(2))

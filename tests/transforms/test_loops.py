@@ -106,6 +106,26 @@ def test_in_a_batch_derivatives_see_the_draws_that_the_values_saw(checkpoints):
     assert_allclose(slopes, values)
 
 
+@pytest.mark.parametrize("checkpoints", [None, 2, 40])
+def test_derivatives_see_the_draws_of_elements_with_their_own_states(checkpoints):
+    def step(y, _):
+        share = pb.while_loop(
+            lambda u: u < 0.5, lambda u: pb.random.uniform((), dtype=u.dtype), 0.0
+        )
+        return y * share, None
+
+    def f(x):
+        return pb.scan(step, x, length=11, checkpoints=checkpoints)[0]
+
+    def by_jvp(x):
+        return pb.jvp(f, [x], [x])
+
+    for both in (pb.vmap(pb.value_and_grad(f)), pb.vmap(by_jvp)):
+        values, slopes = both(np.ones(4))
+        assert len(set(values.tolist())) == 4
+        assert_allclose(slopes, values)
+
+
 def test_a_loop_that_fails_has_written_nothing_even_in_its_first_test():
     tests = pb.tensor(0)
 

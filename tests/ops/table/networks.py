@@ -11,6 +11,7 @@ from pullback.core.dispatch import apply
 from pullback.ir.dtypes import INEXACT
 from pullback.ops.products.strassen import FAST_MATMUL
 from pullback.random.philox import PHILOX
+from pullback.transforms.control.streams import FORK, JOIN
 from tests.ops.rows import Row
 
 SAMPLES = [[(2, 5)], [()], [(0,)]]
@@ -72,5 +73,12 @@ ROWS = [
         [[np.zeros(2, np.uint64)]],
         {pb.uint64},
         batches=False,
+    ),
+    Row(
+        "fork_state and join_states",
+        lambda before, after: apply(JOIN, before, apply(FORK, after)),
+        lambda before, after: after,
+        [[np.uint64([7, 1]), np.uint64([7, 5])]],
+        {pb.uint64},
     ),
 ]

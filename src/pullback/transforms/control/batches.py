@@ -10,13 +10,13 @@ from functools import cache, partial, reduce
 from operator import and_
 
 from pullback.autodiff.batching import Mapped, Role, roles_after, with_roles
-from pullback.core.control import Body, Loop, calls_within
+from pullback.core.control import Body, Loop
 from pullback.core.dispatch import apply
 from pullback.core.handles import spec_of
-from pullback.core.node import Node, leaves_behind, ops_behind
+from pullback.core.node import Node
 from pullback.core.spec import StackSpec
 from pullback.core.tensor import Tensor
-from pullback.ir.dtypes import int64, uint64
+from pullback.ir.dtypes import int64
 from pullback.ops.elementwise.arithmetic import maximum
 from pullback.ops.elementwise.logic import where
 from pullback.ops.shapes.reshaping import swapaxes
@@ -33,22 +33,7 @@ from pullback.transforms.control.staging import (
     integer,
     run_loop,
 )
-
-
-def _random_states(body: Body) -> dict[int, int]:
-    """The outputs that advance a state which the body draws from, and that input for each."""
-
-    def inputs_behind(nodes: Sequence[Node]) -> set[Node]:
-        leaves = leaves_behind(nodes, ops_behind(nodes))
-        return {x for x in leaves if x.data is None and x.spec is x.spec.like((2,), uint64)}
-
-    drawing = [op for op in body.ops if any(x.primitive.draws for x in calls_within([op.call]))]
-    drawn = inputs_behind([x for op in drawing for x in op.operands if x.spec.dtype is uint64])
-    found = {}
-    for at, node in enumerate(body.outputs):
-        if any(node.spec is x.spec for x in drawn) and (states := drawn & inputs_behind([node])):
-            found[at] = min(map(body.inputs.index, states))
-    return found
+from pullback.transforms.control.streams import random_states
 
 
 def _exchanged(sequence: Mapped) -> Mapped:
@@ -72,7 +57,7 @@ class _BatchOfLoops:
         counted_apart = loop.length == "counted" and operands[-1].role is Role.BATCHED
         self.is_ragged = counted_apart or (loop.length == "while" and roles[FLAG] is Role.BATCHED)
         if self.is_ragged:  # A shared random state moves on at each step that any element takes.
-            states = _random_states(loop.body)
+            states = random_states(loop.body)
             for at in range(loop.carried):
                 if at not in states or roles[at] is not Role.STATE:
                     roles[at] = Role.BATCHED
@@ -183,7 +168,7 @@ def _each_in_turn(
 ) -> list[Mapped]:
     """Each body fills in its own elements of the results. Tables pass from one to the next."""
     specs = [node.spec for node in bodies[0].outputs]
-    states = {at: source for body in bodies for at, source in _random_states(body).items()}
+    states = {at: source for body in bodies for at, source in random_states(body).items()}
     states = {at: source for at, source in states.items() if roles[at] is Role.STATE}
     sources = {at: written_by_all(bodies, at) for at in range(len(specs)) if at not in states}
     written = {at: source for at, source in sources.items() if source is not None}

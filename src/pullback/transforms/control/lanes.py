@@ -29,6 +29,7 @@ from pullback.ir.program import Program, Unsupported
 from pullback.ir.views import View
 from pullback.transforms.control.batches import map_loop, result_roles
 from pullback.transforms.control.primitives import LOOP
+from pullback.transforms.control.streams import draws_from_own
 
 
 class Lanes(Vectorizing, Staged):
@@ -115,13 +116,16 @@ def _batched(spec: Spec, size: int) -> Spec:
 def _draws_alike(loop: Loop, operands: Sequence[Mapped]) -> bool:
     """Whether each element draws what it would in the masked loop, whatever the others do.
 
-    It does if the draws come at every step, from a state that is drawn from afresh for each.
+    It does if it has states of its own. Or else if the draws come at every step, from a state that
+    is drawn from afresh for each element.
     """
     own = {x for x, (_, role) in zip(loop.body.inputs, operands, strict=False) if role}
     drawing = [
         op for op in loop.body.ops if any(x.primitive.draws for x in calls_within([op.call]))
     ]
-    if drawing and loop.reverse and loop.length == "counted":
+    if not drawing or draws_from_own(loop, [role is Role.BATCHED for _, role in operands]):
+        return True
+    if loop.reverse and loop.length == "counted":
         return False  # There the shorter loops start later.
     return all(
         op.call.primitive.draws and own & set(leaves_behind(op.operands, ops_behind(op.operands)))

@@ -31,6 +31,7 @@ from pullback.transforms.control.staging import (
     run_trace,
     trace_step,
 )
+from pullback.transforms.control.streams import own_states
 
 
 class _Carry:
@@ -115,11 +116,12 @@ def scan(
         return [*carry.flat(returned[0]), *outputs]
 
     trace, count = carry.traced(step, (), sequences), len(carry.tensors)
-    if room:
-        arguments = (trace, carry.tensors, sequences, steps, reverse, room)
-        results = _writing_last(trace, partial(scan_with_checkpoints, *arguments))
-    else:
-        results = run_trace(trace, carry.tensors, sequences, Schedule(steps, None, reverse))
+    with own_states(trace):
+        if room:
+            arguments = (trace, carry.tensors, sequences, steps, reverse, room)
+            results = _writing_last(trace, partial(scan_with_checkpoints, *arguments))
+        else:
+            results = run_trace(trace, carry.tensors, sequences, Schedule(steps, None, reverse))
     stacks = around_outputs[-1].fill(results[count:])
     return carry.nested(results[:count]), map_containers(lambda each: each.stacked(), stacks)
 
@@ -161,7 +163,8 @@ def while_loop(
             return while_with_checkpoints(trace, start, room)
         return run_trace(trace, start, [], Schedule("while"))
 
-    return carry.nested(_writing_last(trace, run)[2:])
+    with own_states(trace):
+        return carry.nested(_writing_last(trace, run)[2:])
 
 
 def fori_loop(
@@ -191,7 +194,8 @@ def fori_loop(
         return [following, *carry.flat(body(i, carry.nested(running[1:])))]
 
     trace = carry.traced(step, [first])
-    return carry.nested(run_trace(trace, [first, *carry.tensors], [], schedule)[1:])
+    with own_states(trace):
+        return carry.nested(run_trace(trace, [first, *carry.tensors], [], schedule)[1:])
 
 
 def _writing_last(step: Trace, run: Callable[[], list[Tensor]]) -> list[Tensor]:
