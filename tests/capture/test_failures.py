@@ -165,16 +165,18 @@ def test_a_profiler_keeps_running():
     assert "afterwards" in pstats.Stats(profile).get_stats_profile().func_profiles
 
 
-def test_a_debugger_stops_inside():
+@pytest.mark.parametrize("steps", ["", "next\nnext\n", "return\n", "next\ndisplay y\n"])
+def test_a_debugger_stops_inside(steps):
     config, shown = SimpleNamespace(gain=2.0), io.StringIO()
-    commands = io.StringIO("p x.shape\ncontinue\n" * 3)
+    commands = io.StringIO(f"p x.shape\n{steps}continue\n" * 3)
     debugger = pdb.Pdb(stdin=commands, stdout=shown, nosigint=True, readrc=False)
     tracer = sys.gettrace()
 
     @pb.compile
     def f(x):
         debugger.set_trace()
-        return x * config.gain
+        y = x * config.gain
+        return y * 1
 
     try:
         assert [f(X).tolist() for _ in range(5)] == [[2, 4]] * 5

@@ -194,11 +194,10 @@ def replace_an_inner_function(monkeypatch):
     return nn.ReLU(), lambda: monkeypatch.setattr(nn.activations, "relu", pb.sin)
 
 
-def change_an_interface(monkeypatch):
-    ones, zeros = np.ones(2, np.float32), np.zeros(2, np.float32)
-    holder = NS(__array_interface__=ones.__array_interface__, kept=(ones, zeros))
-    change = setting(holder, "__array_interface__", zeros.__array_interface__)
-    return lambda x: x * np.array(holder), change
+def write_behind_an_interface(monkeypatch):
+    ones = np.ones(2, np.float32)
+    holder = NS(__array_interface__=ones.__array_interface__, kept=ones)
+    return lambda x: x * np.array(holder), lambda: ones.fill(0)
 
 
 def add_a_module(monkeypatch):
@@ -216,7 +215,7 @@ def take_a_lock(monkeypatch):
     [
         replace_a_method_of_tensor,
         replace_an_inner_function,
-        change_an_interface,
+        write_behind_an_interface,
         add_a_module,
         take_a_lock,
     ],
@@ -228,3 +227,22 @@ def test_the_checking_mode_finds_what_guards_cannot_see(unseen, monkeypatch):
     change()
     with pytest.raises(pb.CompileError, match="did different things"):
         checked(X)
+
+
+def test_a_counter_that_nothing_reads_costs_one_audit(capsys):
+    state = NS(gain=2.0, step=0)
+    f = pb.compile(lambda x: print("ran") or x * state.gain)
+    for step in range(20):
+        state.step = step // 4
+        assert f(X).tolist() == [2, 4]
+    assert (f.recordings, capsys.readouterr().out.count("ran")) == (1, 3)
+
+
+def test_the_exception_being_handled_is_watched():
+    f = pb.compile(lambda x: x * (1 if sys.exception() is None else 2))
+    thrice(f, X)
+    try:
+        raise KeyError
+    except KeyError:
+        assert f(X).tolist() == [2, 4]
+    assert f(X).tolist() == [1, 2]

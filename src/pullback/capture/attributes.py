@@ -6,7 +6,7 @@ from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
 
-from pullback.capture.facts import MISSING, Fact
+from pullback.capture.facts import MISSING, Fact, UnnamedWatch
 from pullback.capture.namespaces import Namespace, code_of, holds_state, used_by_library
 
 Action = Callable[[], object]
@@ -16,9 +16,12 @@ class Attributes:
     """Gives `note` the fact about each attribute once, before any code that may read it runs."""
 
     def __init__(
-        self, note: Callable[[Fact], None], when_run: Callable[[CodeType, Action], None]
+        self,
+        note: Callable[..., None],
+        hand_over: Callable[[Any, str], None],
+        when_run: Callable[[CodeType, Action], None],
     ) -> None:
-        self._note, self._when_run = note, when_run
+        self._note, self._hand_over, self._when_run = note, hand_over, when_run
         self.names: set[str] = set()
         # Calling `optimizer.step()` does not make a guard of the counter `trainer.step`.
         self.methods: set[str] = set()
@@ -33,6 +36,13 @@ class Attributes:
         if name not in known:
             known.add(name)
             self._wake(name)
+            if name == "__getattribute__" and not is_method:
+                self.open()
+
+    def learn_path(self, path: str) -> None:
+        """`getattr` takes a name with dots as one, and `attrgetter` as several."""
+        for name in (path, *path.split(".")):
+            self.learn(name)
 
     def open(self, owner: Any = MISSING) -> None:
         """Code is about to read attributes that it does not name, from `owner` or from anything."""
@@ -57,8 +67,11 @@ class Attributes:
         for action in list(self._waiting.get(key, ())):
             action()
 
-    def add(self, namespace: Namespace) -> None:
+    def add(self, namespace: Namespace, *, is_native: bool = False) -> None:
+        """If the owner `is_native`, its own C code reads its fields."""
         self._namespaces.append(namespace)
+        for name in namespace.native_fields() if is_native else ():
+            self._read(namespace, name)
         owner, is_class = namespace.owner, namespace.is_class
         ours = used_by_library((owner if is_class else type(owner)).__mro__)
         for name in sorted(namespace.unread):
@@ -67,23 +80,29 @@ class Attributes:
                 self._when_run(code, partial(self._read, namespace, name))
             elif name in ours or (ours and not is_class and holds_state(member)):
                 self._read(namespace, name)
-            elif is_class and name.startswith("__") and callable(member):
+            elif is_class and name.startswith("__") and _is_special_method(name, namespace):
                 self._read(namespace, name)  # Python calls it without naming it.
             self.when_read(owner, name, partial(self._read_if_named, namespace, name))
 
     def _read_if_named(self, namespace: Namespace, name: str) -> None:
         member = namespace.stored.get(name, len)  # A slot may hold a function too.
         is_code = callable(member) or hasattr(type(member), "__get__")
-        is_internal = name.startswith("__") or namespace.is_computed(name)
-        is_named = name in self.names or (name in self.methods and is_code)
-        if is_named or (self.is_open(namespace.owner) and not is_internal):
+        is_value = name in self.names or (
+            self.is_open(namespace.owner) and not namespace.is_internal(name)
+        )
+        if is_value or (name in self.methods and is_code):
             self._read(namespace, name)
+        if name in self.names:
+            self._hand_over(member, f"{namespace.label}.{name}")
 
     def _read(self, namespace: Namespace, name: str) -> None:
         if name in namespace.unread:
-            self._note(fact := namespace.read(name))
+            self._note(fact := namespace.read(name), is_called=True)
             for field in fact.value if name == "__match_args__" else ():
                 self.learn(field)
+
+    def unnamed(self) -> list[UnnamedWatch]:
+        return [watch for namespace in self._namespaces for watch in namespace.unnamed()]
 
     def absences(self, strings: Set[str], probes: bool, lists: bool) -> Iterator[Fact]:
         """Facts about what is not there. `lists` is whether a `Module` listed its members."""
@@ -94,3 +113,9 @@ class Attributes:
                 yield from namespace.absences(None if self.is_open(namespace.owner) else names)
             if lists and used_by_library(type(namespace.owner).__mro__):
                 yield from namespace.stateless()
+
+
+def _is_special_method(name: str, namespace: Namespace) -> bool:
+    """`__iter__ = None` counts, since it switches an operation off."""
+    member = namespace.stored.get(name, MISSING)
+    return callable(member) or (member is None and name != "__doc__")

@@ -48,7 +48,9 @@ class Reads:
         """What is compared or turned into text."""
         self._stack: list[Operand] = []
         steps = list(dis.get_instructions(code))
-        self._own = {step.argval for step in steps if step.opname == "STORE_NAME"}
+        self.own = {step.argval for step in steps if step.opname == "STORE_NAME"}
+        """What a class body or an `exec` assigns. It may still read a global of that name first."""
+        self.imports_all = any("IMPORT_STAR" in step.opname + step.argrepr for step in steps)
         stores = [step.argval for step in steps if step.opname.startswith("STORE_")]
         self._stored = {name for x in stores for name in (x if type(x) is tuple else [x])}
         self.catches = code.co_name == "__exit__"
@@ -101,7 +103,7 @@ class Reads:
                 self.imports.append("." * past[-2].argval + value)
             elif kind == "MATCH_CLASS":
                 self.attributes |= {(name, False) for name in (*past[-1].argval, "__match_args__")}
-            elif kind.endswith(("_GLOBAL", "_NAME", "_GLOBALS")) and value not in self._own:
+            elif kind.endswith(("_GLOBAL", "_NAME", "_GLOBALS")):
                 self._global(value)
             elif step.opcode in dis.hasname:
                 self.attributes.add((value, False))

@@ -168,7 +168,7 @@ class Compiled(Generic[Parameters, Result]):
             self._credit = min(self._credit + _REFUND, _CREDIT)
         else:  # A captured array changes with every call.
             self._credit -= 1
-        for watch in watches:
+        for watch in (*watches, *entry.trace.reach.unnamed):
             watch.accept()
         if entry.trace.change or reads_more(entry.trace, trace):
             entry = self._put_first(Entry(trace), replacing=entry)

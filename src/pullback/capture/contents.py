@@ -27,10 +27,12 @@ def contents(value: Any, label: str) -> Iterator[Fact]:
         yield from (observe(f"{label}[{at}]", "{0}[{1}]", value, at) for at in range(len(value)))
     elif native in (list, deque, set):
         yield observe(label, "tuple({1}.__iter__({0}))", value, native)
+    elif native is np.void and value.dtype.hasobject:
+        return
     elif native in (bytearray, memoryview, np.void) or native.__module__ == "array":
         yield observe(label, "bytes({0})", value)
     elif native is ContextVar:
-        yield observe(label, "({0}.get({1}),)", value, MISSING)
+        yield observe(label, "({0}.get({1}), *{2}({0}))", value, MISSING, gc.get_referents)
     elif native is ref:
         yield observe(label, "{1}.__call__({0})", value, ref)
     elif native in ProxyTypes:

@@ -1,6 +1,6 @@
 """What Python values were when a function was recorded, in a form that can be checked again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from operator import is_
 from types import BuiltinMethodType, MethodType, MethodWrapperType, NoneType
@@ -13,7 +13,7 @@ MISSING: Any = object()
 UNREADABLE = (LookupError, AttributeError, ValueError, TypeError, ReferenceError, BufferError)
 """What a fact's expression raises if the thing that it reads is gone."""
 
-_PLAIN = frozenset({NoneType, bool, int, float, complex, str, bytes, range, slice})
+_PLAIN = frozenset({NoneType, bool, int, float, complex, str, bytes, range})
 
 
 class Fact(NamedTuple):
@@ -52,7 +52,13 @@ def entry(label: str, mapping: Any, key: Any) -> Fact:
 def is_plain(value: Any) -> bool:
     """Whether `value` never changes, and refers to nothing that does."""
     kind = type(value)
-    return kind in _PLAIN or (issubclass(kind, np.generic | np.dtype) and kind is not np.void)
+    if kind in _PLAIN:
+        return True
+    if kind is slice:
+        return all(map(is_plain, (value.start, value.stop, value.step)))
+    if issubclass(kind, np.dtype):
+        return value.names is None and value.metadata is None
+    return issubclass(kind, np.generic) and kind is not np.void and not kind.__dictoffset__
 
 
 def same(new: Any, old: Any) -> bool:
@@ -60,12 +66,12 @@ def same(new: Any, old: Any) -> bool:
     kind = type(old)
     if new is old or type(new) is not kind:
         return new is old
-    if issubclass(kind, tuple):
+    if issubclass(kind, tuple) and not kind.__dictoffset__:
         return len(new) == len(old) and (all(map(is_, new, old)) or all(map(same, new, old)))
-    if issubclass(kind, float | complex | np.generic | slice):
-        return is_plain(old) and repr(new) == repr(old)
+    if issubclass(kind, float | complex | np.generic | range | slice):
+        return is_plain(old) and is_plain(new) and repr(new) == repr(old)
     is_bound = kind in (MethodType, BuiltinMethodType, MethodWrapperType)
-    return (is_bound or is_plain(old)) and bool(new == old)
+    return (is_bound or (is_plain(old) and is_plain(new))) and bool(new == old)
 
 
 class ArrayWatch:
@@ -89,3 +95,27 @@ class ArrayWatch:
         is_same = np.ndarray.tobytes(self.array) == self._held
         self.matches += is_same
         return is_same
+
+
+class UnnamedWatch:
+    """Compares the attributes of an object that no Python code named with what they were.
+
+    C code may have read them, as `np.dtype(x)` reads `x.dtype`. Most are counters and logs, so one
+    whose change an audit finds to make no difference is watched no longer.
+    """
+
+    def __init__(
+        self, read: Callable[[], Mapping[Any, Any]], names: Iterable[Any], label: str
+    ) -> None:
+        self._read, self.label = read, label
+        stored = read()
+        self._held = {name: stored.get(name) for name in names}
+
+    def accept(self) -> None:
+        """Notes that the graph is right for what the attributes are now."""
+        stored = self._read()
+        self._held = {name: x for name, x in self._held.items() if stored.get(name) is x}
+
+    def holds(self) -> bool:
+        held = self._held
+        return all(map(is_, map(self._read().get, held), held.values()))

@@ -80,6 +80,8 @@ class Guards:
         for key, watch in trace.reach.arrays.items():
             is_same = f"{source.name(watch)}.holds()"
             self._require(is_same, f"{watch.label} changed", may_fit=key in operands)
+        for rest in trace.reach.unnamed:
+            self._require(f"{source.name(rest)}.holds()", f"{rest.label} changed", may_fit=True)
 
     def _require(self, condition: str, reason: str, may_fit: bool = False) -> None:
         self._source.add(f"if not ({condition}): return {self._source.name(Miss(reason, may_fit))}")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Set
-from functools import lru_cache
+from functools import lru_cache, partial
 from threading import local
 from types import (
     CodeType,
@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from pullback.capture.bytecode import nested_in
-from pullback.capture.facts import MISSING, Fact, is_plain, observe, same
+from pullback.capture.facts import MISSING, Fact, UnnamedWatch, is_plain, observe, same
 from pullback.capture.natives import native_base
 from pullback.core.protocols import Container
 from pullback.core.tensor import Tensor
@@ -28,7 +28,7 @@ _ENGINE = re.compile(
 )
 _NO_DICT: dict[str, Any] = {}
 _UNSET = object()
-_NO_FIELDS = {"__dict__", "__weakref__", "__class__", "__annotations__", "__annotate__"}
+_NO_FIELDS = {"__dict__", "__weakref__", "__class__", "__annotate__"}
 
 
 def stored_in(value: Any) -> Any:
@@ -99,7 +99,8 @@ class Namespace:
         kind = type(owner)
         self.owner, self.label, self.stored = owner, label, stored_in(owner)
         self.is_class, self.is_module = issubclass(kind, type), issubclass(kind, ModuleType)
-        self._keys, self._fields = frozenset(self.stored), _fields_of(kind.__mro__)
+        self._order, self._fields = tuple(self.stored), _fields_of(kind.__mro__)
+        self._keys = frozenset(self._order)
         self.unread = {name for name in (*self._keys, *self._fields) if type(name) is str}
         # An instance's dict can be replaced, and that of a `threading.local` varies by thread.
         self._dict, self._source = "{0}.__dict__", owner
@@ -110,14 +111,35 @@ class Namespace:
 
     def read(self, name: str) -> Fact:
         self.unread.discard(name)
+        if name in self._fields:
+            return self._field(name)
+        return observe(f"{self.label}.{name}", self._dict + "[{1}]", self._source, name)
+
+    def _field(self, name: str) -> Fact:
+        """Its value is `MISSING` if each reading makes a new object."""
         label = f"{self.label}.{name}"
-        if name not in self._fields:
-            return observe(label, self._dict + "[{1}]", self._source, name)
         fact = observe(label, "{1}({0}, {2})", self.owner, _field, self._fields[name])
         return fact if same(fact.now().value, fact.value) else fact._replace(value=MISSING)
 
-    def is_computed(self, name: str) -> bool:
-        return type(self._fields.get(name)) is GetSetDescriptorType
+    def is_internal(self, name: str) -> bool:
+        """Whether this attribute is Python's own, and no part of the owner's state."""
+        if name in self._keys and not (self.is_class or self.is_module):
+            return False
+        return name.startswith("__") or type(self._fields.get(name)) is GetSetDescriptorType
+
+    def native_fields(self) -> list[str]:
+        """The attributes that show what a C object holds, such as the `args` of an exception."""
+        names = [name for name in self._fields if name[0] != "_" or name == "__func__"]
+        return [name for name in names if self._field(name).value is not MISSING]
+
+    def unnamed(self) -> Iterator[UnnamedWatch]:
+        """A watch on what else an instance of a user's class stores."""
+        is_skipped = self.is_class or self.is_module or is_ours(type(self.owner))
+        names = [x for x in self._order if x in self.unread or type(x) is not str]
+        if names and not is_skipped:
+            yield UnnamedWatch(
+                partial(stored_in, self.owner), names, f"an attribute of {self.label}"
+            )
 
     def absences(self, names: Set[str] | None) -> Iterator[Fact]:
         """That no attribute has been added, and that the owner's classes are the same."""
@@ -126,6 +148,8 @@ class Namespace:
             yield observe(label, "{0}.isdisjoint({1})", self.stored.keys(), names - self._keys)
         elif self.is_class and is_ours(owner):
             yield Fact("len({0})", (self.stored,), len(self._keys), label)
+        elif self.stored is not _NO_DICT and names is None:
+            yield Fact(f"tuple({self._dict}) == {{1}}", (self._source, self._order), True, label)
         elif self.stored is not _NO_DICT:
             yield Fact(f"{{1}}.issuperset({self._dict})", (self._source, self._keys), True, label)
         if self.is_class and not is_ours(owner):

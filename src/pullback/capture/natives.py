@@ -3,10 +3,12 @@
 These are lists of what is understood. Anything else keeps a function from being compiled.
 """
 
-from types import BuiltinFunctionType, ModuleType
+from operator import attrgetter, methodcaller
+from types import BuiltinFunctionType, MethodWrapperType, ModuleType, WrapperDescriptorType
 from typing import Any
 
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
+_LOOKUPS = set(map(id, (getattr, hasattr, vars, attrgetter, methodcaller)))
 
 TRANSPARENT = {
     *("abc", "array", "builtins", "collections", "contextvars", "datetime", "decimal", "functools"),
@@ -24,7 +26,7 @@ _IMPURE = {
     *("input", "__subclasses__", "getweakrefcount", "getweakrefs", "copy_context", "getcontext"),
     *("now", "utcnow", "today", "astimezone", "timestamp", "fromtimestamp"),
     *("locked", "_is_owned", "_count", "stack_size", "start_new_thread", "start_joinable_thread"),
-    *("fromfile", "_load_from_filelike", "get_state", "_get_extobj_dict"),
+    *("fromfile", "_load_from_filelike", "get_state", "_get_extobj_dict", "cache_info"),
 }
 _HARMLESS = {
     *("io.write", "io.flush", "time.sleep", "gc.collect", "warnings.warn", "sys.exc_info"),
@@ -32,6 +34,9 @@ _HARMLESS = {
 }
 GETTERS = {"get_ident", "getpid", "getcwd", "cpu_count", "getrecursionlimit"}
 """Functions without arguments that are cheap enough for a guard to call again."""
+
+FRAME_VARIABLES = {"f_globals", "f_locals", "f_builtins"}
+"""Attributes through which code reaches variables that it does not name."""
 
 
 def native_base(kind: type) -> Any:
@@ -54,6 +59,21 @@ def package_of(value: Any) -> str:
     if source.__module__ == "builtins" and getattr(source, "__flags__", 0) & _HEAP_TYPE:
         return "an extension"  # Its type does not say where it is from.
     return str(source.__module__ or "builtins").partition(".")[0].lstrip("_")
+
+
+def is_unknown_class(value: Any) -> bool:
+    """Whether `value` is a C class whose constructor may read anything. No hook is told of it."""
+    if not issubclass(type(value), type) or issubclass(value, BaseException):
+        return False
+    package = str(value.__module__).partition(".")[0].lstrip("_")
+    return native_base(value) is value and package not in PURE
+
+
+def looks_up_names(value: Any) -> bool:
+    """Whether `value` is a C callable that reads the attribute whose name it is given."""
+    if type(value) in (WrapperDescriptorType, MethodWrapperType):
+        return bool(value.__name__ == "__getattribute__")
+    return id(value) in _LOOKUPS
 
 
 def is_pure(function: Any) -> bool:

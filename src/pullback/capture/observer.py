@@ -7,6 +7,7 @@ their own, and that goes for what they call, such as NumPy.
 
 import gc
 import sys
+from abc import ABCMeta
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -49,6 +50,9 @@ class Observer:
         self._reach, self._thread = reach, get_ident()
         self.catches = False
         """Whether some frame could have gone on after an exception."""
+        self.is_debugged = _has_debugger()
+        """Whether a debugger may have stopped in the function. It keeps frames and their values."""
+        self._handled = observe("the exception being handled", "{0}()", sys.exception)
         self._probes = self._is_collecting = False
         self._ours: set[int] = set()
         self._followed: dict[int, Reads] = {}
@@ -132,6 +136,9 @@ class Observer:
             self._skipped = frame, ("return",)
             return
         if code.co_name in _SKIPPED.get(module, ()):
+            self.is_debugged |= code.co_name == "set_trace"
+            if code.co_name == "_gcd_import" and self._is_followed(frame.f_back):
+                self._import(frame.f_locals["name"])  # It may fail.
             self._skipped = frame, ("return",)
             return
         if (id(code), id(frame.f_globals)) not in self._scopes:
@@ -157,6 +164,8 @@ class Observer:
             reach.visit(constant if type(constant) is str else None, "")
         for path in dict.fromkeys(reads.globals):
             root = path.names[0]
+            if root not in scope and root in reads.own:
+                continue
             if root not in scope:
                 reach.note(entry(root, scope, root))
             start = scope if root in scope else frame.f_builtins
@@ -164,9 +173,15 @@ class Observer:
         for name in reads.imports:
             with suppress(ImportError):  # The function raises that itself, if it gets there.
                 module = resolve_name(name, scope.get("__package__"))
-                for each in (module, module.partition(".")[0]):
-                    reach.imported(each)
-                    reach.at_end.append(partial(reach.imported, each))
+                self._import(module)
+                self._import(module.partition(".")[0])
+        if reads.imports_all:
+            reach.attributes.open()
+
+    def _import(self, name: str) -> None:
+        if name in sys.modules:
+            self._reach.imported(name)
+        self._reach.at_end.append(partial(self._reach.imported, name))
 
     def _read_global(self, scope: Any, path: Path, at: int, label: str, is_passed: bool) -> None:
         """Follows `np.linalg.norm` name by name, so that nothing else in those modules matters."""
@@ -182,9 +197,11 @@ class Observer:
             reach.visit(inner["__getattr__"], label)  # It may yet import the name, or compute it.
             reach.at_end.append(step)
         else:
-            reach.note(fact)
-            if is_passed and not rest:
-                reach.hand_over(fact.value, label)
+            # `Reads` knows `attrgetter` and its like by their own names only.
+            is_alias = natives.looks_up_names(fact.value) and fact.value.__name__ != name
+            reach.note(fact, is_called=bool(rest) or not (is_passed or is_alias))
+            if not (rest or is_passed) and natives.is_unknown_class(fact.value):
+                reach.cannot_guard(label)
         for position, name in enumerate(rest, 1):
             reach.attributes.learn(name, path.is_method and position == len(rest))
 
@@ -193,20 +210,26 @@ class Observer:
         title = f"{natives.package_of(function)}.{name}"
         arguments = self._followed[id(frame.f_code)].calls.get(frame.f_lasti, [None])
         if title in _SKIPPED_NATIVES:
+            self.is_debugged |= name == "breakpoint"
             self._skipped = frame, ("c_return", "c_exception")
         elif function in _LOOKUPS and arguments:
             self._probes = True
             self._look_up(*(_evaluate(frame, x) for x in [*arguments, None][:2]))
         elif function is globals:
             reach.note(observe("the globals", "len({0})", frame.f_globals))
-            for key in [key for key in frame.f_globals if not key.startswith("__")]:
+            for key in [key for key in frame.f_globals if not key.endswith("__")]:
                 reach.note(entry(key, frame.f_globals, key))
+        elif name in ("format", "format_map") and isinstance(owner, str):
+            reach.format_with(owner)
+        elif function in (sys.exception, sys.exc_info):
+            reach.note(self._handled, follow=False)
         elif name == "__import__":
             reach.visit(sys.modules, "sys.modules")
         elif name in ("_abc_instancecheck", "_abc_subclasscheck"):
             base, value = (_evaluate(frame, x) for x in arguments)
             kind = type(value) if "instance" in name else value
-            reach.note(observe(f"the subclasses of {base}", "issubclass({0}, {1})", kind, base))
+            check = ABCMeta.__subclasscheck__  # `issubclass` refuses a protocol with data members.
+            reach.note(observe(f"the subclasses of {base}", "{0}({1}, {2})", check, base, kind))
         elif name in natives.GETTERS and not arguments:
             reach.note(observe(f"{title}()", "{0}()", function))
         elif title.startswith("random.") and id(owner) in reach.seen:
@@ -222,8 +245,7 @@ class Observer:
     def _look_up(self, owner: Any, name: Any) -> None:
         """Code reads an attribute whose name is data. Either may be `MISSING`, for unknown."""
         if isinstance(name, str) and name != "__dict__":
-            for part in name.split("."):
-                self._reach.attributes.learn(part)
+            self._reach.attributes.learn_path(name)
         else:
             self._reach.attributes.open(owner)
 
@@ -240,6 +262,13 @@ class Observer:
                 self._reach.attributes.open(value)
                 inner = [x for x in vars(value).values() if type(x) is SimpleNamespace]
                 waiting += [x for x in inner if id(x) not in map(id, waiting)]
+
+
+def _has_debugger() -> bool:
+    monitoring = getattr(sys, "monitoring", None)
+    tracer = type(getattr(sys.gettrace(), "__self__", None))
+    is_tracing = any(base.__module__ == "bdb" for base in tracer.__mro__)
+    return is_tracing or bool(monitoring and monitoring.get_tool(monitoring.DEBUGGER_ID))
 
 
 def _evaluate(frame: FrameType, operand: Operand) -> Any:

@@ -92,7 +92,7 @@ class TracedCall:
         self.refusal = recording.refusal
         """An error of ours that the function caught. Then the graph is not what it does."""
         self._refuse_what_cannot_be_replayed()
-        self._collect_escapes(recording)
+        self._collect_escapes(recording, observer.is_debugged)
         if self.refusal and self.change:  # Too late to run it plainly instead.
             raise self.refusal
         self._finish(recording)
@@ -167,7 +167,7 @@ class TracedCall:
                 if id(grad) in recording.captures:
                     self.inputs[positions[id(recording.captures[id(grad)].shadow)]].grad_of = at
 
-    def _collect_escapes(self, recording: Recording) -> None:
+    def _collect_escapes(self, recording: Recording, is_debugged: bool) -> None:
         """Tensors that the function made and stored somewhere get their values from this call."""
         if not self.change and any(is_pending(handle()) for handle in recording.created):
             gc.collect()
@@ -176,6 +176,8 @@ class TracedCall:
             tensor = handle()
             if tensor is not None and tensor._scope is not LITERAL:
                 tensor._scope = None
+                if is_debugged and not self.change and id(tensor) not in self.reach.seen:
+                    continue
                 if is_pending(tensor) or isinstance(history_of(tensor), Leaf):
                     self.escapes.append((tensor, self._output(tensor)))
         if self.escapes and not self.change:
