@@ -165,6 +165,7 @@ _LAZY = {
     "can_cast": "ops.values.inspection",
     "checkpoint": "transforms.recompute",
     "compile": "capture.compiled",
+    "loops": "capture.loops",
     "cond": "transforms.control.branches",
     "custom_jvp": "autodiff.custom_tangents",
     "distributed": "distributed",
@@ -299,6 +300,7 @@ if _typing.TYPE_CHECKING:
     from pullback.autodiff.debugging import debug_nans
     from pullback.autodiff.forward import jvp
     from pullback.capture.compiled import compile
+    from pullback.capture.loops import loops
     from pullback.drawing.files import draw
     from pullback.interop.pytorch.modules import from_torch
     from pullback.io.checkpoints import load, save

@@ -22,6 +22,7 @@ from pullback.capture.bytecode import Operand, Path, Reads, nested_in, reads_of
 from pullback.capture.contents import is_array
 from pullback.capture.facts import MISSING, entry, observe
 from pullback.capture.namespaces import code_of, stored_in
+from pullback.capture.origins import origin_of
 from pullback.capture.reach import Reach
 from pullback.core import tree
 from pullback.core.errors import is_our_file
@@ -142,10 +143,12 @@ class Observer:
             self._skipped = frame, ("return",)
             return
         if (id(code), id(frame.f_globals)) not in self._scopes:
-            is_known = reach.expects(code) or id(code) in self._defined
-            if not (is_known or self._is_followed(frame.f_back)):
+            written = origin_of(code)
+            is_known = reach.expects(written) or id(written) in self._defined
+            if not (is_known or written is not code or self._is_followed(frame.f_back)):
                 return
-            has_closure = bool(set(code.co_freevars) - {"__class__"})
+            reach.run(written)
+            has_closure = bool(set(written.co_freevars) - {"__class__"})
             if has_closure and not is_known and module.partition(".")[0] not in natives.PURE:
                 reach.cannot_guard(f"the closure of {code.co_qualname}")
             self._follow(frame)

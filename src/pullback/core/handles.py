@@ -24,6 +24,9 @@ node_of: Callable[[Tensor], Node] = attrgetter("_node")
 history_of: Callable[[Tensor], History | None] = attrgetter("_link")
 """A tensor's place on the tape, or None if no gradient can flow through it."""
 
+scope_of: Callable[[Tensor], object] = attrgetter("_scope")
+"""The recording that a handle was made in, if any."""
+
 
 def set_node(x: Tensor, node: Node) -> None:
     """Points `x` at another value, after which it is a view of nothing. It keeps its history."""

@@ -9,7 +9,17 @@ class Unsupported(Exception):
 
 ERRORS: dict[str, type[Exception]] = {
     kind.__name__: kind
-    for kind in (ValueError, IndexError, RuntimeError, ZeroDivisionError, LinAlgError)
+    for kind in (
+        *(ValueError, IndexError, RuntimeError, ZeroDivisionError, OverflowError, LinAlgError),
+        *(
+            ArithmeticError,
+            AssertionError,
+            Exception,
+            FloatingPointError,
+            NotImplementedError,
+            TypeError,
+        ),
+    )
 }
 """What a check may raise. Graphs hold the names, so that they can be saved."""
 

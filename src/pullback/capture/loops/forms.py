@@ -1,0 +1,289 @@
+"""Turning variables into the flat list of tensors that a native loop or branch hands on, and back.
+
+A variable has a *form* for all the values that it may hold at one place. A part that is always the
+same Python object stays that object. Any other part needs a tensor, of the promoted dtype.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from pullback.capture.loops import numbers
+from pullback.capture.loops.aliases import OVERLAPS, Relation, is_visible
+from pullback.capture.loops.bounds import Affine
+from pullback.capture.loops.errors import refusal
+from pullback.capture.loops.session import is_scalar, produced, session
+from pullback.capture.loops.varying import Varying
+from pullback.core import tree
+from pullback.core.dtypes import as_dtype, kind_of, promote_dtypes
+from pullback.core.errors import CompileError, user_site
+from pullback.core.modes import modes
+from pullback.core.recording import Recording
+from pullback.core.spec import Spec
+from pullback.core.tensor import Tensor
+from pullback.ir.dtypes import FLOAT, DType, bool_, complex_of, int64
+from pullback.ops.operands import as_tensor
+from pullback.ops.shapes.movement import filled
+from pullback.ops.values.conversion import cast, moved
+
+RESULT = "the result"
+"""The name under which a returned value is handed on."""
+
+_COMPARED_BY_VALUE = (bool, int, float, complex, str, bytes, range, np.generic)
+
+
+class Unset:
+    """What a variable holds that has no value, or has one on some paths only."""
+
+    def __init__(self, reason: str | None = None) -> None:
+        self.reason = reason
+
+
+class Slot(NamedTuple):
+    """A part that needs a tensor. A Python integer may have a known range."""
+
+    role: Literal["number", "scalar", "array"]
+    shape: tuple[int, ...]
+    dtype: DType
+    bounds: tuple[int, int] | None = None
+
+
+class Fixed:
+    """A part that is always this value."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Fixed) or type(self.value) is not type(other.value):
+            return False
+        is_plain = isinstance(self.value, _COMPARED_BY_VALUE)
+        return self.value is other.value or (is_plain and repr(self.value) == repr(other.value))
+
+
+class Form(NamedTuple):
+    structure: tree.Structure
+    parts: list[Slot | Fixed]
+
+    @property
+    def unset(self) -> Unset | None:
+        value = getattr(self.parts[0], "value", None) if self.structure is None else None
+        return value if isinstance(value, Unset) else None
+
+
+Place: TypeAlias = tuple[str, int]
+"""A variable, and one of its parts."""
+
+Pair: TypeAlias = tuple[Place, Place | int]
+"""An array, and another one or the `id` of a tensor from outside."""
+
+
+class Values:
+    """What some variables hold on one path. Those that are left out are never read on it.
+
+    `outside` is the recording to which they are handed.
+    """
+
+    def __init__(self, values: dict[str, Any], outside: Recording | None) -> None:
+        self.outside = outside
+        self.forms: dict[str, Form] = {}
+        self.leaves: dict[Place, Any] = {}
+        for name, value in values.items():
+            leaves: list[Any] = []
+            structure = _taken_apart(value, leaves, with_lists=name == RESULT)
+            self.forms[name] = Form(structure, [self._part(name, leaf) for leaf in leaves])
+            self.leaves |= {(name, at): leaf for at, leaf in enumerate(leaves)}
+
+    def _part(self, name: str, leaf: Any) -> Slot | Fixed:
+        held = [leaf.start, leaf.stop, leaf.step] if isinstance(leaf, slice) else [leaf]
+        tensors = [x.data if isinstance(x, Varying) else x for x in held]
+        is_inner = any(isinstance(x, Tensor) and not is_visible(x, self.outside) for x in tensors)
+        is_new = self.outside is not modes.recording and id(leaf) in (session().made or ())
+        if is_inner or is_new:
+            return _slot(name, Fixed(leaf))
+        return Fixed(leaf)
+
+
+def _taken_apart(value: Any, leaves: list[Any], with_lists: bool) -> tree.Structure:
+    """Only what cannot change is taken apart, since another name would not see the copy."""
+    is_frozen = getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False)
+    is_new = with_lists and id(value) in (session().made or ())
+    branch = tree.branch_of(value) if isinstance(value, tuple) or is_frozen or is_new else None
+    if branch is None:
+        leaves.append(value)
+        return None
+    return type(value), branch[0], tuple(_taken_apart(x, leaves, with_lists) for x in branch[1])
+
+
+def _described(part: Slot | Fixed) -> str:
+    if isinstance(part, Fixed):
+        kind = "an array of varying length" if isinstance(part.value, Varying) else None
+        return kind or ("None" if part.value is None else f"a {type(part.value).__name__}")
+    return f"an array of shape {part.shape}" if part.shape else "a number"
+
+
+def _mismatch(name: str, what: str) -> CompileError:
+    return refusal(
+        f"{name if name == RESULT else repr(name)} {what}, in a loop or a branch that depends on "
+        "a tensor's value",
+        "There a value must be a number, an array of one shape, or a tuple of those, on every "
+        "path. Start from the full shape, as np.zeros(shape) does, and write by index.",
+        may_pass=True,
+    )
+
+
+def _slot(name: str, part: Slot | Fixed) -> Slot:
+    if isinstance(part, Slot):
+        return part
+    value = part.value
+    if numbers.is_number(value):
+        dtype = numbers.DTYPES[numbers.kind(value)]
+        known = numbers.known(value) if numbers.kind(value) <= numbers.INT else None
+        return Slot("number", (), dtype, known and (known.low, known.high))
+    if isinstance(value, Tensor | np.ndarray | np.generic):
+        is_array = value.ndim or (isinstance(value, Tensor) and not is_scalar(value))
+        return Slot("array" if is_array else "scalar", value.shape, as_dtype(value.dtype))
+    raise _mismatch(name, f"is set to {_described(part)}")
+
+
+def joined_part(name: str, first: Slot | Fixed, second: Slot | Fixed) -> Slot | Fixed:
+    if first == second:
+        return first
+    a, b = sorted((_slot(name, first), _slot(name, second)), key=lambda x: x.role != "number")
+    if a.shape != b.shape:
+        raise _mismatch(name, f"is {_described(a)} on one path and {_described(b)} on another")
+    if b.role == "number":
+        bounds = a.bounds and b.bounds and (min(a.bounds + b.bounds), max(a.bounds + b.bounds))
+        return Slot("number", (), max(a.dtype, b.dtype, key=kind_of), bounds)
+    if a.role != "number":
+        role = a.role if a.role == b.role else "scalar"
+        return Slot(role, a.shape, promote_dtypes(a.dtype, b.dtype))
+    if kind_of(a.dtype) <= kind_of(b.dtype):
+        return Slot("scalar", (), b.dtype)
+    return Slot("scalar", (), complex_of(b.dtype) if b.dtype in FLOAT else a.dtype)
+
+
+def _joined(name: str, first: Form, second: Form) -> Form:
+    if first.unset and (first.unset.reason or second.unset):
+        return first
+    if second.unset and second.unset.reason:
+        return second
+    if first.unset or second.unset:
+        reason = f"{name!r} is set on only some paths through {user_site()}"
+        return Form(None, [Fixed(Unset(reason))])
+    if first.structure != second.structure:
+        raise _mismatch(name, "is nested in one way on one path, and in another way on another")
+    pairs = zip(first.parts, second.parts, strict=True)
+    return Form(first.structure, [joined_part(name, *pair) for pair in pairs])
+
+
+def as_slot(value: Any, slot: Slot) -> Tensor:
+    """The tensor that holds `value` in this slot."""
+    if numbers.is_number(value):
+        return numbers.tensor(value, slot.dtype)
+    device = session().device
+    return moved(cast(as_tensor(value, device), slot.dtype), device)
+
+
+def from_slot(x: Tensor, slot: Slot) -> Any:
+    """The value that a new handle `x` holds in this slot."""
+    if slot.role == "number":
+        is_known = slot.bounds and slot.dtype is int64
+        return numbers.number(x, Affine.between(*slot.bounds) if is_known else None)  # type: ignore[misc]
+    return produced(x) if slot.role == "scalar" else x
+
+
+class Layout:
+    """The forms of variables on all of some paths, and which of their arrays may share memory.
+
+    Its tensors are those of the slots, and then a flag for each pair of arrays that may be one.
+    """
+
+    def __init__(self, paths: Sequence[Values], before: "Layout | None" = None) -> None:
+        self.forms: dict[str, Form] = dict(before.forms) if before else {}
+        for path in paths:
+            for name, form in path.forms.items():
+                self.forms[name] = _joined(name, self.forms.get(name, form), form)
+        self.slots = {
+            (name, at): part
+            for name, form in self.forms.items()
+            for at, part in enumerate(form.parts)
+            if isinstance(part, Slot)
+        }
+        self._outer: dict[int, Tensor] = dict(before._outer) if before else {}
+        self.pairs: dict[Pair, bool] = {}
+        """Whether each pair is either one array or apart, and never just overlaps."""
+        arrays = {place for place, slot in self.slots.items() if slot.role == "array"}
+        for pair, is_whole in before.pairs.items() if before else ():
+            if all(isinstance(each, int) or each in arrays for each in pair):
+                self.pairs[pair] = is_whole
+        for path in paths:
+            for pair, relation in self.relations(path).items():
+                self.pairs[pair] = self.pairs.get(pair, True) and relation is not OVERLAPS
+
+    def forget_bounds(self) -> "Layout":
+        """Makes it hold for integers of any size, as a loop's carry must."""
+        for (name, at), slot in self.slots.items():
+            parts = list(self.forms[name].parts)
+            parts[at] = self.slots[name, at] = slot._replace(bounds=None)
+            self.forms[name] = self.forms[name]._replace(parts=parts)
+        return self
+
+    def is_like(self, other: "Layout") -> bool:
+        return self.forms == other.forms and self.pairs == other.pairs
+
+    def relations(self, path: Values) -> dict[Pair, Relation]:
+        """The pairs that may share memory on one path."""
+        aliases, found = session().aliases, {}
+        arrays = [
+            (place, path.leaves[place])
+            for place, slot in sorted(self.slots.items())
+            if slot.role == "array" and isinstance(path.leaves.get(place), Tensor)
+        ]
+        for count, (place, array) in enumerate(arrays):
+            base = aliases.base_of(array)
+            nearby = [base, *(partner for partner, _ in aliases.partners_of(base))]
+            outer = {id(x): x for x in nearby if is_visible(x, path.outside)}
+            self._outer |= outer
+            others: list[tuple[Place | int, Tensor]] = [*arrays[:count], *outer.items()]
+            for key, other in others:
+                if (relation := aliases.relation(array, other)) is not False:
+                    found[place, key] = relation
+        return found
+
+    def specs(self) -> list[Spec]:
+        device = session().device
+        flags = [Spec((), bool_, device)] * sum(self.pairs.values())
+        return [*(Spec(slot.shape, slot.dtype, device) for slot in self.slots.values()), *flags]
+
+    def tensors(self, path: Values) -> list[Tensor]:
+        """What one path hands on. It gives zeros for what is never read on it."""
+        found = [
+            as_slot(path.leaves[place], slot) if place in path.leaves else filled(spec, 0)
+            for (place, slot), spec in zip(self.slots.items(), self.specs(), strict=False)
+        ]
+        relations = self.relations(path)
+        flags = [relations.get(pair, False) for pair, is_whole in self.pairs.items() if is_whole]
+        return found + [x if isinstance(x, Tensor) else numbers.tensor(bool(x)) for x in flags]
+
+    def values(self, tensors: Sequence[Tensor], only: Any = None) -> dict[str, Any]:
+        """The variables, from new handles. `only` are the pairs that can still share memory."""
+        given: Iterator[Tensor] = iter(tensors)
+        held = {place: from_slot(next(given), slot) for place, slot in self.slots.items()}
+        for (place, key), is_whole in self.pairs.items():
+            relation = next(given) if is_whole else OVERLAPS
+            if only is None or (place, key) in only:
+                other = self._outer[key] if isinstance(key, int) else held[key]
+                session().aliases.add_partners(held[place], other, relation)
+        return self.filled_with(held)
+
+    def filled_with(self, held: dict[Place, Any]) -> dict[str, Any]:
+        """The variables, given a value for each slot."""
+        found = {}
+        for name, (structure, parts) in self.forms.items():
+            leaves = [
+                x.value if isinstance(x, Fixed) else held[name, at] for at, x in enumerate(parts)
+            ]
+            found[name] = tree.unflatten(structure, leaves)
+        return found

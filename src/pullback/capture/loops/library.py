@@ -1,0 +1,191 @@
+"""Calling NumPy's functions and our own, which know neither staged numbers nor views."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pullback.capture.loops import contractions, views
+from pullback.capture.loops.numbers import (
+    COMPLEX,
+    FLOAT,
+    Number,
+    is_number,
+    kind,
+    number,
+    plain,
+    tensor,
+)
+from pullback.capture.loops.operators import weakened
+from pullback.capture.loops.session import changing, is_staged, made, produced, session
+from pullback.capture.loops.subscripts import get_item
+from pullback.capture.loops.varying import Varying, elementwise, unsupported
+from pullback.core.dtypes import default_of_kind
+from pullback.core.handles import is_view, node_of, set_node
+from pullback.core.modes import modes
+from pullback.core.tensor import Tensor, resolve
+from pullback.ir.dtypes import ALL
+from pullback.ops.operands import as_axes, as_tensor
+from pullback.ops.values.conversion import copy
+
+_MOST_NESTING = 8
+
+_ELEMENTWISE = {
+    *("where", "clip", "round", "around", "isclose", "nan_to_num", "sinc", "angle", "astype"),
+    *("sigmoid", "erf", "erfc", "relu", "zeros_like", "ones_like", "empty_like", "full_like"),
+    *(
+        name
+        for name, x in vars(np).items()
+        if type(x) is np.ufunc and (x.nout, x.signature) == (1, None)
+    ),
+}
+_COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
+_BLANK = {"zeros", "ones", "empty", "full", "ndarray", "eye", "identity"}
+_BLANK |= {f"{name}_like" for name in _BLANK}
+_MAKE_ARRAYS = _BLANK | {"array", "asarray", "tensor", "Tensor", "Parameter", "variable"}
+_WRITE_THEIR_FIRST = {"at", "copyto", "put", "place", "putmask", "put_along_axis", "fill_diagonal"}
+
+_REDUCTIONS: dict[str, Callable[..., Any]] = {
+    **{x: partial(contractions.reduced, x) for x in ("sum", "prod", "max", "min", "any", "all")},
+    **{x: partial(contractions.reduced, x) for x in ("argmax", "argmin")},
+    **{f"a{x}": partial(contractions.reduced, x) for x in ("max", "min")},
+    "mean": contractions.mean,
+    "var": contractions.variance,
+    "std": contractions.deviation,
+    "norm": contractions.norm,
+    "count_nonzero": contractions.count_nonzero,
+    "cumsum": contractions.running_sum,
+}
+
+
+def mapped(function: Callable[[Any], Any], value: Any, depth: int = _MOST_NESTING) -> Any:
+    """`function` of each item of nested lists, tuples and dicts, which are copied if need be."""
+    if not depth or not (type(value) in (list, dict) or isinstance(value, tuple)):
+        return function(value)
+    items = list(value.values() if isinstance(value, dict) else value)
+    new = [mapped(function, item, depth - 1) for item in items]
+    if all(map(operator.is_, new, items)):
+        return value
+    if isinstance(value, dict):
+        return dict(zip(value, new, strict=True))
+    return type(value)(*new) if hasattr(value, "_fields") else type(value)(new)
+
+
+def call_method(name: str, owner: Any, /, *args: Any, **options: Any) -> Any:
+    """A method of a tensor or of a varying array."""
+    if name == "item" and not args and isinstance(owner, Tensor) and is_staged(owner):
+        return number(plain(owner).detach().reshape(()))
+    return _call(
+        name, lambda x, *rest, **more: getattr(x, name)(*rest, **more), (owner, *args), options
+    )
+
+
+def call_function(function: Any, /, *args: Any, **options: Any) -> Any:
+    name = getattr(function, "__name__", "")
+    outs = [options.get("out"), *args[getattr(function, "nin", len(args)) :]]
+    for target in [*outs, *args[: name in _WRITE_THEIR_FIRST]]:
+        mapped(lambda x: changing(x) if isinstance(x, np.ndarray) else x, target)
+    if name == "outer" and any(isinstance(x, Varying) for x in args):
+        by = getattr(function, "__self__", operator.mul)
+        return contractions.outer(by, *args, **options)
+    module = str(getattr(function, "__module__", ""))
+    is_ours = name in _ELEMENTWISE and module.startswith(("pullback.ops", "pullback.special"))
+    if is_ours and all(map(is_number, args)):
+        args = tuple(map(_in_default_dtype, args))
+    result = _call(name, function, args, options)
+    if type(result) is np.ndarray and _should_be_tensor(name, result):
+        return as_tensor(result, session().device)
+    return (
+        made(result) if isinstance(result, list | dict) or _is_new_array(result, args) else result
+    )
+
+
+def _is_new_array(result: Any, args: tuple[Any, ...]) -> bool:
+    return type(result) is np.ndarray and result.base is None and all(result is not x for x in args)
+
+
+def _in_default_dtype(x: Any) -> Any:
+    is_inexact = isinstance(x, Number) and kind(x) in (FLOAT, COMPLEX)
+    return tensor(x, default_of_kind(kind(x))) if is_inexact else x
+
+
+def _should_be_tensor(name: str, array: Any) -> bool:
+    """Whether NumPy itself has made an array that tensors' values may be written into."""
+    is_blank = name in _BLANK or (name in ("array", "linspace") and array.dtype.kind in "fc")
+    return (
+        is_blank and array.dtype in ALL and (session().has_tensors or modes.recording is not None)
+    )
+
+
+def _call(name: str, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    found: list[Any] = []
+    mapped(
+        lambda x: found.append(x) or x if isinstance(x, Tensor | Varying) else x, (args, options)
+    )
+    if any(isinstance(x, Varying) for x in found):
+        return produced(_on_varying(name, function, args, options))
+    if any(isinstance(x, Number) for x in found):
+        if name in _ELEMENTWISE:
+            skipped = int(name == "where")
+            args = (*args[:skipped], *weakened(args[skipped:], compares=name in _COMPARISONS))
+        args, options = mapped(plain, (args, options))
+    aliases = session().aliases
+    watched = [(x, node_of(resolve(x))) for x in found if aliases.is_tied(x)]
+    result = function(*args, **options)
+    for x in [x for x, before in watched if node_of(resolve(x)) is not before]:
+        aliases.written(x)
+    if args and isinstance(args[0], Tensor) and not options.get("copy"):
+        result = views.tie(name, args[0], lambda x: function(x, *args[1:], **options), result)
+    is_copied = name == "copy" and not (found and id(found[0]) in session().scalars)
+
+    def finished(x: Any) -> Any:
+        if isinstance(x, Tensor) and all(x is not given for given in found):
+            if is_view(x):  # Any that NumPy would call a view has been tied.
+                set_node(x, node_of(x))
+            if not (name in _MAKE_ARRAYS or is_copied or aliases.view_of(x)):
+                produced(x)
+        return x
+
+    return mapped(finished, result, depth=1)
+
+
+def _on_varying(name: str, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    first = args[0] if args else None
+    has_arrays = any(isinstance(x, Varying) or getattr(x, "ndim", 0) for x in options.values())
+    is_plain = not has_arrays and len(args) == getattr(function, "nin", len(args))
+    if name in _ELEMENTWISE and is_plain and (name != "where" or len(args) == 3):
+        return elementwise(lambda *data: _call(name, function, data, options), args)
+    if name in ("dot", "matmul") and len(args) == 2 and not options:
+        return contractions.product(*args)
+    if isinstance(first, Varying) and not has_arrays:
+        if name in _REDUCTIONS:
+            try:
+                return _REDUCTIONS[name](*args, **options)
+            except TypeError:
+                raise unsupported(f"it calls {name} with such arguments on") from None
+        if name == "flip":
+            axes = as_axes(name, (*args, options.get("axis"))[1], first.ndim)
+            steps = [-1 if axis in axes else 1 for axis in range(first.ndim)]
+            return get_item(first, tuple(slice(None, None, step) for step in steps))
+        if name in ("copy", "array", "transpose", "shape", "size", "ndim") and not (
+            args[1:] or options
+        ):
+            if name in ("copy", "array"):
+                return Varying(copy(first.data), first.extents)
+            return attribute(first, "T") if name == "transpose" else getattr(first, name)
+    raise unsupported(f"it calls {name or type(function).__name__} on")
+
+
+def attribute(x: Tensor | Varying, name: str) -> Any:
+    """`x.T`, or another attribute that is a view."""
+    if isinstance(x, Varying):
+        if name not in ("T", "real", "imag"):
+            raise unsupported(f"it reads .{name} of")
+        return Varying(attribute(x.data, name), x.extents[:: -1 if name == "T" else 1])
+    if name == "flat" and session().aliases.is_tied(x):
+        return views.tie("ravel", x, lambda each: each.reshape(-1), x.reshape(-1))
+    take = operator.attrgetter(name)
+    result = views.tie(name, x, take, take(plain(x)))
+    return result if session().aliases.is_tied(result) else produced(result)
