@@ -16,6 +16,7 @@ nav:
       - sparse.md
       - distributions.md
       - solvers.md
+      - numpy.md
       - array-api.md
       - cuda.md
       - distributed.md

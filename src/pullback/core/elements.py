@@ -31,7 +31,7 @@ _MOST_SPECS = 4096
 _specs: dict[tuple[Spec, Shape], Spec] = {}
 """The spec of a part, by the spec of the whole and the part's shape."""
 
-_LIMITS = {
+_LIMITS: dict[type, dict[Any, float]] = {
     float: {float64: np.inf, float32: 1e38},
     int: {float64: 2**53, float32: 2**53, int64: 2**63, int32: 2**31},
 }

@@ -128,9 +128,10 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
 @numpy_function
 def array_equiv(a1: Any, a2: Any) -> bool:
     try:
-        return array_equal(*pb.broadcast_arrays(a1, a2))
+        x, y = pb.broadcast_arrays(a1, a2)
     except ValueError:
         return False
+    return array_equal(x, y)
 
 
 def _bit_places(name: str, bitorder: str, x: Tensor) -> Tensor:

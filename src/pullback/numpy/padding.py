@@ -48,7 +48,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Te
     choice("pad", "the mode", mode, tuple(_OPTION_OF))
     if unknown := set(kwargs) - {_OPTION_OF[mode]}:
         raise ValueError(f"pad: mode {mode!r} does not take {sorted(unknown)}")
-    given = kwargs.get(_OPTION_OF[mode] or "", None if mode in _STATISTICS else 0)
+    given: Any = kwargs.get(_OPTION_OF[mode] or "", None if mode in _STATISTICS else 0)
     if mode == "empty" or (mode == "constant" and not ndim(given)):
         return pb.pad(x, pad_width, constant_values=given)
     if mode != "constant" and mode in get_args(PadMode):

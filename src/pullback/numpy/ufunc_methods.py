@@ -51,7 +51,7 @@ class ufunc:
             return self.function(*args)
         if not self.nin <= len(args) <= self.nargs:
             raise TypeError(f"{self.__name__}: takes {self.nin} operands, got {len(args)}")
-        outs = {"out": args[self.nin :]} if len(args) > self.nin else {}
+        outs: dict[str, Any] = {"out": args[self.nin :]} if len(args) > self.nin else {}
         return self._call(args[: self.nin], **outs, **options)
 
     def _call(
