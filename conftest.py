@@ -8,9 +8,16 @@ import pytest
 
 import pullback as pb
 from pullback.backends import settings
+from pullback.core import dispatch
 
 # CuPy has no build for some systems, and these cannot even be imported without it.
 collect_ignore = [] if find_spec("cupy") else ["src/pullback/backends/cuda", "tests/backends/cuda"]
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _native_dispatch():
+    """It would otherwise begin in the middle of whichever test came at that point."""
+    dispatch.dispatch_natively()
 
 
 @pytest.fixture(autouse=True)

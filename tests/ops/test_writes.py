@@ -31,6 +31,7 @@ def large_arrays(monkeypatch):
         return holding(spec, array)
 
     monkeypatch.setattr(dispatch, "holding", counting)
+    monkeypatch.setattr(dispatch, "_native", None)
     with use_kernels("twin"):
         yield made
 

@@ -1,9 +1,12 @@
 """The one path that every operation takes."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 from weakref import ref
 
+from pullback.backends import settings
 from pullback.core.calls import Call, bind, known
 from pullback.core.errors import user_site
 from pullback.core.modes import modes, switched
@@ -13,9 +16,15 @@ from pullback.core.spec import Spec
 from pullback.core.tape import Link, Part, clock
 from pullback.core.tensor import Tensor, wrap
 from pullback.ir.dtypes import INEXACT
+from pullback.ir.failures import Unsupported
 
 NO_PARAMS: dict[str, Any] = {}
 
+NATIVE_AFTER = 20_000
+"""By this many eager operations, Python has spent on them about what going native costs."""
+
+_operations = itertools.count()
+_native: Callable[..., list[Tensor] | None] | None = None
 _new = object.__new__
 
 
@@ -34,6 +43,11 @@ def dispatch(primitive: Primitive, operands: Sequence[Tensor], params: Any) -> l
     recording = modes.recording
     if recording is not None:
         operands = list(map(recording.resolve, operands))
+    elif _native is not None:
+        if (done := _native(primitive, operands, params)) is not None:
+            return done
+    elif next(_operations) == NATIVE_AFTER:
+        dispatch_natively()
     key: tuple[Any, ...]
     if len(operands) == 2:  # The usual counts are written out, in half the time of the loop.
         x, y = operands
@@ -77,6 +91,20 @@ def dispatch(primitive: Primitive, operands: Sequence[Tensor], params: Any) -> l
     if modes.observer is not None:
         modes.observer(call, operands, results)
     return results
+
+
+def dispatch_natively() -> None:
+    """Lets native code take the usual eager operations from now on, where that can be done."""
+    import sysconfig
+
+    global _native
+    if settings.kernels == "twin" or sysconfig.get_config_var("Py_GIL_DISABLED"):
+        return
+    # Operations that have run so far need no LLVM, so they must not begin to fail for want of it.
+    with suppress(ImportError, OSError, RuntimeError, Unsupported):
+        from pullback.core.hot.dispatching import native_dispatch
+
+        _native = native_dispatch(link)
 
 
 def _recorded(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:

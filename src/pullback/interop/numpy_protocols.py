@@ -5,6 +5,8 @@ returns what NumPy does, unless a gradient would be lost. So does a call that ou
 """
 
 from collections.abc import Callable, Collection
+from functools import cache
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,6 @@ from pullback.core import tree
 from pullback.core.modes import modes
 from pullback.core.protocols import Overloading
 from pullback.core.tensor import Tensor
-from pullback.interop.counterparts import SCIPY_UFUNCS, UFUNCS, WITHOUT_GRADIENT, counterpart_of
 from pullback.ops.operands import is_tracked
 
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
@@ -23,6 +24,14 @@ _OPERATORS = {
     *("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power", "matmul"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"),
 }
+
+
+@cache
+def _tables() -> ModuleType:
+    """They import all of `pullback.numpy`, which copies, pickles and conversions do not need."""
+    from pullback.interop import counterparts
+
+    return counterparts
 
 
 def to_array(x: Tensor, dtype: Any, copy: bool | None) -> NDArray[Any]:
@@ -43,7 +52,7 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], options: dict[s
     if name in _COMPARISONS and type(inputs[0]) is np.ndarray and not inputs[0].ndim:
         # NumPy makes an array of a scalar that it compares, which would then not take our dtype.
         inputs = (inputs[0][()], *inputs[1:])
-    ours = UFUNCS.get(name)
+    ours = _tables().UFUNCS.get(name)
     if method != "__call__":
         counterpart = getattr(ours, method, None)
         return _call(f"numpy.{name}.{method}", getattr(ufunc, method), counterpart, inputs, options)
@@ -51,7 +60,7 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], options: dict[s
         # This is how `array * x` arrives. It has the dtype of `x * array`, with no float64 default.
         return _call(f"numpy.{name}", ufunc, ours.function, inputs, options)
     label = f"numpy.{name}" if hasattr(np, name) else name
-    return _call(label, ufunc, ours or SCIPY_UFUNCS.get(name), inputs, options)
+    return _call(label, ufunc, ours or _tables().SCIPY_UFUNCS.get(name), inputs, options)
 
 
 def call_function(
@@ -60,7 +69,7 @@ def call_function(
     if not all(issubclass(kind, Tensor | np.ndarray) for kind in types):
         return NotImplemented
     name = f"{function.__module__}.{function.__name__}"
-    return _call(name, function, counterpart_of(function), args, options)
+    return _call(name, function, _tables().counterpart_of(function), args, options)
 
 
 def _call(
@@ -85,7 +94,9 @@ def _call(
     if any(isinstance(each, Tensor) for each in targets):  # `at` ignores the read-only flag.
         raise TypeError(f"{name}: {obstacle}, and NumPy cannot write into a tensor")
     leaves, structure = tree.flatten((args, options))
-    if name.removeprefix("numpy.") not in WITHOUT_GRADIENT and any(map(is_tracked, leaves)):
+    if name.removeprefix("numpy.") not in _tables().WITHOUT_GRADIENT and any(
+        map(is_tracked, leaves)
+    ):
         raise TypeError(
             f"{name}: {obstacle}, and NumPy would drop the gradient. "
             "Use pullback's functions to keep it, or .numpy() for the values alone"

@@ -105,7 +105,7 @@ def frexp(x: Any) -> tuple[Tensor, Tensor]:
 
 def spacing(x: Any) -> Tensor:
     x = _floats("spacing", x)[0].detach()
-    return pb.nextafter(x, pb.where(x < 0, -math.inf, math.inf).astype(x.dtype)) - x
+    return pb.subtract(pb.nextafter(x, pb.where(x < 0, -math.inf, math.inf).astype(x.dtype)), x)
 
 
 def gcd(x1: Any, x2: Any) -> Tensor:
@@ -130,7 +130,7 @@ def bitwise_count(x: Any) -> Tensor:
     bits = bits - ((bits >> 1) & 0x5555555555555555)
     bits = (bits & 0x3333333333333333) + ((bits >> 2) & 0x3333333333333333)
     bits = (bits + (bits >> 4)) & 0x0F0F0F0F0F0F0F0F
-    return ((bits * 0x0101010101010101) >> 56).astype(pb.uint8)
+    return pb.astype((bits * 0x0101010101010101) >> 56, pb.uint8)
 
 
 def matvec(x1: Any, x2: Any) -> Tensor:

@@ -150,7 +150,7 @@ def within(
         return checked(
             index, (index >= 0) & (index < size), f"{name}: an index is out of range", error
         )
-    return index % size if mode == "wrap" else index.clip(0, size - 1)
+    return pb.remainder(index, size) if mode == "wrap" else pb.clip(index, 0, size - 1)
 
 
 @numpy_function

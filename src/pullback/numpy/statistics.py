@@ -201,7 +201,7 @@ def cov(
         x = x - average(x, 1, shares, keepdims=True)
         weighted, total = x * shares, shares.sum()
         count = pb.maximum((total - ddof * (shares * reliabilities).sum() / total).real, 0)
-    return (pb.matmul(x, weighted, adjoint_b=True) / count).squeeze()
+    return pb.squeeze(pb.matmul(x, weighted, adjoint_b=True) / count)
 
 
 @numpy_function

@@ -83,12 +83,17 @@ def address_of(function: _Native) -> int:
 @cache
 def runner() -> Callable[..., int]:
     """`native.runner_source` as a built-in function, which is ten times cheaper than ctypes."""
-    definition = _MethodDefinition(b"run", address_of(_RUNNER), _METH_FASTCALL, None)
+    return built_in(b"run", address_of(_RUNNER), _words)
+
+
+def built_in(name: bytes, address: int, bound: object) -> Callable[..., Any]:
+    """The native function `(bound, arguments, count)` at `address`, for Python to call."""
+    definition = _MethodDefinition(name, address, _METH_FASTCALL, None)
     jit.keep_forever(definition)
     pointer, thing = ctypes.c_void_p, ctypes.py_object
     make = _python_api("PyCFunction_NewEx", thing, pointer, thing, pointer)
-    run: Callable[..., int] = make(ctypes.addressof(definition), _words, None)
-    return run
+    function: Callable[..., Any] = make(ctypes.addressof(definition), bound, None)
+    return function
 
 
 def _start_worker(number: int) -> bool:
