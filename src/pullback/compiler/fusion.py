@@ -16,7 +16,6 @@ from pullback.compiler.nesting import MOST_OPERATIONS, MOST_STREAMS
 from pullback.compiler.statements import MOST_VALUES
 from pullback.compiler.usage import Use
 from pullback.core.node import Node, Op
-from pullback.ir.dtypes import float64
 from pullback.ir.formula import Instruction
 from pullback.ir.nest import Nest
 from pullback.ir.views import Buffer, View
@@ -186,7 +185,7 @@ def _before_long_formulas(groups: Sequence[Group]) -> set[Op]:
     """The ops whose results stay in cache, and go on through a long elementwise formula.
 
     An epilogue takes one vector at a time, and so waits for each link of such a formula, where a
-    nest takes several side by side. Long is two transcendental functions, or one in float64.
+    nest takes several side by side. Long is two transcendental functions or more.
     """
     ahead: dict[tuple[Buffer, int], int] = defaultdict(int)
     found = set()
@@ -195,7 +194,7 @@ def _before_long_formulas(groups: Sequence[Group]) -> set[Op]:
         length = max((ahead[buffer, size] for buffer in group.writes), default=0)
         if group.nest is not None:
             steps = [value for value in group.nest.values if type(value) is Instruction]
-            length += sum(1 + (x.dtype is float64) for x in steps if x.name in TRANSCENDENTAL)
+            length += sum(step.name in TRANSCENDENTAL for step in steps)
             for view in group.reads:
                 ahead[view.buffer, size] = max(ahead[view.buffer, size], length)
         elif group.head and length > 1 and size >= _FEWEST_APART:
