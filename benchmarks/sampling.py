@@ -120,7 +120,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--only", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--chains", type=int, default=4)
-    parser.add_argument("--draws", type=int, default=1000, help="for each chain")
+    parser.add_argument("--draws", type=int, default=500, help="for each chain")
     parser.add_argument("--turns", type=int, default=5)
     options = parser.parse_args()
     numpyro.set_host_device_count(options.chains)
