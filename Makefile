@@ -41,13 +41,21 @@ $(VENV)/.cuda: $(VENV)/.base
 	$(BIN)/python -m pip install --quiet --editable ".[cuda]"
 	touch $@
 
-# The first line stops if there is no GPU, where the tests would fall back on the emulation.
-test-cuda: $(VENV)/.test $(VENV)/.cuda
-	$(BIN)/python -c "import pullback; pullback.device('cuda')"
-	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 16
+# `make test-cuda PYTHON=python3` takes that interpreter as it is, and installs nothing.
+# `EMULATED=1` stands the emulation in for the GPU.
+ifeq ($(origin PYTHON),command line)
+ON_GPU := PYTHONPATH=src$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON)
+else
+ON_GPU := $(BIN)/python
+test-cuda: $(VENV)/.test $(if $(EMULATED),,$(VENV)/.cuda)
+bench-cuda: $(if $(EMULATED),$(VENV)/.test,$(VENV)/.bench-cuda $(VENV)/.cuda)
+endif
 
-bench-cuda: $(VENV)/.bench-cuda $(VENV)/.cuda
-	$(BIN)/python -m benchmarks.gpu
+test-cuda:
+	$(ON_GPU) -m tests.backends.cuda.stages $(if $(EMULATED),--emulated)
+
+bench-cuda:
+	$(ON_GPU) -m benchmarks.gpu $(if $(EMULATED),--emulated)
 
 # Every test that takes a device, on an emulated GPU. `make test` runs only a share of these.
 test-emulated: $(VENV)/.test

@@ -33,8 +33,9 @@ class Timing(NamedTuple):
 class Worker:
     """A contestant's process. It is stopped between jobs, so that its threads cannot spin."""
 
-    def __init__(self, contestant, folder, device="cpu", settings=None):
+    def __init__(self, contestant, folder, device="cpu", settings=None, is_reference=False):
         self.contestant, self._folder = contestant, Path(folder)
+        self._saves_as = REFERENCE if is_reference else contestant
         cache = str(self._folder / contestant)
         environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
         environment |= {"PULLBACK_CACHE_DIR": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
@@ -82,14 +83,14 @@ class Worker:
 
     def time(self, case, seconds):
         """The timing, or None if there is no right result. The reference must have run first."""
-        path, right = (self._folder / f"{name}.npz" for name in (self.contestant, REFERENCE))
+        path, right = (self._folder / f"{name}.npz" for name in (self._saves_as, REFERENCE))
         path.unlink(missing_ok=True)
         job = {"seconds": seconds, "results_path": str(path), "is_reference": path == right}
         answer = self._ask(case._asdict() | job)
         if answer is None:
             return None
         if "error" in answer or not agree(right, path):
-            problem = answer.get("error", f"differs from {REFERENCE}")
+            problem = answer.get("error", "differs from the reference")
             print(f"{case.recipe} {case.sizes}: {self.contestant}: {problem}", file=sys.stderr)
             return None
         return Timing(**answer)

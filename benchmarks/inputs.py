@@ -131,6 +131,11 @@ def convolution(rng, batch, side, inputs, outputs, window, stride, groups, backw
     return image, kernel, upstream, stride, groups
 
 
+def attention(rng, batch, heads, length, width, dtype="float32"):
+    """Causal. The queries, the keys, the values and the upstream gradient."""
+    return tuple(normal(rng, batch, heads, length, width, dtype=dtype) for _ in range(4))
+
+
 def reduction(rng, shape, kind, axes, turned):
     """With `turned`, the last two axes of the stored array are swapped before it is reduced."""
     return rng.random(shape, np.float32), kind, tuple(axes), turned

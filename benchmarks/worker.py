@@ -12,7 +12,7 @@ from time import perf_counter
 
 import numpy as np
 
-from benchmarks import inputs
+from benchmarks import devices, inputs
 
 _FEWEST_SAMPLES = 3
 _SAMPLES_WANTED = 30
@@ -75,6 +75,7 @@ def main(contestant, device):
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     library, _, mode = contestant.partition(".")
+    device = devices.opened(library, device)
     for line in sys.stdin:
         try:
             module = importlib.import_module(f"benchmarks.recipes.with_{library}")

@@ -6,15 +6,33 @@ from types import SimpleNamespace
 
 import numpy as np
 
+_CREATING = ("arange", "asarray", "eye", "full", "linspace", "ones", "zeros")
 
-def with_pullback(compiled):
+
+class _OnDevice:
+    """A namespace whose new arrays are on one device."""
+
+    def __init__(self, xp, device):
+        self._xp, self._device = xp, device
+
+    def __getattr__(self, name):
+        found = getattr(self._xp, name)
+        return partial(found, device=self._device) if name in _CREATING else found
+
+
+def _after(synchronize, results):
+    synchronize()
+    return results
+
+
+def with_pullback(compiled, device="cpu"):
     import pullback as pb
 
     return SimpleNamespace(
-        xp=pb,
-        array=pb.tensor,
+        xp=pb if device == "cpu" else _OnDevice(pb, device),
+        array=partial(pb.tensor, device=device),
         to_numpy=lambda x: x.numpy(),
-        wait=lambda results: results,
+        wait=lambda results: results if device == "cpu" else _after(pb.synchronize, results),
         compile=pb.compile if compiled else lambda f: f,
         grad=pb.grad,
         value_and_grad=pb.value_and_grad,
@@ -29,9 +47,11 @@ def with_pullback(compiled):
     )
 
 
-def with_jax(compiled):
+def with_jax(compiled, device="cpu"):
     import jax
 
+    jax.config.update("jax_platforms", device)
+    jax.config.update("jax_default_matmul_precision", "highest")
     jax.config.update("jax_enable_x64", True)
     return SimpleNamespace(
         xp=jax.numpy,
@@ -52,8 +72,11 @@ def with_jax(compiled):
     )
 
 
-def with_torch(compiled):
+def with_torch(compiled, device="cpu"):
     import torch
+
+    if device != "cpu":
+        torch.set_default_device(device)
 
     def scan(step, carry, xs=None, length=None):
         if compiled:
@@ -79,8 +102,10 @@ def with_torch(compiled):
     return SimpleNamespace(
         xp=importlib.import_module("array_api_compat.torch"),
         array=torch.tensor,
-        to_numpy=lambda x: x.detach().numpy(),
-        wait=lambda results: results,
+        to_numpy=lambda x: x.detach().cpu().numpy(),
+        wait=lambda results: (
+            results if device == "cpu" else _after(torch.cuda.synchronize, results)
+        ),
         compile=torch.compile if compiled else lambda f: f,
         grad=torch.func.grad,
         value_and_grad=value_and_grad,

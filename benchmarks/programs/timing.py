@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import devices
 from benchmarks.contest import ROOT, Timing, best_turns
 from benchmarks.programs import PROGRAMS, libraries
 from benchmarks.worker import timed
@@ -27,9 +28,9 @@ def leaves(tree):
     return [leaf for each in tree for leaf in leaves(each)] if is_branch else [tree]
 
 
-def measure(name, contestant, sizes, results_path):
+def measure(name, contestant, sizes, results_path, device):
     library, _, mode = contestant.partition(".")
-    lib = getattr(libraries, f"with_{library}")(bool(mode))
+    lib = getattr(libraries, f"with_{library}")(bool(mode), devices.opened(library, device))
     function, *arrays = PROGRAMS[name](lib, **sizes)
     function, arguments = lib.compile(function), list(map(lib.array, arrays))
     timing, opening = timed(lambda: lib.wait(function(*arguments)), None, 0.6)
@@ -47,7 +48,7 @@ def agree(right_path, path):
         return right.files == got.files and all(close(right[key], got[key]) for key in right.files)
 
 
-def _turn(name, contestant, sizes, folder):
+def _turn(name, contestant, sizes, folder, device, reference):
     python = os.environ.get("OLD_JAX") if contestant == "jax.old" else sys.executable
     if python is None:
         print(f"{name}: OLD_JAX is not set, so the lead may be overstated", file=sys.stderr)
@@ -55,7 +56,7 @@ def _turn(name, contestant, sizes, folder):
     cache, path = str(folder / contestant), folder / f"{contestant}.npz"
     environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
     environment |= {"PULLBACK_CACHE_DIR": cache, "TORCHINDUCTOR_CACHE_DIR": cache}
-    command = [python, "-m", __name__, json.dumps([name, contestant, sizes, str(path)])]
+    command = [python, "-m", __name__, json.dumps([name, contestant, sizes, str(path), device])]
     try:
         child = subprocess.run(
             command,
@@ -68,22 +69,29 @@ def _turn(name, contestant, sizes, folder):
     except subprocess.TimeoutExpired:
         problem = f"took over {_MOST_SECONDS} s"
     else:
-        if not child.returncode and agree(folder / f"{REFERENCE}.npz", path):
+        if not child.returncode and agree(folder / f"{reference}.npz", path):
             return Timing(**json.loads(child.stdout.splitlines()[-1]))
         problem = (
-            child.stderr.strip().rpartition("\n")[2] if child.returncode else "differs from JAX"
+            child.stderr.strip().rpartition("\n")[2]
+            if child.returncode
+            else f"differs from {reference}"
         )
     print(f"{name}: {contestant}: {problem[:120]}", file=sys.stderr)
     return None
 
 
-def compare(name, contestants, sizes, rounds):
-    """Each contestant's best turn. Its start is that of the first, whose cache was empty."""
-    found = {contestant: [] for contestant in [REFERENCE, *contestants]}
+def compare(name, contestants, sizes, rounds, device="cpu", reference=REFERENCE):
+    """Each contestant's best turn. Its start is that of the first, whose cache was empty.
+
+    A `reference` that is no contestant runs on the CPU.
+    """
+    found = {contestant: [] for contestant in [reference, *contestants]}
     with tempfile.TemporaryDirectory() as folder:
         for contestant in list(found) * rounds:
             if None not in found[contestant]:
-                found[contestant].append(_turn(name, contestant, sizes, Path(folder)))
+                place = device if contestant in contestants else "cpu"
+                turn = _turn(name, contestant, sizes, Path(folder), place, reference)
+                found[contestant].append(turn)
     return best_turns(found)
 
 

@@ -69,6 +69,9 @@ class Recipes(SharedRecipes):
         convolve = partial(pb.convolution, stride=stride, padding=len(kernel) // 2, groups=groups)
         return self.either_way(convolve, image, kernel, upstream)
 
+    def attention(self, *arrays):
+        return self.both_ways(partial(pb.nn.attention, causal=True), *arrays)
+
     def reducer(self, kind):
         return getattr(pb, kind)
 

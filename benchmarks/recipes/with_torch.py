@@ -115,6 +115,10 @@ class Recipes(SharedRecipes):
         kernel = kernel.transpose(3, 0, 1, 2).copy().transpose(1, 2, 3, 0)
         return self.either_way(convolve, image, kernel, upstream)
 
+    def attention(self, *arrays):
+        attend = partial(functional.scaled_dot_product_attention, is_causal=True)
+        return self.both_ways(attend, *arrays)
+
     def reducer(self, kind):
         return getattr(torch, "amax" if kind == "max" else kind)
 

@@ -91,10 +91,22 @@ def test_declarations_have_the_sizes_of_llvmlites_own():
         assert [kind for _, kind in ours._fields_] == [kind for _, kind in theirs._fields_]
 
 
-@pytest.mark.parametrize("version", ["0.51.0", "0.5.0", "0.50.0rc1", "0.50.0.dev0+5", "unknown"])
+@pytest.mark.parametrize("version", ["0.51.0", "0.500.0", "0.50.0rc1", "0.50.0.dev0+5", "unknown"])
 def test_other_releases_go_through_the_public_interface(monkeypatch, version):
     monkeypatch.setattr(llvmlite, "__version__", version)
     assert llvm.binding.__wrapped__() is wrapped
+
+
+@pytest.mark.parametrize(
+    "change", ["sys.modules['llvmlite'] = None", "llvmlite.__version__ = '0.43.0'"]
+)
+def test_without_a_usable_llvmlite_the_twins_do_the_work(change):
+    code = f"""
+        import sys, llvmlite, pullback as pb
+        {change}
+        print(pb.compile(lambda x: (x * 2).sum())(pb.ones(1 << 16)).item())
+    """
+    assert output_of(start(code)) == "131072.0"
 
 
 @needs_direct

@@ -49,6 +49,15 @@ def wide(array):
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
+def log_softmax(x, axis=None):
+    with np.errstate(invalid="ignore"):
+        return x - np.logaddexp.reduce(x, axis, keepdims=True)
+
+
+def softmax(x, axis=None):
+    return np.exp(log_softmax(x, axis))
+
+
 def assert_close(got, wanted, roundings=16):
     """Within a few roundings of the largest entry, or one in half precision."""
     dtype = real_part(got.dtype)

@@ -55,6 +55,9 @@ def test_a_missing_barrier_gives_a_wrong_answer(launch):
         (lambda x: arrays.maximum.accumulate(x), AttributeError),
         (lambda x: arrays.errstate, AttributeError),
         (lambda x: x[arrays.arange(4)], machine.Fault),
+        (lambda x: arrays.fft.irfft(x * 1j), machine.Fault),
+        (lambda x: arrays.fft.irfftn(arrays.stack([x * 0, x, x * 0])), machine.Fault),
+        (lambda x: arrays.fft.fft2(arrays.ones((0, 2, 2))), ValueError),
     ],
 )
 def test_what_numpy_allows_and_cupy_does_not(mistake, error):

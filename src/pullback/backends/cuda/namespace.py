@@ -1,5 +1,6 @@
 """The `xp` of twins on a GPU: CuPy, with the gaps filled that twins would fall into."""
 
+from functools import partial
 from typing import Any
 
 import cupy
@@ -7,6 +8,7 @@ import cupyx
 import numpy as np
 
 from pullback.ir.dtypes import COMPLEX, DType, int32, working
+from pullback.ir.views import Shape
 
 
 def _summed_as(dtype: DType) -> DType:
@@ -46,7 +48,28 @@ class _Linalg:
         return self.__getattr__("solve")(a, b)
 
 
-add, linalg = _Add(), _Linalg()
+class _Fft:
+    """CuPy refuses an empty batch, and cuFFT's inverse is undefined off Hermitian spectra."""
+
+    def __getattr__(self, name: str) -> Any:
+        return partial(self._transform, name)
+
+    def _transform(self, name: str, x: Any, sizes: Shape, axes: Shape, norm: str) -> Any:
+        if x.size == 0:
+            return cupy.asarray(getattr(np.fft, name)(x.get(), sizes, axes, norm))
+        if name != "irfftn":
+            return getattr(cupy.fft, name)(x, sizes, axes, norm)
+        # As in NumPy: complex transforms first, and then the imaginary parts are dropped from the
+        # frequencies that are their own mirror images.
+        x = cupy.fft.ifftn(x, sizes[:-1], axes[:-1], norm) if axes[:-1] else x.copy()
+        imaginary = cupy.moveaxis(x.imag, axes[-1], 0)
+        imaginary[0] = 0
+        if sizes[-1] % 2 == 0:
+            imaginary[-1] = 0
+        return cupy.fft.irfft(x, sizes[-1], axes[-1], norm)
+
+
+add, fft, linalg = _Add(), _Fft(), _Linalg()
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,7 @@
 |---|---|
 | `device.h`, `machine` | NVRTC and the GPU: blocks, warps, barriers, shuffles, shared memory |
 | `driver`, `arrays` | CuPy |
-| `cublas` | libcublas |
+| `cublas`, `fourier` | libcublas, and the limits of cuFFT |
 
 `nvrtc` then gives every kernel that ran to the real compiler.
 

@@ -17,7 +17,7 @@ import cupyx
 import numpy as np
 
 from tests.backends.cuda.emulation import driver as cuda
-from tests.backends.cuda.emulation import machine
+from tests.backends.cuda.emulation import fourier, machine
 from tests.backends.cuda.emulation.machine import Fault, counts
 
 _TAKE_HOST_ARRAYS = {"array", "asarray"}
@@ -209,6 +209,8 @@ def _call(function, model, arguments, keywords):
     more = {name: _to_host(value, sources, takes_host) for name, value in keywords.items()}
     if function is np.linalg.solve and given[0].shape[:-1] != given[1].shape[:-1]:
         raise ValueError("cupy.linalg.solve does not broadcast")
+    if getattr(function, "__module__", None) == "numpy.fft":
+        fourier.check(function, *given, **more)
     try:
         with np.errstate(all="ignore"):  # A GPU raises no floating-point warnings.
             return _to_device(function(*given, **more), sources)

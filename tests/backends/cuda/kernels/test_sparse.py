@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
-from scipy.special import softmax
 
 from pullback.ir.dtypes import bfloat16, complex64, complex128, float16, float32, float64
-from tests.backends.cuda.harness import assert_close, normal, run, wide
+from tests.backends.cuda.harness import assert_close, normal, run, softmax, wide
 
 COLUMNS = 30
 

@@ -9,14 +9,16 @@ Importing `llvmlite.binding` takes five times as long as loading LLVM itself, an
 of a small model's warm start. But only that module, not the C behind it, is promised to last.
 """
 
+import re
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Protocol
 
-import llvmlite
+from pullback.ir.failures import Unsupported
 
+_OLDEST_RELEASE = (0, 50)
 _CHECKED_RELEASES = ("0.50",)
 """Add one only after comparing `library` with the C functions in llvmlite's `ffi` folder."""
 
@@ -66,7 +68,17 @@ class Binding(Protocol):
 
 @cache
 def binding() -> Binding:
-    """The quicker of the two that the installed llvmlite allows."""
+    """The quicker of the two that the installed llvmlite allows.
+
+    Raises `Unsupported` if there is none that will do, as beside a GPU that needs no LLVM.
+    """
+    try:
+        import llvmlite
+    except ModuleNotFoundError:
+        raise Unsupported("llvmlite is not installed") from None
+    release = tuple(map(int, re.findall(r"\d+", llvmlite.__version__)[:2]))
+    if release and release < _OLDEST_RELEASE:
+        raise Unsupported(f"llvmlite {llvmlite.__version__} is too old")
     if _is_checked(llvmlite.__version__):
         with suppress(OSError):  # The library may be packed in an archive.
             from pullback.backends.cpu.runtime.llvm import direct
