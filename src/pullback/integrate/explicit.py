@@ -5,8 +5,11 @@ from dataclasses import dataclass, replace
 
 import pullback as pb
 from pullback.core.tensor import Tensor
-from pullback.integrate.methods import Equation, Method, Past, Row, combined
+from pullback.integrate.methods import Equation, Method, Past, Row, combined, table
 from pullback.optimize.implicit import Function
+
+_MOST_SCANNED = 4096
+"""A loop over the stages compiles several times sooner, but reads more of a long state."""
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,22 @@ class Explicit(Method):
         return replace(self, a=self.a[:count], c=self.c[:count])
 
     def _stages(self, equation: Equation, t: Tensor, y: Tensor, h: Tensor, first: Tensor) -> Tensor:
-        stages = [first]
-        for weights, share in zip(self.a[1:], self.c[1:], strict=True):
-            stages.append(equation.f(t + share * h, y + h * combined(weights, stages)))
-        return pb.stack(stages)
+        if y.shape[0] > _MOST_SCANNED:
+            stages = [first]
+            for weights, share in zip(self.a[1:], self.c[1:], strict=True):
+                stages.append(equation.f(t + share * h, y + h * combined(weights, stages)))
+            return pb.stack(stages)
+
+        def stage(k: Tensor, row: tuple[Tensor, ...]) -> tuple[Tensor, None]:
+            at, weights, share = row
+            k[at] = equation.f(t + share * h, y + h * (weights @ k))
+            return k, None
+
+        count = len(self.c)
+        square = [[*row, *[0] * (count - len(row))] for row in self.a[1:]]
+        rows = pb.arange(1, count, device=y.device), table(square, y), table(self.c[1:], y)
+        k: Tensor = pb.scan(stage, pb.pad(first[None], ((0, count - 1), (0, 0))), rows)[0]
+        return k
 
     def attempt(
         self, equation: Equation, t: Tensor, y: Tensor, h: Tensor, past: Past

@@ -43,6 +43,11 @@ class Past(NamedTuple):
     has_failed: Any
 
 
+def table(numbers: Any, like: Tensor) -> Tensor:
+    """Coefficients as a tensor that multiplies `like`."""
+    return pb.asarray(numbers, like.dtype, device=like.device)
+
+
 def combined(weights: Row, stages: Any) -> Tensor:
     """The weighted sum of the first stages. Weights of zero cost nothing."""
     terms: list[Tensor] = [weight * stages[at] for at, weight in enumerate(weights) if weight]

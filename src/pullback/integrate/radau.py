@@ -15,7 +15,7 @@ import numpy as np
 
 import pullback as pb
 from pullback.core.tensor import Tensor
-from pullback.integrate.methods import Equation, Method, Past, combined
+from pullback.integrate.methods import Equation, Method, Past, combined, table
 from pullback.optimize.implicit import Function, regular
 
 _MOST_ITERATIONS = 7
@@ -32,7 +32,7 @@ _A = _NODES[:, None] ** _POWERS @ _DENSE
 _ERROR = (np.array([-13 - 7 * _ROOT, -13 + 7 * _ROOT, -1]) / 3 @ _A).tolist()
 
 
-def _newton_constants() -> tuple[float, complex, list[Any]]:
+def _newton_constants() -> tuple[float, complex, Any]:
     """The real `λ`, `δ`, and how the stages are mixed for `B⁻¹`, the second inverse, and both."""
     values, vectors = np.linalg.eig(_A)
     projectors = vectors.T[:, :, None] * np.linalg.inv(vectors)[:, None]
@@ -40,7 +40,7 @@ def _newton_constants() -> tuple[float, complex, list[Any]]:
     shift = 1 - values[real] / values[upper]
     pair = 2 * (1 - shift) * projectors[upper]
     mixes = np.real([projectors[real], pair, -shift.conjugate() * pair])
-    return float(values[real].real), complex(shift), mixes.tolist()
+    return float(values[real].real), complex(shift), mixes
 
 
 _REAL, _SHIFT, _MIXES = _newton_constants()
@@ -62,11 +62,8 @@ class _Inverses:
 
     def of_stages(self, k: Tensor) -> Tensor:
         divided = _times(k, self._second)
-        real, second, both = (
-            pb.stack([combined(row, x) for row in mix])
-            for mix, x in zip(_MIXES, (k, divided, divided), strict=True)
-        )
-        return self.of_real(real + both) + second
+        first, second, both = (table(mix, k) for mix in _MIXES)
+        return self.of_real(first @ k + both @ divided) + second @ divided
 
 
 def _times(x: Tensor, matrix: Tensor) -> Tensor:
@@ -83,8 +80,8 @@ class _Newton(NamedTuple):
 
 class Radau(Method):
     def residual(self, equation: Equation, t: Tensor, y: Tensor, h: Tensor, k: Tensor) -> Tensor:
-        rows = zip(self.a, self.c, strict=True)
-        return k - pb.stack([equation.f(t + c * h, y + h * combined(a, k)) for a, c in rows])
+        slopes: Tensor = pb.vmap(equation.f)(t + h * table(_NODES, y), y + h * (table(_A, y) @ k))
+        return k - slopes
 
     def solve(self, residual: Function, k: Tensor, b: Tensor, transposes: bool) -> Tensor:
         matrix = pb.jacfwd(residual)(k).reshape(k.size, k.size)
@@ -123,10 +120,9 @@ class Radau(Method):
 
     def _guess(self, h: Tensor, past: Past) -> Tensor:
         """The stages that the parabola through those of the last step foretells."""
-        constant, linear, square = (combined(row, past.stages) for row in _SLOPE.tolist())
-        ratio = pb.where(past.h == 0, 0, h / past.h)
-        shares = [1 + node * ratio for node in self.c]
-        return pb.stack([constant + share * (linear + share * square) for share in shares])
+        constant, linear, square = table(_SLOPE, h) @ past.stages
+        shares = 1 + table(_NODES[:, None], h) * pb.where(past.h == 0, 0, h / past.h)
+        return constant + shares * (linear + shares * square)
 
 
 RADAU = Radau(_A.tolist(), _A[-1].tolist(), _NODES.tolist(), _DENSE.tolist(), error_power=4)

@@ -48,9 +48,15 @@ class _State(NamedTuple):
     weights: Tensor
     damping: Tensor
     growth: Tensor
-    is_done: Tensor
+    is_done: Any = False
     is_blocked: Any = False
-    nit: Any = 0
+    nit: Any = -1
+
+    @classmethod
+    def before(cls, x: Tensor) -> "_State":
+        """A level model, whose step of zero evaluates `x`. So the function is compiled once."""
+        zeros, one = pb.zeros_like(x), pb.ones_like(x[0])
+        return cls(_Model(x, 0 * one, zeros, pb.diag(zeros)), zeros, 1e-3 * one, 2 * one)
 
 
 def _iterate(function: Function, state: _State, ftol: float, xtol: float, gtol: float) -> _State:
@@ -59,7 +65,11 @@ def _iterate(function: Function, state: _State, ftol: float, xtol: float, gtol: 
     step = pb.linalg.solve(regular(old.normal + pb.diag(penalty))[0], -old.gradient)
     new = _Model.at(function, old.x + step)
     fall, expected = old.cost - new.cost, step @ (penalty * step - old.gradient) / 2
-    is_taken, gain = new.is_finite & (fall > 0), fall / expected
+    is_first = state.nit < 0
+    is_taken, gain = (
+        is_first | (new.is_finite & (fall > 0)),
+        pb.where(is_first, 0.5, fall / expected),
+    )
     model = _Model(*(pb.where(is_taken, *pair) for pair in zip(new, old, strict=True)))
 
     factor = pb.where(is_taken, pb.maximum(1 - (2 * gain - 1) ** 3, 1 / 3), state.growth)
@@ -71,7 +81,7 @@ def _iterate(function: Function, state: _State, ftol: float, xtol: float, gtol: 
     units = pb.sqrt(weights)
     is_short = norm(units * step) <= xtol * norm(units * old.x)
     is_level = (abs(fall) <= ftol * old.cost) & (expected <= ftol * old.cost)
-    is_done = (~is_blocked & (is_short | is_level)) | model.is_stationary(gtol)
+    is_done = (~(is_first | is_blocked) & (is_short | is_level)) | model.is_stationary(gtol)
     return _State(model, weights, damping, growth, is_done, is_blocked, state.nit + 1)
 
 
@@ -108,9 +118,7 @@ def least_squares(
         return ~state.is_done & can_move & (state.nit < maxiter)
 
     with pb.no_grad():
-        model = _Model.at(problem.flat, problem.start)
-        one, is_done = pb.ones_like(model.cost), model.is_stationary(tolerances["gtol"])
-        start = _State(model, pb.zeros_like(model.x), 1e-3 * one, 2 * one, is_done)
+        start = _State.before(problem.start)
         last = pb.while_loop(goes_on, lambda x: _iterate(problem.flat, x, **tolerances), start)
     failures = {
         "fun or its Jacobian is NaN or infinite at x0": ~last.model.is_finite,
