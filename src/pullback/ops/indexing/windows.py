@@ -226,7 +226,8 @@ class WriteWindow(IndexedWrite):
                 indices[axis] = positions(count, x.device) * step + first
         key = _crossed([indices[axis] for axis in sorted(indices)])
         if is_real is not None:
-            values = where(is_real, values, apply(GATHER, x, *key) if mode == "set" else _zero(x))
+            # Adding a negative zero changes nothing, not even the sign of a zero.
+            values = where(is_real, values, apply(GATHER, x, *key) if mode == "set" else -_zero(x))
         return apply(SCATTER, x, values, *key, mode=mode)
 
     def reads(self, needs: Sequence[bool]) -> Sequence[int]:

@@ -22,6 +22,7 @@ from pullback.transforms.control.graphs import behind, computed
 from pullback.transforms.control.invariants import Invariants
 from pullback.transforms.control.primitives import BRANCH, LOOP
 from pullback.transforms.control.projections import Projections
+from pullback.transforms.control.updates import with_short_writes
 
 StepFunction = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
 """From the carry and a row of each sequence, to the new carry followed by the step's outputs."""
@@ -106,7 +107,7 @@ def run_trace(
         [*trace.outputs[:count], *trace.finals, *trace.outputs[count:]],
     )
     carried = count + len(written)
-    loop = Loop(body, carried, len(sequences), schedule.length)
+    loop = Loop(with_short_writes(body), carried, len(sequences), schedule.length)
     operands = [*carry, *(x.outer for x in written), *sequences, *(x.outer for x in trace.read)]
     results = _with_projections(loop, pinned(operands), schedule)
     return trace.finish([*results[:count], *results[carried:], *results[count:carried]])
@@ -234,7 +235,7 @@ def choose_trace(index: Tensor, traces: Sequence[Trace]) -> list[Tensor]:
         finals = inputs | {id(each.outer): final for each, final in pairs}
         return Body([*inputs.values()], [*trace.outputs, *(finals[key] for key in keeps_history)])
 
-    bodies, count = tuple(map(body_of, traces)), len(traces[0].outputs)
+    bodies, count = tuple(with_short_writes(body_of(x)) for x in traces), len(traces[0].outputs)
     if not bodies[0].outputs:
         return []
     tensors = pinned([*operands.values()])
