@@ -15,8 +15,7 @@ from pullback.ir.failures import out_of_range
 from pullback.ir.program import Unsupported
 from pullback.ir.sweep import ZERO, Affine, Locate, Read, Term, moved
 from pullback.ir.views import Bounds
-from pullback.ops.indexing.windows import Moves, by_axis
-from pullback.ops.shapes.slicing import whole
+from pullback.ops.indexing.windows import by_axis, place_of
 
 _PER_SCATTERED = 3
 
@@ -37,9 +36,7 @@ class _Window(NamedTuple):
 
 def _window(draft: Draft, call: Call, scalars: Sequence[Held]) -> _Window:
     """The part that a window, a slice, or a gather or a scatter of one row names."""
-    x, count = call.operands[0], len(scalars)
-    bounds: Bounds = call.params.get("bounds") or ((0, 1, 1),) * count + whole(x.shape[count:])
-    moves: Moves = call.params.get("moves") or ("index",) * count
+    x, (bounds, moves) = call.operands[0], place_of(call)
     found = _Window([Affine(first) for first, _, _ in bounds], bounds, {})
     for axis, move, (start, *length) in by_axis(moves, scalars):
         (_, most, step), size = bounds[axis], x.shape[axis]

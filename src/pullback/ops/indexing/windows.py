@@ -16,6 +16,7 @@ Both primitives take `bounds` as a plain slice does, and for each axis one of th
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from pullback.core.calls import Call
 from pullback.core.dispatch import apply
 from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
@@ -28,7 +29,7 @@ from pullback.ops.elementwise.logic import where
 from pullback.ops.indexing.gather import GATHER, SCATTER
 from pullback.ops.operands import as_tensor
 from pullback.ops.shapes.movement import Movement, expanded, filled, inverse, reshaped, transposed
-from pullback.ops.shapes.slicing import SLICE, whole
+from pullback.ops.shapes.slicing import SLICE, WRITE_SLICE, whole
 from pullback.ops.shapes.writes import IndexedWrite
 from pullback.ops.values.conversion import cast
 from pullback.ops.values.creation import positions
@@ -263,6 +264,34 @@ class Padded(Movement):
 WINDOW = Window("window")
 WRITE_WINDOW = WriteWindow("write_window")
 PADDED = Padded("padded")
+
+
+class Place(NamedTuple):
+    """The params of a window. If nothing moves, it is a plain slice."""
+
+    bounds: Bounds
+    moves: Moves
+
+    def read(self, x: Tensor, scalars: Sequence[Tensor]) -> Tensor:
+        if not scalars:
+            return apply(SLICE, x, bounds=self.bounds)
+        return apply(WINDOW, x, *map(as_position, scalars), **self._asdict())
+
+    def write(self, x: Tensor, values: Tensor, scalars: Sequence[Tensor], mode: str) -> Tensor:
+        if not scalars:
+            return apply(WRITE_SLICE, x, values, bounds=self.bounds, mode=mode)
+        scalars = list(map(as_position, scalars))
+        return apply(WRITE_WINDOW, x, values, *scalars, **self._asdict(), mode=mode)
+
+
+def place_of(call: Call) -> Place:
+    """What a slice, a window, or a gather of one row reads, or what their like write."""
+    shape = call.operands[0].shape
+    if "bounds" in call.params:
+        return Place(call.params["bounds"], call.params.get("moves", ("none",) * len(shape)))
+    count = len(call.operands) - 1 - isinstance(call.primitive, IndexedWrite)
+    rest = whole(shape[count:])
+    return Place(((0, 1, 1),) * count + rest, ("index",) * count + ("none",) * len(rest))
 
 
 def _zero(x: Tensor) -> Tensor:

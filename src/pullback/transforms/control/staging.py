@@ -19,7 +19,9 @@ from pullback.ops.shapes.movement import expanded, filled
 from pullback.ops.shapes.stacks import zeros
 from pullback.ops.values.conversion import cast, moved
 from pullback.transforms.control.graphs import behind, computed
+from pullback.transforms.control.independent import all_at_once
 from pullback.transforms.control.invariants import Invariants
+from pullback.transforms.control.line_products import with_whole_products
 from pullback.transforms.control.primitives import BRANCH, LOOP
 from pullback.transforms.control.projections import Projections
 from pullback.transforms.control.updates import with_short_writes
@@ -109,7 +111,9 @@ def run_trace(
     carried = count + len(written)
     loop = Loop(with_short_writes(body), carried, len(sequences), schedule.length)
     operands = [*carry, *(x.outer for x in written), *sequences, *(x.outer for x in trace.read)]
-    results = _with_projections(loop, pinned(operands), schedule)
+    results = all_at_once(loop, pinned(operands))
+    if results is None:
+        results = _with_projections(with_whole_products(loop), operands, schedule)
     return trace.finish([*results[:count], *results[carried:], *results[count:carried]])
 
 
