@@ -1,8 +1,8 @@
 """A loop whose steps do not depend on each other, as operations on whole slices.
 
-That is so if every carry is a counter, or a table which each step reads and writes at an index of
-its own along one axis. The index becomes a slice, and the rest of the body is batched. A nest of
-such loops dissolves from the inside out, into operations that have vectors, threads and gradients.
+That is so if every carry is a counter, or is never read, or is a table which each step reads and
+writes at an index of its own along one axis. That index becomes a slice, and the rest of the body
+is batched. A nest of such loops dissolves from the inside out, into operations on whole arrays.
 """
 
 from collections.abc import Sequence
@@ -86,8 +86,12 @@ class _Steps:
                 self._lines[body.inputs[at]] = _Line(first, step)
         self._tables: dict[Node | Op | None, int] = {}
         """Which carry each version of a table belongs to."""
-        for at in set(range(loop.carried)).difference(self._counters):
+        read = {*body.outputs, *(node for op in body.ops for node in op.operands)}
+        unread = [at for at in range(loop.carried) if body.inputs[at] not in read]
+        for at in set(range(loop.carried)).difference(self._counters, unread):
             self._find_versions(at)
+        if any((body.outputs[at].op or body.outputs[at]) in self._tables for at in unread):
+            raise _Dependent
         self._own: dict[Op, _Own] = {}
         self._taken: dict[int, _Own] = {}
         self._most = max(_MOST_ELEMENTS, _MOST_GROWTH * max(x.spec.size for x in body.inputs))
@@ -115,17 +119,15 @@ class _Steps:
             is_lost = isinstance(primitive, IndexedWrite) and op not in self._tables
             if own is None or is_lost or self._taken.setdefault(tables[0], own) != own:
                 raise _Dependent
-        elif isinstance(primitive, IndexedWrite) or primitive.holds_function:
-            raise _Dependent
-        elif own is None and primitive in (WINDOW, PADDED) and any(varies[1:]):
-            raise _Dependent
-        elif not (primitive.has_batch or primitive.has_composition):
+        elif isinstance(primitive, IndexedWrite) or primitive.holds_function or (own is None and primitive in (WINDOW, PADDED) and any(varies[1:])) or not (primitive.has_batch or primitive.has_composition):
             raise _Dependent
         if own is not None:
             self._own[op] = own
         if op not in self._tables:
             self._varying.add(op)
-            if any(isinstance(x, StackSpec) or x.size * self._count > self._most for x in call.results):
+            if any(
+                isinstance(x, StackSpec) or x.size * self._count > self._most for x in call.results
+            ):
                 raise _Dependent
             self._note_line(op)
 
@@ -164,7 +166,7 @@ class _Steps:
         if line is None or not line.step:
             return None
         low, high = sorted([line.first, line.first + (self._count - 1) * line.step])
-        is_inside = (0 <= low and high < size) or (-size <= low and high < 0)
+        is_inside = (low >= 0 and high < size) or (-size <= low and high < 0)
         return _Own(axis, line.first % size, line.step) if is_inside else None
 
     def run(self, operands: Sequence[Tensor]) -> list[Tensor]:
@@ -178,9 +180,7 @@ class _Steps:
                 return self._of_all_steps(op, given)
 
         outputs = self._body.walk(inputs, on_op, lambda x: Mapped(constant(x), Role.SHARED))
-        return [
-            x[-1] if at in self._counters else x for at, (x, _) in enumerate(outputs)
-        ]
+        return [x[-1] if role is Role.BATCHED else x for x, role in outputs]
 
     def _of_all_steps(self, op: Op, given: list[Mapped]) -> list[Mapped]:
         call, count, (x, role) = op.call, self._count, given[0]

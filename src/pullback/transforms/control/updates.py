@@ -101,7 +101,11 @@ def _as_addition(op: Op, readers: Counter[Node]) -> Node | None:
     total = _setting(op) and _source(op.operands[1])
     if not total or total.call.primitive not in (ADD, SUBTRACT):
         return None
-    (table, values, *indices), (old, change), spec = op.operands, total.operands, total.call.results[0]
+    (table, values, *indices), (old, change), spec = (
+        op.operands,
+        total.operands,
+        total.call.results[0],
+    )
     read = _source(old)
     if not (read and _reads_place_of(read, op) and read.operands[0] is table and old.spec is spec):
         return None
