@@ -15,6 +15,7 @@ from pullback.core.dispatch import apply
 from pullback.core.graph import as_recorded
 from pullback.core.handles import node_of
 from pullback.core.node import Node, Op
+from pullback.core.primitive import Primitive
 from pullback.core.spec import StackSpec
 from pullback.core.tensor import Tensor, constant, resolve
 from pullback.ir.dtypes import int64
@@ -75,6 +76,15 @@ def _constant(node: Node) -> int | None:
     return int(node.spec.device.backend.to_host(node.data)) if is_known else None
 
 
+def _can_be_batched(primitive: Primitive, varies: Sequence[bool]) -> bool:
+    """Whether an op on the values of all steps is no slower than on each in turn."""
+    if isinstance(primitive, IndexedWrite) or primitive.holds_function:
+        return False
+    if primitive in (WINDOW, PADDED):
+        return not any(varies[1:])
+    return primitive.has_batch or primitive.has_composition
+
+
 class _Steps:
     def __init__(self, loop: Loop, count: int, operands: Sequence[Tensor]) -> None:
         body = self._body = loop.body
@@ -114,12 +124,12 @@ class _Steps:
             raise _Dependent
         if not any(varies) and not any(table is not None for table in tables):
             return
-        own = None if varies[0] else self._own_slice(op)
+        is_stray = isinstance(primitive, IndexedWrite) and op not in self._tables
+        own = None if varies[0] or is_stray else self._own_slice(op)
         if tables[0] is not None:
-            is_lost = isinstance(primitive, IndexedWrite) and op not in self._tables
-            if own is None or is_lost or self._taken.setdefault(tables[0], own) != own:
+            if own is None or self._taken.setdefault(tables[0], own) != own:
                 raise _Dependent
-        elif isinstance(primitive, IndexedWrite) or primitive.holds_function or (own is None and primitive in (WINDOW, PADDED) and any(varies[1:])) or not (primitive.has_batch or primitive.has_composition):
+        elif own is None and not _can_be_batched(primitive, varies):
             raise _Dependent
         if own is not None:
             self._own[op] = own
@@ -183,16 +193,18 @@ class _Steps:
         return [x[-1] if role is Role.BATCHED else x for x, role in outputs]
 
     def _of_all_steps(self, op: Op, given: list[Mapped]) -> list[Mapped]:
-        call, count, (x, role) = op.call, self._count, given[0]
+        call, count = op.call, self._count
         if op in self._own:
             return [self._at_own_slice(op, given)]
-        others = [each.tensor for each in given[1:]]
-        if role is Role.BATCHED and call.primitive is PADDED:
-            return [Mapped(apply(PADDED, x, *others, axis=call.params["axis"] + 1), role)]
-        if role is Role.BATCHED and call.primitive is WINDOW:
+        if call.primitive not in (PADDED, WINDOW) or given[0].role is Role.SHARED:
+            return map_call(call, count, given)
+        x, *scalars = (each.tensor for each in given)
+        if call.primitive is PADDED:
+            result = apply(PADDED, x, *scalars, axis=call.params["axis"] + 1)
+        else:
             bounds, moves = place_of(call)
-            return [Mapped(Place(((0, count, 1), *bounds), ("none", *moves)).read(x, others), role)]
-        return map_call(call, count, given)
+            result = Place(((0, count, 1), *bounds), ("none", *moves)).read(x, scalars)
+        return [Mapped(result, Role.BATCHED)]
 
     def _at_own_slice(self, op: Op, given: list[Mapped]) -> Mapped:
         (axis, first, step), count = self._own[op], self._count
