@@ -97,7 +97,7 @@ class Aliases:
 
     def view_of(self, x: Tensor) -> View | None:
         ties = self._ties.get(id(x))
-        return ties and ties.view
+        return ties.view if ties else None
 
     def base_of(self, x: Tensor) -> Tensor:
         while view := self.view_of(x):

@@ -5,7 +5,7 @@ from typing import Any
 
 from pullback.capture.loops.aliases import point_at
 from pullback.capture.loops.errors import refusal
-from pullback.capture.loops.library import mapped
+from pullback.capture.loops.library import arrays_in, mapped
 from pullback.capture.loops.numbers import plain
 from pullback.capture.loops.session import Session, current, is_staged, produced
 from pullback.capture.loops.varying import Varying, unsupported
@@ -44,8 +44,7 @@ def evaluate(function: Callable[[], Any], arguments: Any = ()) -> Any:
 
 
 def _taken_in(state: Session, arguments: Any) -> list[Tensor]:
-    tensors: list[Tensor] = []
-    mapped(lambda x: tensors.append(x) or x if isinstance(x, Tensor) else x, arguments)
+    tensors = [x for x in arrays_in(arguments) if isinstance(x, Tensor)]
     for x in tensors:
         # These stand for numbers: an element of an array, or what a transform has made of a number.
         if is_view(x) or is_tracked(x) or scope_of(x) is not None:

@@ -235,7 +235,8 @@ class Layout:
 
     def relations(self, path: Values) -> dict[Pair, Relation]:
         """The pairs that may share memory on one path."""
-        aliases, found = session().aliases, {}
+        aliases = session().aliases
+        found: dict[Pair, Relation] = {}
         arrays = [
             (place, path.leaves[place])
             for place, slot in sorted(self.slots.items())

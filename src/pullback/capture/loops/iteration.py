@@ -183,9 +183,13 @@ class _Loop:
     def _stage_while(self, test: Body, first: Any) -> None:
         outcomes: list[Any] = []
 
+        def tested() -> Any:
+            outcomes.append(test())
+            return outcomes[-1]
+
         def step(_: Any) -> Any:
             self._step()
-            return both(self._frame.is_onward(), lambda: outcomes.append(test()) or outcomes[-1])
+            return both(self._frame.is_onward(), tested)
 
         self._stage(step, None, first, first is True, lambda: outcomes[-1] is not True)
 

@@ -73,6 +73,19 @@ def mapped(function: Callable[[Any], Any], value: Any, depth: int = _MOST_NESTIN
     return type(value)(*new) if hasattr(value, "_fields") else type(value)(new)
 
 
+def arrays_in(value: Any) -> list[Any]:
+    """The tensors and varying arrays in nested lists, tuples and dicts."""
+    found = []
+
+    def note(x: Any) -> Any:
+        if isinstance(x, Tensor | Varying):
+            found.append(x)
+        return x
+
+    mapped(note, value)
+    return found
+
+
 def call_method(name: str, owner: Any, /, *args: Any, **options: Any) -> Any:
     """A method of a tensor or of a varying array."""
     if name == "item" and not args and isinstance(owner, Tensor) and is_staged(owner):
@@ -120,10 +133,7 @@ def _should_be_tensor(name: str, array: Any) -> bool:
 
 
 def _call(name: str, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    found: list[Any] = []
-    mapped(
-        lambda x: found.append(x) or x if isinstance(x, Tensor | Varying) else x, (args, options)
-    )
+    found = arrays_in((args, options))
     if any(isinstance(x, Varying) for x in found):
         return produced(_on_varying(name, function, args, options))
     if any(isinstance(x, Number) for x in found):

@@ -16,7 +16,7 @@ def truth(value: Any) -> bool | Number:
     if type(value) is bool or not is_staged(value):
         return bool(value)
     if isinstance(value, Number):
-        return value if kind(value) == BOOL else arithmetic("ne", value, 0)  # type: ignore[no-any-return]
+        return value if kind(value) == BOOL else arithmetic("ne", value, 0)
     if value.size != 1:
         raise ValueError(
             f"the truth of an array of shape {value.shape} is ambiguous. Use .any() or .all()"

@@ -101,7 +101,7 @@ def as_integer(value: Any) -> Integer:
     if not is_staged(value):
         return operator.index(value)
     if isinstance(value, Number) and kind(value) <= INT:
-        return value if kind(value) == INT else number(tensor(value, int64), value.known)  # type: ignore[no-any-return]
+        return value if kind(value) == INT else number(tensor(value, int64), value.known)
     if value.ndim or value.dtype not in INTEGER:
         raise TypeError(f"needs one integer, got {value.dtype} of shape {value.shape}")
     return number(value)  # type: ignore[no-any-return]

@@ -77,7 +77,7 @@ def iterator(function: Any) -> Callable[..., Any]:
         return callee(function)(*parts, **options) if found is None else found
 
     is_builtin = any(function is known for known in (range, zip, enumerate, reversed))
-    return call if is_builtin else callee(function)  # type: ignore[no-any-return]
+    return call if is_builtin else callee(function)
 
 
 def read(value: Any) -> Any:

@@ -22,9 +22,10 @@ from pullback.capture.loops.varying import (
     varying,
 )
 from pullback.capture.loops.windows import Window
+from pullback.core.arrays import concrete
 from pullback.core.dtypes import kind_of
 from pullback.core.handles import node_of, set_node
-from pullback.core.tensor import Tensor
+from pullback.core.tensor import Tensor, resolve
 from pullback.ir.dtypes import INTEGER, bool_
 from pullback.ops.elementwise.logic import where
 from pullback.ops.indexing.assignment import update
@@ -167,6 +168,12 @@ def _is_varying_index(x: Array, entries: Sequence[Any]) -> bool:
     return is_first and all(isinstance(each, int | slice) for each in rest)
 
 
+def _compute_if_constant(x: Any) -> None:
+    """A mask that is not staged is computed at once, and so would be all before it, each time."""
+    if modes.recording is not None and type(x) is Tensor and not (is_staged(x) or x.requires_grad):
+        set_node(resolve(x), concrete(x))
+
+
 def _gathered(x: Array, entries: Sequence[Any]) -> Any:
     """Indexing by arrays, which copies."""
     if isinstance(x, Tensor) and (mask := _staged_mask(x, entries)) is not None:
@@ -177,6 +184,9 @@ def _gathered(x: Array, entries: Sequence[Any]) -> Any:
         index = entries[0]
         data = data_of(x)[(index.filled(range(index.ndim)), *entries[1:])]
         return Varying(data, [*index.extents, *[None] * (data.ndim - index.ndim)])
+    if any(isinstance(each, Tensor) and each.dtype is bool_ for each in entries):
+        for each in (x, *entries):
+            _compute_if_constant(each)
     result = data_of(x)[_plain_key(x, entries)]
     set_node(result, node_of(result))
     return produced(result)
