@@ -44,7 +44,8 @@ class Program:
     def __init__(self, module: Any, call: Call) -> None:
         flat = _Flat(module, call)
         examples = tuple(stand_in(x, x.requires_grad) for x in call.tensors)
-        free_axes = tuple([torch.export.Dim.AUTO] * x.ndim for x in examples)
+        free, fixed = torch.export.Dim.AUTO, torch.export.Dim.STATIC
+        free_axes = tuple([free if size > 1 else fixed for size in x.shape] for x in examples)
         with _set_up_like(module, call), torch.inference_mode(False), torch.enable_grad():
             exported = torch.export.export(
                 flat, examples, dynamic_shapes=(free_axes,) if examples else None, strict=False
