@@ -9,6 +9,7 @@ from pullback.capture.guards import Guards, Miss
 from pullback.capture.recovery import run_plainly
 from pullback.capture.source import Source
 from pullback.capture.trace import Held, TracedCall, Value
+from pullback.compiler.packing import with_packed_weights
 from pullback.compiler.plan import Plan, Runner, copied
 from pullback.core import tree
 from pullback.core.arrays import from_array
@@ -68,6 +69,7 @@ class Entry:
             if trace.reach.unguarded:
                 self.why_plain = f"it depends on {trace.reach.unguarded}, which cannot be watched"
                 source.add(f"if not recording: return {plainly}")
+            self._pack_weights()
             start, outputs = len(source.lines), self._compute()
             if trace.catches:
                 retry = f"lambda: {plainly}, [{', '.join(self._tensors)}], recording"
@@ -89,6 +91,23 @@ class Entry:
         is_same = all(trace.inputs[at].tensor is tensor for at, tensor in self.guards.fixed.items())
         return None if is_same else "it used other tensors"
 
+    def _pack_weights(self) -> None:
+        """Makes the graph that is run, whose last inputs are the packed forms of some weights."""
+        trace, source = self.trace, self._source
+        self._graph, given = trace.graph, set(map(id, trace.arguments))
+        if not (any(trace.ends) or trace.resizable):
+            weights = {
+                at: x.tensor
+                for at, x in enumerate(trace.inputs)
+                if x.written is None and id(x.tensor) not in given
+            }
+            self._graph, packers = with_packed_weights(trace.graph, weights)
+            for at, packer in packers:
+                self._tensors.append(
+                    source.let(f"{source.name(packer.__call__)}({self._tensors[at]})")
+                )
+                self.labels.append(f"{self.labels[at]}, packed")
+
     def _compute(self) -> dict[int, str]:
         """Writes the computation, and returns the variable that holds each output's tensor."""
         trace, source = self.trace, self._source
@@ -108,10 +127,10 @@ class Entry:
             inputs = enumerate(trace.inputs)
             updates = {known.written: at for at, known in inputs if known.written is not None}
             try:
-                self.plan = Plan(trace.graph, updates)
+                self.plan = Plan(self._graph, updates)
                 return self._call_plan(self.plan, set(updates.values()))
             except Unsupported:
-                function = source.name(Runner(trace.graph))
+                function = source.name(Runner(self._graph))
         results = source.let(f"{function}([{', '.join(self._tensors)}])")
         return {at: f"{results}[{at}]" for at in range(len(trace.graph.outputs))}
 

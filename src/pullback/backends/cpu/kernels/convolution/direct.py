@@ -5,7 +5,7 @@ it gives the result, and its transpose times the result's gradient gives the ker
 the product's batch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 
 import numpy as np
@@ -18,12 +18,14 @@ from pullback.backends.cpu.kernels.convolution.windows import (
     table_multiplier,
 )
 from pullback.backends.cpu.kernels.epilogue import Destination
-from pullback.backends.cpu.kernels.gemm import dots, driver, tiled
+from pullback.backends.cpu.kernels.gemm import dots, driver, prepacked, tiled
 from pullback.backends.cpu.kernels.gemm.blocking import GROUP_ROWS, Costs, fetching_cost
 from pullback.backends.cpu.kernels.gemm.packing import in_place
+from pullback.backends.cpu.kernels.gemm.tile import Tile
 from pullback.backends.cpu.kernels.gemm.tile_choice import choose_tile
 from pullback.backends.cpu.kernels.gemm.tuning import TUNINGS
 from pullback.backends.cpu.program import CpuProgram
+from pullback.codegen.targets import Target
 from pullback.ir.dtypes import working
 from pullback.ir.program import Unsupported
 from pullback.ir.views import View
@@ -46,6 +48,22 @@ def correlate(
     is_narrow = columns <= 3 * lanes // 4 and taps.strides[-1] == 1
     multiply = _dots if is_narrow and taps.sizes[-1] >= max(lanes, 4 * columns) else _multiply
     multiply(program, output.mapped(by_group, groups), images, pixels, taps, kernels)
+
+
+def correlate_packed(
+    program: CpuProgram, output: Destination, image: View, panels: View, axes: Sequence[Axis]
+) -> None:
+    """`correlate` with one group, for a kernel that `prepacked.pack` has packed."""
+    images, target = by_group(_padded(program, image, axes), 1), program.target
+    pixels, taps = _windows(images, axes)
+    a = images.restride((1, pixels.size, taps.size), (0, pixels.strides[-1], taps.strides[-1]))
+    b, right = prepacked.as_right_operand(panels, (1,), output.shape[-1])
+    if pixels.is_flat and taps.is_flat and a.strides[-1] == 1:
+        method = prepacked.method(target, a, b, right)
+    else:
+        tile = prepacked.tile_of(target)
+        method = _with_table(target, a, b, pixels, taps, tile, lambda depth: right, is_padded=True)
+    driver.launch(program, output.mapped(by_group, 1), a, b, method)
 
 
 def kernel_gradient(
@@ -166,20 +184,34 @@ def _multiply(
         driver.launch(program, output, a, b, tiled.method(program.target, a, b))
         return
 
-    target, whole = program.target, driver.sizes_of(a, b)
-    tuning, lanes = TUNINGS[target.name], target.lanes(a.dtype)
-    tile = choose_tile(tuning, lanes, whole)
+    target, lanes = program.target, program.target.lanes(a.dtype)
+    tile = choose_tile(TUNINGS[target.name], lanes, driver.sizes_of(a, b))
+    packs = not steps.is_flat or tiled.needs_packing(target, b, tile)
+
+    def fetched(block_depth: int) -> tiled.Fetched:
+        if steps.is_flat:
+            return tiled.right_operand(b, tile, lanes, block_depth, packs)
+        fetch, panels = run_packer(b.dtype, lanes, across, steps, tile.vectors * lanes, block_depth)
+        return tiled.Fetched(fetch, panels, a.dtype)
+
+    method = _with_table(target, a, b, rows, depth, tile, fetched, is_padded=packs)
+    driver.launch(program, output, a, b, method)
+
+
+def _with_table(
+    target: Target, a: View, b: View, rows: Nested, depth: Nested, tile: Tile,
+    fetched: Callable[[int], tiled.Fetched], *, is_padded: bool,
+) -> driver.Method:  # fmt: skip
+    """The method that reads `a` through a table. `fetched` gives `b` in blocks of some depth."""
+    whole, lanes = driver.sizes_of(a, b), target.lanes(a.dtype)
     if depth.sizes[-1] < 4 * tile.steps:
         tile = tile._replace(steps=1)
-    packs = not steps.is_flat or tiled.needs_packing(target, b, tile)
-    costs = Costs(fetching_cost(False), fetching_cost(packs))
-    most_depth = tuning.depth_bytes // a.dtype.itemsize
+    costs = Costs(fetching_cost(False), fetching_cost(is_padded))
+    most_depth = TUNINGS[target.name].depth_bytes // a.dtype.itemsize
     chunk, block_depth = tiled.choose_blocks(target, a.dtype, whole, tile, most_depth, costs)
-    if steps.is_flat:
-        fetch, panels, _ = tiled.right_operand(b, tile, lanes, block_depth, packs)
-    else:
-        fetch, panels = run_packer(b.dtype, lanes, across, steps, tile.vectors * lanes, block_depth)
-    multiply = table_multiplier(tile, lanes, a.dtype, depth.strides[-1], panels, is_padded=packs)
+    fetch, panels, _ = fetched(block_depth)
+    multiply = table_multiplier(
+        tile, lanes, a.dtype, depth.strides[-1], panels, is_padded=is_padded
+    )
     make_table, group = table_maker(a.dtype, rows, depth), tiled.group_rows(tile)
-    method = driver.Method(chunk, group, block_depth, make_table, fetch, multiply)
-    driver.launch(program, output, a, b, method)
+    return driver.Method(chunk, group, block_depth, make_table, fetch, multiply)

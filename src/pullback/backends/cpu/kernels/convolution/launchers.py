@@ -8,6 +8,7 @@ import numpy as np
 
 from pullback.backends.cpu.kernels.convolution import depthwise, direct, winograd, winograd_gradient
 from pullback.backends.cpu.kernels.epilogue import Destination
+from pullback.backends.cpu.kernels.gemm import prepacked
 from pullback.backends.cpu.program import CpuProgram
 from pullback.ir.dtypes import FLOAT
 from pullback.ir.epilogue import Epilogue
@@ -34,6 +35,37 @@ def forward(
         )
     else:
         _correlate(program, output, image, direct.by_group(kernel, groups), axes)
+
+
+def pack_kernel(
+    program: CpuProgram, results: list[View], kernel: View, *, other: Shape, output: Shape,
+    stride: Shape, dilation: Shape, padding: Padding, groups: int,
+) -> None:  # fmt: skip
+    """Adds to `results` the packed form of `kernel`, if it has one, for images of shape `other`."""
+    width = prepacked.width_of(program.target, kernel.dtype)
+    if groups != 1 or kernel.shape[-1] < width:
+        return
+    axes = axes_of(other, output, kernel.shape[:-2], stride, dilation, padding)
+    if winograd.suits(program.scratch(other, kernel.dtype), output[-1], axes, is_transformed=True):
+        results.append(winograd.transform_kernel(program, direct.by_group(kernel, 1), width))
+    else:
+        results.append(prepacked.pack(program, kernel))
+
+
+def packed_forward(
+    program: CpuProgram, results: Sequence[View], image: View, kernel: View, packed: View, *,
+    stride: Shape, dilation: Shape, padding: Padding, groups: int, epilogue: Epilogue | None = None,
+) -> None:  # fmt: skip
+    """`forward`, given what `pack_kernel` made: Winograd's planes of panels, or just panels."""
+    output = Destination.of(results, image.dtype, epilogue)
+    if _is_settled(program, output, image, kernel):
+        return
+    axes = axes_of(image.shape, output.shape, kernel.shape[:-2], stride, dilation, padding)
+    if packed.ndim == 4:
+        tile = prepacked.tile_of(program.target)
+        winograd.correlate_transformed(program, output, image, packed, axes, tile)
+    else:
+        direct.correlate_packed(program, output, image, packed, axes)
 
 
 def input_gradient(

@@ -43,15 +43,16 @@ _COLUMNS = 64
 _KERNEL_STEPS = 16
 
 
-def suits(image: View, outputs: int, axes: Sequence[Axis]) -> bool:
-    """Whether Winograd's method applies, and is the faster one."""
+def suits(image: View, outputs: int, axes: Sequence[Axis], *, is_transformed: bool = False) -> bool:
+    """Whether Winograd's method applies, and is the faster one. The kernel may be ready for it."""
     if [(axis.window, axis.stride, axis.dilation) for axis in axes] != [(3, 1, 1)] * 2:
         return False
     patches, inputs = prod(transforms.patch_grid(image.shape[0], axes)), image.shape[-1]
     is_dense = image.shape[0] * axes[0].outputs * axes[1].outputs >= 2.5 * patches
     fits = inputs * working(image.dtype).itemsize <= _MOST_CHANNEL_BYTES
     is_wide = min(inputs, outputs) >= _LEAST_CHANNELS
-    return patches >= max(_LEAST_PATCHES, (inputs + outputs) // 4) and is_dense and is_wide and fits
+    least = _MANY_PATCHES + 1 if is_transformed else max(_LEAST_PATCHES, (inputs + outputs) // 4)
+    return patches >= least and is_dense and is_wide and fits
 
 
 def tile_and_columns(target: Target, dtype: DType, whole: Sizes) -> tuple[Tile, int]:
@@ -65,12 +66,24 @@ def correlate(
     program: CpuProgram, output: Destination, image: View, kernels: View, axes: Sequence[Axis]
 ) -> None:
     """For `kernels` of shape `[1, 3, 3, in, out]`."""
-    image, (inputs, outputs) = with_whole_pixels(program, image), kernels.shape[-2:]
+    (inputs, outputs), dtype = kernels.shape[-2:], working(image.dtype)
+    whole = Sizes(PLANES, prod(transforms.patch_grid(image.shape[0], axes)), outputs, inputs)
+    tile, _ = tile_and_columns(program.target, dtype, whole)
+    weights = transform_kernel(program, kernels, tile.vectors * program.target.lanes(dtype))
+    correlate_transformed(program, output, image, weights, axes, tile)
+
+
+def correlate_transformed(
+    program: CpuProgram, output: Destination, image: View, weights: View, axes: Sequence[Axis],
+    tile: Tile,
+) -> None:  # fmt: skip
+    """For `weights` from `transform_kernel`, whose panels are as wide as `tile`."""
+    image, inputs, outputs = with_whole_pixels(program, image), image.shape[-1], output.shape[-1]
     dtype, lanes = image.dtype, program.target.lanes(image.dtype)
     grid = transforms.patch_grid(image.shape[0], axes)
     whole = Sizes(PLANES, prod(grid), outputs, inputs)
-    tile, columns = tile_and_columns(program.target, dtype, whole)
     width, row = tile.vectors * lanes, round_up(inputs, lanes)
+    columns = round_up(min(_COLUMNS, outputs), width)
     # The larger the kernel, the more patches must share each pass over it.
     most = _FEW_PATCHES if inputs * outputs * dtype.itemsize <= FIRST_CACHE_BYTES else _MANY_PATCHES
     per_chunk = even_part(whole.rows, most, tile.rows)
@@ -78,7 +91,6 @@ def correlate(
     cell_plane, sum_plane = (
         plane_stride(per_chunk, size, dtype.itemsize) for size in (row, columns)
     )
-    weights = _transform_kernel(program, kernels, width)
     left, right = Panels(row, 1, tile.rows * row), Panels(1, width, weights.strides[1])
     write = routine(
         _write_patches, (dtype, int, int, int, int), grid, output.shape[1:3], columns, sum_plane,
@@ -133,7 +145,7 @@ def _write_patches(
             finish(stage + half * line, row, pixel, count, first_column, columns)
 
 
-def _transform_kernel(program: CpuProgram, kernels: View, width: int) -> View:
+def transform_kernel(program: CpuProgram, kernels: View, width: int) -> View:
     """The kernel's planes as packed panels: `[16, panels, in, width]`."""
     if 1 not in kernels.strides[-2:]:
         kernels = program.contiguous(kernels)

@@ -6,6 +6,7 @@
 | `driver`, `partials` | The loops over blocks, and the sum of a depth that threads shared |
 | `tiled`, `dots`, `shallow` | Methods: the usual one, for few rows or columns, for few steps |
 | `narrow` | The method for a vector and a tall matrix with short rows |
+| `prepacked` | The method for a weight that was packed ahead |
 | `blocking`, `tile_choice` | The sizes of chunks and blocks, and of register tiles |
 | `multiply`, `tile`, `packing` | The routines that multiply and fetch blocks |
 | `batches` | A kernel of its own for a long batch of small matrices |

@@ -1,11 +1,21 @@
 """The launcher: brings any product to one of the forms that the driver computes."""
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 
 from pullback.backends.cpu.kernels.epilogue import Destination
-from pullback.backends.cpu.kernels.gemm import batches, dots, driver, narrow, pairs, shallow, tiled
+from pullback.backends.cpu.kernels.gemm import (
+    batches,
+    dots,
+    driver,
+    narrow,
+    pairs,
+    prepacked,
+    shallow,
+    tiled,
+)
 from pullback.backends.cpu.kernels.gemm.blocking import GROUP_ROWS
 from pullback.backends.cpu.kernels.gemm.tuning import FIRST_CACHE_BYTES, TUNINGS
 from pullback.backends.cpu.program import CpuProgram
@@ -14,8 +24,10 @@ from pullback.ir.dtypes import COMPLEX, HALF, INEXACT, real_part
 from pullback.ir.epilogue import Epilogue
 from pullback.ir.program import Unsupported
 from pullback.ir.sizes import ceil_div
-from pullback.ir.views import View
+from pullback.ir.views import Shape, View
 
+_FEWEST_PACKED_ROWS, _MOST_PACKED_ROWS = 4, 1024
+"""Packing a weight ahead gains little for fewer rows, which wait for memory, or for more."""
 _SCATTERING_COST = 3
 """What it costs to write an element of a result on its own, in multiplications of vectors."""
 _STREAMING_SLOWDOWN = 1.4
@@ -72,6 +84,31 @@ def _real_matmul(program: CpuProgram, output: Destination, a: View, b: View) -> 
         kind = shallow if shallow.suits(program.target, a, b) else tiled
         method = kind.method(program.target, a, b)
     driver.launch(program, output, a, b, method)
+
+
+def packed_matmul(
+    program: CpuProgram, results: Sequence[View], a: View, b: View, panels: View, *,
+    epilogue: Epilogue | None = None,
+) -> None:  # fmt: skip
+    """`matmul` for a matrix `b`, of which `panels` is the packed form."""
+    whole = b.broadcast((*a.shape[:-2], *b.shape))
+    output, rows, _ = _batch_as_rows(Destination.of(results, a.dtype, epilogue), a, whole)
+    if rows.shape[-2] < _FEWEST_PACKED_ROWS:
+        matmul(program, results, a, whole, epilogue=epilogue)
+        return
+    rows = rows if rows.strides[-1] == 1 else _compact(program, rows)
+    b, right = prepacked.as_right_operand(panels, rows.shape[:-2], b.shape[-1])
+    driver.launch(program, output, rows, b, prepacked.method(program.target, rows, b, right))
+
+
+def pack_matrix(
+    program: CpuProgram, results: list[View], b: View, *, other: Shape, output: Shape
+) -> None:
+    """Adds to `results` the packed form of `b`, if that suits a left operand of shape `other`."""
+    is_wide = b.ndim == 2 and b.shape[1] >= 2 * prepacked.width_of(program.target, b.dtype)
+    is_large = b.size * b.dtype.itemsize > FIRST_CACHE_BYTES
+    if is_wide and is_large and _FEWEST_PACKED_ROWS <= prod(other[:-1]) < _MOST_PACKED_ROWS:
+        results.append(prepacked.pack(program, b))
 
 
 def _panel_width(program: CpuProgram, a: View, b: View) -> int:
