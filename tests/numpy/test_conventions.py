@@ -68,13 +68,27 @@ def test_methods_that_work_in_place():
         a = a.copy()
         a.sort(0)
         a.put([1, -1], [7, 8])
-        a.shape = 9
         other = a.copy()
-        other.fill(a[3])
+        other.fill(a[1, 0])
         return a * other
 
     assert_array_equal(program(pb.tensor(A)).numpy(), program(A))
     pb.testing.check_grads(program, (A,))
+
+
+def test_setting_the_shape_keeps_the_gradient_and_a_view_stays_one():
+    x = pb.tensor(A, requires_grad=True)
+    y = x * 2
+    row = y[0]
+    y.shape, row.shape = 9, (3, 1)
+    assert y[4].backward()[x].tolist() == [[0, 0, 0], [0, 2, 0], [0, 0, 0]]
+    with pytest.raises(ValueError, match="view"):
+        row[0] = 1
+
+
+def test_a_descending_sort_is_stable_and_has_nan_last():
+    assert np.argsort([1, np.nan, 3, 1], descending=True).tolist() == [2, 0, 3, 1]
+    assert np.sort(np.uint8([1, 0, 200]), descending=True).tolist() == [200, 1, 0]
 
 
 @pytest.mark.parametrize("method", _METHODS)

@@ -29,9 +29,13 @@ _SMALL_PART = 4
 """A part is small if the whole has this many times its elements."""
 
 
+_data_of: Callable[[Node], Any] = vars(Node)["data"].__get__
+"""A node's array, even while that node is claimed."""
+
+
 def _counts(x: Tensor) -> tuple[int, int]:
     # Attributes are counted, since Python 3.14 passes a variable without a reference.
-    return getrefcount(x._node), getrefcount(x._node.data)
+    return getrefcount(x._node), getrefcount(_data_of(x._node))
 
 
 def _measure() -> tuple[int, int] | None:
@@ -54,9 +58,9 @@ def _are_sole_owners(tensors: Sequence[Tensor], claims: int = 0) -> bool:
         return False
     alone = _ALONE[0] + claims, _ALONE[1]
     for x in tensors:
-        if _counts(x) != alone or x._node.data is None:
+        if _counts(x) != alone:  # So it is for a symbolic tensor, since None has many holders.
             return False
-        if not x._node.spec.device.backend.is_ours(x._node.data):
+        if not x._node.spec.device.backend.is_ours(_data_of(x._node)):
             return False
     return True
 
@@ -93,7 +97,7 @@ class _Claimed(Node):
         if (lock := _writers.get(id(self))) is not None:
             with lock:
                 pass
-        return vars(Node)["data"].__get__(self)  # By now it may be a plain node again.
+        return _data_of(self)  # By now it may be a plain node again.
 
 
 class Contested(Node):
@@ -123,9 +127,10 @@ def overwriting(tensors: Sequence[Tensor], write: Callable[[bool], T]) -> T:
     lock = threading.RLock()
     with lock:
         try:
-            if all(_claim(x._node, lock, claimed) for x in tensors) and _are_sole_owners(
-                tensors, 1
-            ):
+            for x in tensors:
+                if not _claim(x._node, lock, claimed):
+                    break
+            if len(claimed) == len(tensors) and _are_sole_owners(tensors, 1):
                 return write(True)
         finally:
             for node, kind in claimed:
@@ -145,7 +150,7 @@ def overwrite_part(x: Tensor, key: Any, new: Any) -> bool:
 
 
 def _assigned(x: Tensor, key: Any, new: Any) -> bool:
-    x._node.data[key] = new
+    _data_of(x._node)[key] = new
     return True
 
 

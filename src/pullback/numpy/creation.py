@@ -88,7 +88,7 @@ def copy(a: Any, order: Any = "K", subok: bool = False) -> Tensor:
     return array(a)
 
 
-@numpy_function
+@in_float64
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
     return x if isinstance(x, Tensor) else pb.from_dlpack(x, device=device, copy=copy)
 

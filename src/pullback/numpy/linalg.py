@@ -1,9 +1,10 @@
 """`numpy.linalg`, on tensors. Where `pb.linalg` differs from NumPy, this follows NumPy."""
 
-from functools import reduce
+from functools import cache, reduce
 from math import prod
 from typing import Any
 
+import numpy as np
 from numpy.linalg import LinAlgError
 
 import pullback as pb
@@ -56,22 +57,29 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Tensor:
     return pb.linalg.eigvalsh(_hermitian("eigvalsh", a, UPLO))
 
 
-def _are_real(a: Any, values: Tensor) -> bool:
-    """Whether NumPy would give real eigenvalues. A recording cannot know, so it says no."""
+def are_real(a: Any, values: Tensor) -> bool:
+    """Whether a real matrix has real eigenvalues. A recording cannot know, so it says no."""
     is_known = as_tensor(a).dtype not in COMPLEX and array_of(values) is not None
     return is_known and not values.detach().imag.any()
+
+
+@cache
+def _numpy_gives_real() -> bool:
+    """Older releases of NumPy give real eigenvalues where they can, and newer ones never do."""
+    return bool(np.linalg.eigvals(np.eye(1)).dtype.kind == "f")
 
 
 @numpy_function
 def eig(a: Any) -> Any:
     found = pb.linalg.eig(a)
-    return type(found)(*(x.real for x in found)) if _are_real(a, found[0]) else found
+    is_real = _numpy_gives_real() and are_real(a, found[0])
+    return type(found)(*(x.real for x in found)) if is_real else found
 
 
 @numpy_function
 def eigvals(a: Any) -> Tensor:
     values = pb.linalg.eigvals(a)
-    return values.real if _are_real(a, values) else values
+    return values.real if _numpy_gives_real() and are_real(a, values) else values
 
 
 @numpy_function

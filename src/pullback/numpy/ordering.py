@@ -6,7 +6,7 @@ import numpy as np
 
 import pullback as pb
 from pullback.core.tensor import Tensor
-from pullback.ir.dtypes import COMPLEX
+from pullback.ir.dtypes import COMPLEX, FLOAT
 from pullback.numpy.conventions import not_covered, numpy_function
 from pullback.ops.indexing.taking import along_axis
 from pullback.ops.operands import as_ints, as_tensor
@@ -24,24 +24,38 @@ def lexsort(keys: Any, axis: int = -1) -> Tensor:
 
 @numpy_function
 def argsort(
-    a: Any, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+    a: Any,
+    axis: int | None = -1,
+    kind: Any = None,
+    order: Any = None,
+    *,
+    stable: Any = None,
+    descending: bool = False,
 ) -> Tensor:
     if order is not None:
         raise not_covered("argsort", "order=")
     x, axis = along_axis("argsort", a, axis)
-    if x.dtype not in COMPLEX:
+    if x.dtype not in COMPLEX and not descending:
         return pb.argsort(x, axis)
-    return lexsort([x.imag, x.real, pb.isnan(x.imag), pb.isnan(x.real)], axis)
+    parts = [x.imag, x.real] if x.dtype in COMPLEX else [x]
+    keys = [-part if part.dtype in FLOAT else ~part for part in parts] if descending else parts
+    return lexsort([*keys, *map(pb.isnan, parts)], axis)
 
 
 @numpy_function
 def sort(
-    a: Any, axis: int | None = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+    a: Any,
+    axis: int | None = -1,
+    kind: Any = None,
+    order: Any = None,
+    *,
+    stable: Any = None,
+    descending: bool = False,
 ) -> Tensor:
     x, axis = along_axis("sort", a, axis)
-    if x.dtype not in COMPLEX and order is None:
+    if x.dtype not in COMPLEX and order is None and not descending:
         return pb.sort(x, axis)
-    return pb.take_along_axis(x, argsort(x, axis, order=order), axis)
+    return pb.take_along_axis(x, argsort(x, axis, order=order, descending=descending), axis)
 
 
 @numpy_function
@@ -59,16 +73,26 @@ def _partitioned(name: str, a: Any, kth: Any, axis: int | None) -> tuple[Tensor,
 
 @numpy_function
 def partition(
-    a: Any, kth: Any, axis: int | None = -1, kind: Any = "introselect", order: Any = None
+    a: Any,
+    kth: Any,
+    axis: int | None = -1,
+    kind: Any = "introselect",
+    order: Any = None,
+    descending: bool = False,
 ) -> Tensor:
-    return sort(*_partitioned("partition", a, kth, axis), order=order)
+    return sort(*_partitioned("partition", a, kth, axis), order=order, descending=descending)
 
 
 @numpy_function
 def argpartition(
-    a: Any, kth: Any, axis: int | None = -1, kind: Any = "introselect", order: Any = None
+    a: Any,
+    kth: Any,
+    axis: int | None = -1,
+    kind: Any = "introselect",
+    order: Any = None,
+    descending: bool = False,
 ) -> Tensor:
-    return argsort(*_partitioned("argpartition", a, kth, axis), order=order)
+    return argsort(*_partitioned("argpartition", a, kth, axis), order=order, descending=descending)
 
 
 @numpy_function

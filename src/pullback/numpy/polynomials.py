@@ -115,7 +115,8 @@ def roots(p: Any) -> Tensor:
     if x.size < 2:
         return x[:0]
     shift = pb.eye(x.size - 2, x.size - 1, dtype=x.dtype, device=x.device)
-    return linalg.eigvals(pb.concat([-x[None, 1:] / x[0], shift]))
+    values = pb.linalg.eigvals(pb.concat([-x[None, 1:] / x[0], shift]))
+    return values.real if linalg.are_real(x, values) else values
 
 
 @numpy_function

@@ -127,5 +127,6 @@ def can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
 
 @in_float64
 def isdtype(dtype: Any, kind: Any) -> bool:
-    kinds = tuple(map(_dtype_of, kind)) if isinstance(kind, tuple) else _dtype_of(kind)
+    given = kind if isinstance(kind, tuple) else (kind,)
+    kinds = tuple(each.dtype.type if isinstance(each, ScalarType) else each for each in given)
     return np.isdtype(_dtype_of(dtype), kinds)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from math import prod
+from types import NoneType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import pullback as pb
@@ -105,7 +106,7 @@ class Update(Primitive):
         )
         # A graph fuses the parts itself, and an observer must see each parameter apart.
         is_watched = modes.recording is not None or modes.observer is not None
-        if is_watched or any(array_of(x) is None for x in operands):
+        if is_watched or NoneType in map(type, map(array_of, operands)):
             return self.composition(*operands, counts=counts, in_place=False)
         return dispatch(self, operands, {"counts": counts, "in_place": in_place})
 

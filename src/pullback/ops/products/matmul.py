@@ -8,7 +8,7 @@ from pullback.backends import Backend
 from pullback.core.calls import Call
 from pullback.core.dispatch import dispatch
 from pullback.core.errors import user_operation
-from pullback.core.handles import node_of, spec_of
+from pullback.core.handles import array_of, node_of, spec_of
 from pullback.core.modes import modes
 from pullback.core.node import Node
 from pullback.core.primitive import Linearity, Primitive
@@ -113,6 +113,8 @@ class Matmul(Primitive):
 
 
 MATMUL = Matmul("matmul")
+_AS_THEY_LIE = {"transposes": (False, False)}
+"""For a product that will have no gradient, which is all that `transposes` is for."""
 
 
 def _misfit(a: tuple[int, ...], b: tuple[int, ...]) -> ValueError:
@@ -140,6 +142,8 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b` for tensors of one dtype that have at least two axes."""
     if modes.recording is not None:
         a, b = resolve(a), resolve(b)
+    elif not modes.grad_enabled and array_of(a) is not None and array_of(b) is not None:
+        return dispatch(MATMUL, (a, b), _AS_THEY_LIE)[0]
     return dispatch(
         MATMUL, (a, b), {"transposes": (_is_transposed(node_of(a)), _is_transposed(node_of(b)))}
     )[0]
