@@ -75,3 +75,36 @@ def test_an_attribute_of_a_mapping_is_watched(kind):
     thrice(f, batch)
     batch.gain = 3.0
     assert f(batch).tolist() == [3, 6]
+
+
+class Scaled(pb.Tensor):
+    pass
+
+
+class Pair(collections.namedtuple("Pair", "first")):
+    pass
+
+
+def with_gain(value, gain):
+    value.gain = gain
+    return value
+
+
+DEFAULTS = {"gain": 1}
+
+
+@pytest.mark.parametrize(
+    ("read", "first", "second"),
+    [
+        (lambda x: x.gain, with_gain(Scaled(1.0), 1), with_gain(Scaled(1.0), 2)),
+        (lambda x: x.gain, with_gain(Pair(1), 1), with_gain(Pair(1), 2)),
+        (lambda x: 1 + isinstance(x, Scaled), pb.tensor(1.0), Scaled(1.0)),
+        (lambda x: 1 + isinstance(next(iter(x)), float), {1: 0}, {1.0: 0}),
+        (lambda x: 1 + (x is DEFAULTS), dict(DEFAULTS), DEFAULTS),
+        (lambda x: 2 - (x is DEFAULTS), DEFAULTS, dict(DEFAULTS)),
+    ],
+)
+def test_arguments_that_look_alike_are_told_apart(read, first, second):
+    f = pb.compile(lambda value: pb.ones(()) * read(value))
+    assert [f(value).item() for value in [first] * 3 + [second] * 3] == [1, 1, 1, 2, 2, 2]
+    assert f.recordings == 2

@@ -32,10 +32,11 @@ def same_value(new: Node, old: Node) -> bool:
     return new.spec is old.spec and bool((host(new.data) == host(old.data)).all())
 
 
-def _attributes_of(mapping: Any) -> tuple[Any, ...]:
-    """What an instance of a subclass of dict holds beside its items."""
-    pairs = [(key, x) for key, x in stored_in(mapping).items() if dict.get(mapping, key) is not x]
-    return isinstance(mapping, defaultdict) and mapping.default_factory, *pairs
+def _attributes_of(value: Any) -> tuple[Any, ...]:
+    """What an instance of a subclass of dict, tuple or Tensor holds beside its items."""
+    items = value if isinstance(value, dict) else {}
+    pairs = [(key, x) for key, x in stored_in(value).items() if dict.get(items, key) is not x]
+    return isinstance(value, defaultdict) and value.default_factory, *pairs
 
 
 class Guards:
@@ -108,23 +109,26 @@ class Guards:
             self._check_argument(f"kwargs[{name(key)}]", value, f"argument {key}")
 
     def _check_argument(self, expression: str, value: Any, label: str) -> None:
-        source, reach = self._source, self._trace.reach
+        source = self._source
         if (branch := tree.branch_of(value)) is None:
             self._leaf(expression, self._leaves.pop(), label)
             return
         static, children = branch
         x, reason = source.let(expression), f"the structure of {label} changed"
         self._require(f"type({x}) is {source.name(type(value))}", reason)
-        if is_record := tree.is_record_type(type(value)):
+        is_record = tree.is_record_type(type(value))
+        if is_record or isinstance(value, list | dict):
             self._check_identity(x, value, label)
+        if is_record:
             x = source.let(f"{source.name(tree.fields_of)}({x})")
-        elif type(value) is not dict and isinstance(value, dict):
-            extras = _attributes_of(value)
-            self._require_same(f"{source.name(_attributes_of)}({x})", extras, reason)
-            if not all(is_plain(x) or isinstance(x, type) for x in tree.flatten(extras)[0]):
-                reach.cannot_guard(f"the attributes of {label}")
+        elif isinstance(value, dict | tuple):
+            self._check_attributes(x, value, label)
         if is_record or isinstance(value, dict | MappingProxyType):
-            self._require(f"tuple({x}) == {source.name(static)}", reason)
+            if all(type(key) is str for key in static):
+                self._require(f"tuple({x}) == {source.name(static)}", reason)
+            else:  # 1, 1.0 and True are equal.
+                types = source.name(tuple((type(key), key) for key in static))
+                self._require(f"tuple(zip(map(type, {x}), {x})) == {types}", reason)
             x = source.let(f"list({x}.values())")
         elif isinstance(value, Container):
             parts = source.let(f"{x}.flatten()")
@@ -138,8 +142,15 @@ class Guards:
             if is_record and len(self.labels) == tensors and self._trace.ignores(value, static[at]):
                 del source.lines[start:]
 
+    def _check_attributes(self, variable: str, value: Any, label: str) -> None:
+        if type(value).__dictoffset__ or isinstance(value, defaultdict):
+            extras, read = _attributes_of(value), self._source.name(_attributes_of)
+            self._require_same(f"{read}({variable})", extras, f"the attributes of {label} changed")
+            if not all(is_plain(x) or isinstance(x, type) for x in tree.flatten(extras)[0]):
+                self._trace.reach.cannot_guard(f"the attributes of {label}")
+
     def _check_identity(self, variable: str, record: Any, label: str) -> None:
-        """The function may tell a record from its equals if it can reach one of them itself."""
+        """The function may tell a container from its equals if it can reach one of them itself."""
         seen, reason = self._trace.reach.seen, f"{label} is another {type(record).__name__}"
         if id(record) in seen:
             self._require(f"{variable} is {self._source.name(record)}", reason)
@@ -166,8 +177,11 @@ class Guards:
 
     def _take(self, at: int, expression: str) -> None:
         self._found[at] = self._source.let(expression)
-        condition = f"isinstance({self._found[at]}, {self._source.name(Tensor)})"
-        self._require(condition, f"{self.labels[at]} is no longer a tensor")
+        tensor, label = self._trace.inputs[at].tensor, self.labels[at]
+        kind = "tensor" if type(tensor) is Tensor else type(tensor).__name__
+        condition = f"type({self._found[at]}) is {self._source.name(type(tensor))}"
+        self._require(condition, f"{label} is no longer a {kind}")
+        self._check_attributes(self._found[at], tensor, label)
 
     def _check_fact(self, fact: Fact, uses: int) -> None:
         expression = f"({fact.expression.format(*map(self._source.name, fact.operands))})"

@@ -106,8 +106,9 @@ class TracedCall:
                 for name, field in tree.fields_of(part).items():
                     visit = partial(self._visit_field, part, name, field)
                     self.reach.attributes.when_read(part, name, visit)
-            elif not isinstance(part, Tensor):
-                self.reach.visit(part, f"a {type(part).__name__} argument")
+            else:
+                watched = type(part) if isinstance(part, Tensor) else part
+                self.reach.visit(watched, f"a {type(part).__name__} argument")
 
     def _visit_field(self, record: Any, name: str, field: Any) -> None:
         if not self.ignores(record, name):

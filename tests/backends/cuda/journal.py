@@ -21,7 +21,10 @@ _UNCOLLECTED = pytest.StashKey()
 _MOST_SECONDS = 600
 """For one test. A kernel that hangs cannot be interrupted."""
 
-_MISSING = re.compile(r"ModuleNotFoundError: No module named '(?!pullback|tests|cupy|cuda)(\w+)'")
+_MISSING = re.compile(
+    r"ModuleNotFoundError: No module named '(?!pullback|tests|cupy|cuda)(\w+)'"
+    r"|Unsupported: (llvmlite) "
+)
 
 
 def read(path):
@@ -37,8 +40,9 @@ def write(path, test, outcome):
 def _skip_without_package(report):
     """Returns the outcome to note."""
     if report.failed and (found := _MISSING.search(report.longreprtext)):
-        report.outcome, report.longrepr = "skipped", (report.nodeid, 0, f"needs {found[1]}")
-        return f"skipped without {found[1]}"
+        package = found[1] or found[2]
+        report.outcome, report.longrepr = "skipped", (report.nodeid, 0, f"needs {package}")
+        return f"skipped without {package}"
     return report.outcome
 
 
