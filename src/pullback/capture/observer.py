@@ -132,6 +132,8 @@ class Observer:
             reach.run(code)
             return
         module = str(frame.f_globals.get("__name__"))
+        if module == "contextlib" and frame.f_back and is_our_file(frame.f_back.f_code.co_filename):
+            return  # One of the library's own blocks, which a cache may skip the next time.
         if code is signature.__code__ and (described := code_of(frame.f_locals["obj"])):
             reach.run(described)  # It reads the code and the defaults, as a call does.
             self._skipped = frame, ("return",)
