@@ -60,9 +60,13 @@ def test_a_rejected_step_leaves_no_nan_in_the_gradient():
     assert_allclose(pb.grad(left)(np.float64(1)).item(), -1.99 * (1 - 1.99 / 2), rtol=0.02)
 
 
-@pytest.mark.parametrize("method", ["RK45", "Radau"])
-def test_a_state_at_rest_has_the_right_gradient(method):
-    """Its own error allows any step. Under `vmap` it learns late that it is differentiated."""
+def scanned(function):
+    return lambda *given: pb.scan(lambda _, each: (None, function(*each)), None, given)[1]
+
+
+@pytest.mark.parametrize(("method", "mapped"), [("RK45", scanned), ("Radau", pb.vmap)])
+def test_a_state_at_rest_has_the_right_gradient(method, mapped):
+    """Its own error allows any step. A mapped solve learns late that it is differentiated."""
 
     def end(force, start):
         def fun(t, y):
@@ -70,7 +74,7 @@ def test_a_state_at_rest_has_the_right_gradient(method):
 
         return solve_ivp(fun, (0, 10), start, method=method, rtol=1e-7, atol=1e-10).y.sum()
 
-    total = pb.grad(lambda *given: pb.vmap(end)(*given).sum(), argnums=(0, 1))
+    total = pb.grad(lambda *given: mapped(end)(*given).sum(), argnums=(0, 1))
     by_force, by_start = total(np.zeros(2), np.zeros(2))
     expected = ((np.exp(90j) - np.exp(-5)) / (0.5 + 9j)).real
     assert_allclose(by_force.numpy(), expected, rtol=1e-4)

@@ -50,6 +50,22 @@ def test_third_derivatives_in_mixed_modes_under_vmap(square_root):
     assert_allclose(third.numpy(), 3 / 8 * a**-2.5, rtol=1e-7)
 
 
+def test_a_huge_unknown_does_not_hide_a_small_one():
+    def fun(x):
+        return [x[0] - 1e12, x[1] ** 3 - 1e-9, x[2]]
+
+    for solve in (root, pb.optimize.least_squares):
+        assert_allclose(solve(fun, np.ones(3)).x.numpy(), [1e12, 1e-3, 0], atol=1e-10)
+    found = fixed_point(lambda x: [1e12, 0.9 * x[1] + 1e-4, x[2] / 2], np.ones(3))
+    assert_allclose(found.x.numpy(), [1e12, 1e-3, 0], atol=1e-9)
+
+
+def test_an_unknown_of_any_size_gets_all_of_its_digits():
+    solve = pb.compile(lambda a: root(lambda x: x * x - a * a, 30 * a).x)
+    for a in (1e-30, 1e30):
+        assert_allclose(solve(np.array([a])).item(), a, rtol=1e-12)
+
+
 def test_complex_and_nested_unknowns():
     def fun(x):
         return x[0] ** 2 + 4, x[1] - abs(x[0])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pullback as pb
 from pullback.core.tensor import Tensor
 from pullback.optimize.implicit import Function, regular
-from pullback.optimize.problems import Problem, is_finite, norm
+from pullback.optimize.problems import Problem, is_finite
 
 
 class Fit(NamedTuple):
@@ -78,8 +78,7 @@ def _iterate(function: Function, state: _State, ftol: float, xtol: float, gtol: 
 
     # Steps that are short only because longer ones leave the domain are no sign of a minimum.
     is_blocked = ~new.is_finite | (state.is_blocked & (state.damping > 1))
-    units = pb.sqrt(weights)
-    is_short = norm(units * step) <= xtol * norm(units * old.x)
+    is_short = (abs(step) <= xtol * abs(old.x)).all()
     is_level = (abs(fall) <= ftol * old.cost) & (expected <= ftol * old.cost)
     is_done = (~(is_first | is_blocked) & (is_short | is_level)) | model.is_stationary(gtol)
     return _State(model, weights, damping, growth, is_done, is_blocked, state.nit + 1)

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import pullback as pb
 from pullback.autodiff.trace import Trace
@@ -184,6 +184,28 @@ def _precision(tensors: Sequence[Tensor]) -> DType:
 def norm(vector: Tensor) -> Tensor:
     """The largest magnitude, which unlike a sum of squares cannot overflow."""
     return abs(vector).max()
+
+
+class Progress(NamedTuple):
+    """How far a step of an iteration moved, against a relative tolerance.
+
+    `is_short` is for `x` as a whole, which hides its small unknowns. So `unsettled` is the largest
+    move of an unknown that is not within the tolerance by itself.
+    """
+
+    is_short: Tensor
+    unsettled: Tensor
+
+    @classmethod
+    def of(cls, step: Tensor, x: Tensor, start: Tensor, tol: float) -> "Progress":
+        # An unknown that tends to zero never settles in proportion to itself.
+        floor = tol * pb.minimum(pb.maximum(norm(x), norm(start)), 1)
+        is_settled = abs(step) <= tol * (abs(x) + floor)
+        return cls(norm(step) <= tol * (norm(x) + floor), norm(pb.where(is_settled, 0, step)))
+
+    def ends(self, before: Tensor) -> Tensor:
+        """Whether all has settled, or else is rounding: no less than was unsettled `before`."""
+        return self.is_short & ((self.unsettled == 0) | (self.unsettled >= before))
 
 
 def is_finite(x: Tensor) -> Tensor:

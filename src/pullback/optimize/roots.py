@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pullback as pb
 from pullback.core.tensor import Tensor
 from pullback.optimize.implicit import Function, solve_dense
-from pullback.optimize.problems import Problem, is_finite, norm
+from pullback.optimize.problems import Problem, Progress, is_finite, norm
 
 _SHORTEST = 2.0**-30
 """The least share of a Newton step that is tried."""
@@ -21,25 +21,32 @@ class Root(NamedTuple):
 class _Newton(NamedTuple):
     x: Tensor
     value: Tensor
+    unsettled: Tensor
     nit: Any = 0
     is_done: Any = False
     is_singular: Any = False
     is_stalled: Any = False
 
 
-def _backtracked(function: Function, x: Tensor, value: Tensor, step: Tensor) -> Any:
-    """The first of 1, ½, ¼, … times the step that lowers the residual, and the residual there."""
+def _backtracked(
+    function: Function, x: Tensor, value: Tensor, step: Tensor, is_short: Tensor
+) -> Any:
+    """The first of 1, ½, ¼, … times the step that lowers the residual, and the residual there.
+
+    Beside a root the residual is mostly rounding, so a short step need only keep it finite.
+    """
     scale = norm(value)
 
     def is_too_long(trial: tuple[Tensor, Tensor]) -> Tensor:
         share, reached = trial
         before, after = (pb.square(each / scale).sum() for each in (value, reached))
-        return ~(after <= (1 - 1e-4 * share) * before) & (share > _SHORTEST)
+        is_good = (after <= (1 - 1e-4 * share) * before) | (is_short & is_finite(reached))
+        return (share > 1) | (~is_good & (share > _SHORTEST))
 
     def halved(trial: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         return trial[0] / 2, function(x + trial[0] / 2 * step)
 
-    return pb.while_loop(is_too_long, halved, (pb.ones_like(scale), function(x + step)))
+    return pb.while_loop(is_too_long, halved, (pb.full_like(scale, 2), value))
 
 
 def _newton(function: Function, x0: Tensor, tol: float, maxiter: int) -> _Newton:
@@ -53,16 +60,19 @@ def _newton(function: Function, x0: Tensor, tol: float, maxiter: int) -> _Newton
         step, is_regular = solve_dense(jacobian, -value)
         is_regular = is_regular & is_finite(jacobian) & is_finite(step)
         step = pb.where(is_regular, step, 0)
-        share, reached = _backtracked(function, x, value, step)
-        # Beside a root the residual is rounding, which no step can lower.
+        progress = Progress.of(step, x, x0, tol)
+        share, reached = _backtracked(function, x, value, step, progress.is_short)
         is_stalled = ~(norm(reached) < norm(value)) & (share < 1e-3)
-        allowed = tol * (norm(x) + pb.where(is_stalled, 1, pb.full_like(share, tol)))
-        is_done = is_regular & ((norm(step) <= allowed) | (norm(reached) == 0))
+        # A root at zero has no scale, so rounding can stall the search before a step is short.
+        is_beside = is_stalled & (norm(step) <= tol * (norm(x) + 1))
+        is_done = is_regular & (progress.ends(state.unsettled) | is_beside | (norm(reached) == 0))
         x, value = pb.where(is_stalled, x, x + share * step), pb.where(is_stalled, value, reached)
-        return _Newton(x, value, state.nit + 1, is_done, ~is_regular, is_stalled & ~is_done)
+        ending = is_done, ~is_regular, is_stalled & ~is_done
+        return _Newton(x, value, progress.unsettled, state.nit + 1, *ending)
 
     value = function(x0)
-    last: _Newton = pb.while_loop(goes_on, iterate, _Newton(x0, value, is_done=norm(value) == 0))
+    start = _Newton(x0, value, pb.full_like(x0[0], pb.inf), is_done=norm(value) == 0)
+    last: _Newton = pb.while_loop(goes_on, iterate, start)
     return last
 
 
@@ -78,8 +88,8 @@ def root(
     """The `x` near `x0` where `fun(x, *args)` is zero, by Newton's method with a line search.
 
     The result has `x`, `success` and `nit`, the number of iterations. `x` is differentiable in
-    `args` and in what `fun` closes over. It stops at a step under `tol` times `x`, by default
-    1.5e-8. A failure raises `RuntimeError`, or with `throw=False` makes `success` false.
+    `args` and in what `fun` closes over. It stops when each unknown moves by under `tol` of itself,
+    by default 1.5e-8. A failure raises `RuntimeError`, or with `throw=False` makes `success` false.
 
     >>> pb.value_and_grad(lambda a: pb.optimize.root(lambda x: x * x - a, 1.0).x)(4.0)
     (tensor(2.), tensor(0.25))
@@ -99,6 +109,13 @@ def root(
     return Root(problem.nested(x), success, last.nit)
 
 
+class _Iteration(NamedTuple):
+    x: Tensor
+    unsettled: Tensor
+    nit: Any = 0
+    is_done: Any = False
+
+
 def fixed_point(
     fun: Callable[..., Any],
     x0: Any,
@@ -111,7 +128,7 @@ def fixed_point(
     """The `x` that equals `fun(x, *args)`, by applying `fun` again and again from `x0`.
 
     That needs `fun` to draw points together; otherwise use `root`, whose result this shares. It
-    stops at a change under `tol` times `x`, by default 1e-8.
+    stops when each unknown moves by under `tol` of itself, by default 1e-8.
 
     >>> round(pb.optimize.fixed_point(pb.cos, 1.0).x.item(), 3)
     0.739
@@ -119,24 +136,21 @@ def fixed_point(
     problem = Problem("fixed_point", fun, x0, args)
     tol, maxiter = problem.tolerance("tol", tol, 1e-8), problem.limit("maxiter", maxiter)
 
-    def is_done(x: Tensor, image: Tensor) -> Tensor:
-        return norm(image - x) <= tol * (norm(image) + tol)
+    def goes_on(state: _Iteration) -> Any:
+        return ~state.is_done & is_finite(state.x) & (state.nit < maxiter)
 
-    def goes_on(state: tuple[Tensor, Tensor, Tensor]) -> Tensor:
-        x, image, nit = state
-        return ~is_done(x, image) & is_finite(image) & (nit < maxiter)
-
-    def iterate(state: tuple[Tensor, Tensor, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        _, image, nit = state
-        return image, problem.alike(image), nit + 1
+    def iterate(state: _Iteration) -> _Iteration:
+        x = problem.alike(state.x)
+        progress = Progress.of(x - state.x, x, problem.start, tol)
+        return _Iteration(x, progress.unsettled, state.nit + 1, progress.ends(state.unsettled))
 
     with pb.no_grad():
-        first = problem.start, problem.alike(problem.start), 1
-        before, x, nit = pb.while_loop(goes_on, iterate, first)
+        start = _Iteration(problem.start, pb.full_like(problem.start[0], pb.inf))
+        last = pb.while_loop(goes_on, iterate, start)
     failures = {
-        "the iteration reached NaN or infinity. Try pb.optimize.root": ~is_finite(x),
-        f"did not converge in {maxiter} iterations. Try pb.optimize.root": ~is_done(before, x),
+        "the iteration reached NaN or infinity. Try pb.optimize.root": ~is_finite(last.x),
+        f"did not converge in {maxiter} iterations. Try pb.optimize.root": ~last.is_done,
     }
-    x, success = problem.outcome(x, failures, throw)
+    x, success = problem.outcome(last.x, failures, throw)
     x = problem.differentiable(x, success, lambda x: problem.alike(x) - x)
-    return Root(problem.nested(x), success, nit)
+    return Root(problem.nested(x), success, last.nit)
