@@ -8,7 +8,7 @@ from pullback.autodiff.reverse import pulled_back, scattered
 from pullback.autodiff.trace import Trace, write_back
 from pullback.core.control import Body, has_effects
 from pullback.core.modes import switched
-from pullback.core.node import Node, ops_behind
+from pullback.core.node import Node, leaves_behind, ops_behind
 from pullback.core.spec import Spec, StackSpec
 from pullback.core.tensor import Tensor
 from pullback.ops.elementwise.base import Pointwise
@@ -64,8 +64,12 @@ class Reversal:
         ):
             self._trace = Trace("grad", both, specs)
         self._output_count, self._gradient_count = len(body.outputs), sum(needs)
-        graph = self._trace.graph()
-        self._read(Body(graph.inputs, graph.outputs))
+        # A composition may have made scalars of its own, which the forward pass must keep.
+        ends = self._trace.outputs[: self._output_count]
+        own = {node for node in leaves_behind(ends, ops_behind(ends)) if not node.spec.ndim}
+        self._free = [each for each in self._trace.free if each.input not in own]
+        inputs = [*self._trace.inputs, *(each.input for each in self._free)]
+        self._read(Body(inputs, self._trace.graph().outputs))
 
     def _read(self, whole: Body) -> None:
         given, found = len(self._trace.inputs), len(self._trace.outputs)
@@ -109,7 +113,8 @@ class Reversal:
         return Body(self.inputs, [*self.outputs, *saved])
 
     def values(self, known: dict[Node, Tensor]) -> Values:
-        return Values(known | dict(zip(self._captured, self._trace.captured, strict=True)))
+        pairs = zip(self._captured, self._free, strict=True)
+        return Values(known | {node: each.outer for node, each in pairs})
 
     def backward(self, nodes: Sequence[Node], values: Values) -> list[Tensor]:
         """Computes `nodes`, and makes the writes of users' reverse rules."""
