@@ -44,8 +44,13 @@ class Past(NamedTuple):
 
 
 def table(numbers: Any, like: Tensor) -> Tensor:
-    """Coefficients as a tensor that multiplies `like`."""
-    return pb.asarray(numbers, like.dtype, device=like.device)
+    """Coefficients as a tensor that multiplies `like`.
+
+    It is made of scalars, since a solve may be recorded into a loop's body, which holds no arrays.
+    """
+    if isinstance(numbers, int | float):
+        return pb.full((), float(numbers), like.dtype, device=like.device)
+    return pb.stack([table(each, like) for each in numbers])
 
 
 def combined(weights: Row, stages: Any) -> Tensor:
