@@ -13,6 +13,7 @@ nav:
       - compiling.md
       - networks.md
       - convolution.md
+      - pytorch.md
       - sparse.md
       - distributions.md
       - solvers.md
