@@ -15,6 +15,7 @@ from pullback.ir.views import Buffer
 
 if TYPE_CHECKING:
     from pullback.ir.program import Program
+    from pullback.ir.variants import Template
 
 
 class Executable(Protocol):
@@ -75,6 +76,12 @@ class Backend(ABC):
     @abstractmethod
     def finish(self, program: Program) -> Executable:
         """Compiles a program into a function of its argument arrays."""
+
+    def template(self, program: Program) -> "Template[Executable]":
+        """`finish`, for a program whose sizes are symbols."""
+        from pullback.backends.templates import ProgramTemplate
+
+        return ProgramTemplate(program, self.finish)
 
     @abstractmethod
     def synchronize(self) -> None:

@@ -1,10 +1,12 @@
 """Places a program's scratch buffers in one block, so that those never live together overlap."""
 
+import operator
 from bisect import bisect
 from collections.abc import Sequence
 from typing import Any
 
 from pullback.ir.control import Begin, End
+from pullback.ir.symbols import deferred, estimate, is_symbol
 from pullback.ir.views import Buffer, View
 
 ALIGNMENT = 64
@@ -23,13 +25,13 @@ def place(steps: Sequence[Any], lasting: Sequence[View] = ()) -> tuple[dict[Buff
         born[first].append(buffer)
         dying[last].append(buffer)
     offsets: dict[Buffer, int] = {}
-    block = _Block()
+    block = _Slots() if any(is_symbol(buffer.nbytes) for buffer in lives) else _Block()
     for new, old in zip(born, dying, strict=True):
         for buffer in new:
             offsets[buffer] = block.take(_padded(buffer))
         for buffer in old:
             block.give_back(offsets[buffer], _padded(buffer))
-    return offsets, block.size
+    return block.settled(offsets)
 
 
 def _lifetimes(steps: Sequence[Any]) -> dict[Buffer, tuple[int, int]]:
@@ -53,7 +55,11 @@ def _lifetimes(steps: Sequence[Any]) -> dict[Buffer, tuple[int, int]]:
 
 
 def _padded(buffer: Buffer) -> int:
-    return -(-max(buffer.nbytes, 1) // ALIGNMENT) * ALIGNMENT
+    return deferred(_rounded, buffer.nbytes)
+
+
+def _rounded(nbytes: int) -> int:
+    return -(-max(nbytes, 1) // ALIGNMENT) * ALIGNMENT
 
 
 class _Block:
@@ -62,6 +68,9 @@ class _Block:
     def __init__(self) -> None:
         self.size = 0
         self._gaps: list[tuple[int, int]] = []
+
+    def settled(self, offsets: dict[Buffer, int]) -> tuple[dict[Buffer, int], int]:
+        return offsets, self.size
 
     def take(self, size: int) -> int:
         gaps = self._gaps
@@ -86,3 +95,40 @@ class _Block:
             at -= 1
             start = gaps.pop(at)[0]
         gaps.insert(at, (start, stop))
+
+
+class _Slots:
+    """A block for sizes that are symbols, which may come in any order of magnitude.
+
+    It is a row of slots, each as long as the longest buffer that ever takes it.
+    """
+
+    def __init__(self) -> None:
+        self._sizes: list[dict[int, None]] = []
+        self._free: list[int] = []
+
+    def take(self, size: int) -> int:
+        """The number of a slot. One that has held this size is best, and then the closest."""
+
+        def waste(slot: int) -> tuple[bool, int]:
+            held = self._sizes[slot]
+            return size not in held, abs(max(map(estimate, held)) - estimate(size))
+
+        if self._free:
+            slot = min(reversed(self._free), key=waste)
+            self._free.remove(slot)
+        else:
+            slot = len(self._sizes)
+            self._sizes.append({})
+        self._sizes[slot][size] = None
+        return slot
+
+    def give_back(self, slot: int, size: int) -> None:
+        self._free.append(slot)
+
+    def settled(self, slots: dict[Buffer, int]) -> tuple[dict[Buffer, int], int]:
+        starts = [0]
+        for sizes in self._sizes:
+            longest = deferred(max, *sizes) if len(sizes) > 1 else next(iter(sizes))
+            starts.append(deferred(operator.add, starts[-1], longest))
+        return {buffer: starts[slot] for buffer, slot in slots.items()}, starts[-1]

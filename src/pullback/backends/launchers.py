@@ -56,6 +56,7 @@ LAUNCHERS: dict[str, Mapping[str, str | Launcher]] = {
     "norm.forward": BOTH,
     "portable.concat": PORTABLE,
     "portable.fused": PORTABLE,
+    "portable.number": PORTABLE,
     "portable.single": PORTABLE,
     "portable.softmax_backward": PORTABLE,
     "portable.write_slice": PORTABLE,

@@ -1,13 +1,16 @@
 """Launchers for every device, which need only what each `Program` has."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from pullback.codegen import formulas
-from pullback.ir.dtypes import working
+from pullback.ir.control import Write
+from pullback.ir.dtypes import COMPLEX, float64, int64, word_of, working
 from pullback.ir.formula import Formula
 from pullback.ir.formula import single as one_instruction
 from pullback.ir.nest import Fold, Load, Nest, Store
 from pullback.ir.program import Program
+from pullback.ir.symbols import deferred
 from pullback.ir.views import Bounds, View
 
 
@@ -21,6 +24,14 @@ def fused(program: Program, results: Sequence[View], *operands: View, formula: F
     """Launches a formula, unless it has an instruction that cannot be emitted."""
     formulas.check(formula)
     program.fused(results, *operands, formula=formula)
+
+
+def number(program: Program, results: Sequence[View], *, value: float, **_: Any) -> None:
+    """Launches the store of a number that may be a symbol."""
+    word, dtype = program.scratch((), int64), results[0].dtype
+    stored = float64 if dtype in COMPLEX else dtype
+    program.steps.append(Write(word, deferred(word_of, value, stored)))
+    program.copy(results[0], word.reinterpret(stored))
 
 
 def write_slice(

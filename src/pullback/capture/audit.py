@@ -12,13 +12,16 @@ from pullback.core.graph import Graph
 from pullback.core.node import Node, Op
 
 
-def difference(first: TracedCall, second: TracedCall) -> str | None:
-    """How two recordings differ, in words, or None if they do not."""
-    if found := _graph_difference(first.graph, second.graph):
+def difference(first: TracedCall, second: TracedCall, sizes: Sequence[int] = ()) -> str | None:
+    """How two recordings differ, in words, or None if they do not. The first may have symbols."""
+    graph, structure, results = first.graph, first.result_structure, tuple(first.results)
+    if first.scope is not None:
+        from pullback.ir.substitution import Substitution
+
+        graph, structure, results = Substitution(sizes)((graph, structure, results))
+    if found := _graph_difference(graph, second.graph):
         return found
-    if first.result_structure != second.result_structure or not same(
-        tuple(first.results), tuple(second.results)
-    ):
+    if structure != second.result_structure or not same(results, tuple(second.results)):
         return "it returned another Python value"
     for old, new in zip(first.inputs, second.inputs, strict=False):
         effects = [
@@ -34,12 +37,6 @@ def reads_more(first: TracedCall, second: TracedCall) -> bool:
     old, new = ({fact.label for fact in x.reach.facts.values()} for x in (first, second))
     is_covered = new <= old and second.reach.codes.keys() <= first.reach.codes.keys()
     return not is_covered or bool(first.reach.unguarded) != bool(second.reach.unguarded)
-
-
-def same_sizes(first: TracedCall, second: TracedCall) -> bool:
-    """Whether the inputs that may be resized happen not to have been."""
-    pairs = zip(first.graph.inputs, second.graph.inputs, strict=False)
-    return all(old.spec is new.spec for at, (old, new) in enumerate(pairs) if at in first.resizable)
 
 
 def _graph_difference(first: Graph, second: Graph) -> str | None:

@@ -12,9 +12,10 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import numpy as np
 
 from pullback.backends import settings
-from pullback.capture.audit import difference, reads_more, same_sizes
+from pullback.capture.audit import difference, reads_more
+from pullback.capture.axes import Axes, numbers_in
 from pullback.capture.contents import is_array
-from pullback.capture.entry import RESIZED, UNAUDITED, Entry
+from pullback.capture.entry import UNAUDITED, Entry
 from pullback.capture.guards import Miss
 from pullback.capture.recovery import give_values, is_pending
 from pullback.capture.trace import TracedCall
@@ -23,6 +24,7 @@ from pullback.core.errors import CompileError, UncompiledWarning
 from pullback.core.modes import modes
 from pullback.core.recording import Recording
 from pullback.core.tensor import Tensor
+from pullback.ir.symbols import printing_names
 from pullback.ops.operands import as_tensor
 from pullback.ops.values.dlpack import from_dlpack
 
@@ -40,11 +42,17 @@ _MISSES_BEFORE_WARNING = 20
 class Compiled(Generic[Parameters, Result]):
     """What `compile` returns."""
 
-    def __init__(self, function: Callable[Parameters, Result], check: bool = False) -> None:
+    def __init__(
+        self,
+        function: Callable[Parameters, Result],
+        check: bool = False,
+        dynamic: bool | None = None,
+    ) -> None:
         update_wrapper(self, function, updated=())
         self._function, self._checks = function, check or settings.checks
         self._name = getattr(function, "__name__", type(function).__name__)
         self._entries: list[Entry] = []
+        self._dynamic, self._axes, self._why_fixed = dynamic, Axes(dynamic), ""
         self._locks: dict[int, threading.RLock] = {}
         """One for each process, since the thread that held a lock is gone after a `fork`."""
         self._credit, self._misses, self._has_warned = _CREDIT, 0, False
@@ -61,7 +69,9 @@ class Compiled(Generic[Parameters, Result]):
         is_decorated = (
             reduce(lambda x, part: getattr(x, part, None), name.split("."), owner) is self
         )
-        return name if is_decorated else (compile, (self._function,))
+        return (
+            name if is_decorated else (partial(compile, dynamic=self._dynamic), (self._function,))
+        )
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         if modes.recording is not None or modes.observer is not None:
@@ -102,6 +112,7 @@ class Compiled(Generic[Parameters, Result]):
     ) -> Any:
         """Records this call, unless there are no longer so many `recordings`, and then runs it."""
         recording, entry = Recording(self._name), None
+        recording.measures = True
         try:
             with self._locks.setdefault(os.getpid(), threading.RLock()):
                 is_overtaken = recordings not in (None, self.recordings)
@@ -130,7 +141,7 @@ class Compiled(Generic[Parameters, Result]):
         return entry
 
     def _add(self, reason: str | None, trace: TracedCall) -> Entry:
-        entry = Entry(trace)
+        entry = self._sized(trace) or Entry(trace)
         self.recordings += 1
         self._reason = reason or self._reason
         self._credit -= 1 + _REFUND * (len(self._entries) >= MOST_RECORDINGS)
@@ -139,9 +150,26 @@ class Compiled(Generic[Parameters, Result]):
         self._misses = misses
         return entry
 
+    def _sized(self, fixed: TracedCall) -> Entry | None:
+        """The entry for the same call with symbols for some sizes, if it should have one."""
+        reachable = {*fixed.reach.seen, *fixed.reach.keys}
+        skipped = reachable & {id(x) for x in fixed.arguments if isinstance(x, Tensor)}
+        form, numbers, kinds = numbers_in(fixed.given, skipped)
+        free = self._axes.free(form, numbers, kinds)
+        if not (free or fixed.measured) or fixed.change or fixed.refusal or fixed.reach.unguarded:
+            return None
+        from pullback.capture.sizes import FixedSizes, sized_trace
+
+        try:
+            entry, self._why_fixed = Entry(sized_trace(fixed, numbers, free, skipped)), ""
+        except FixedSizes as reason:
+            self._why_fixed = f". Its sizes are fixed, because {reason}"
+            return None
+        return entry if entry.run(*fixed.given) is UNAUDITED else None
+
     def _audit(self, entry: Entry, miss: Miss, trace: TracedCall) -> Entry:
         """The entry that a call should run, which fitted `entry` and was recorded again."""
-        found = difference(entry.trace, trace) or entry.other_tensors(trace)
+        found = difference(entry.trace, trace, entry.sizes) or entry.other_tensors(trace)
         runs_plainly = trace.reach.unguarded and not (found or trace.escapes)
         if trace.change and not runs_plainly:
             sign = f" ({found})" if found else ""
@@ -155,8 +183,9 @@ class Compiled(Generic[Parameters, Result]):
             return self._put_first(Entry(trace), replacing=entry)
         if found and miss is not UNAUDITED:
             return self._add(miss.reason, trace)
-        if found and not same_sizes(entry.trace, trace):
-            return self._add(RESIZED.reason, trace)
+        if found and entry.trace.scope and not trace.reach.unguarded:
+            self._entries = [each for each in self._entries if each is not entry]
+            return self._add(f"with other sizes {found}", trace)
         if found:
             cause = trace.reach.unguarded or "something that changes unseen"
             raise CompileError(
@@ -182,8 +211,8 @@ class Compiled(Generic[Parameters, Result]):
         if self._misses == _MISSES_BEFORE_WARNING:
             self._entries = [x for x in self._entries if x.is_approved] or self._entries[:1]
             self._warn(
-                f"its calls never repeat: {reason}. Pass numbers and arrays that change as "
-                "tensors, and pad inputs to a few shapes"
+                f"its calls never repeat: {reason}{self._why_fixed}. Pass numbers and arrays that "
+                "change as tensors, and read sizes from .shape"
             )
 
     def _warn(self, why: str) -> None:
@@ -210,11 +239,12 @@ class Compiled(Generic[Parameters, Result]):
         if self.latest is None:
             return f"{self._name}: not called yet"
         count = f"{self.recordings} recording{'s' * (self.recordings != 1)}"
-        title = f"{self._name}: {count}, the last because {self._reason}"
+        title = f"{self._name}: {count}, the last because {self._reason}{self._why_fixed}"
         if why := self.latest.why_plain:
             return f"{title}\nIt runs uncompiled, because {why}."
         if stage is not None:
-            return describe_stage(stage, self.latest.trace.graph, self.latest.plan)
+            with printing_names():
+                return describe_stage(stage, self.latest.trace.graph, self.latest.plan)
         return f"{title}\n{describe_plan(self.latest.plan)}"
 
 
@@ -257,13 +287,16 @@ def _refuse_writes(trace: TracedCall, arrays: list[Tensor]) -> None:
 
 
 def compile(
-    function: Callable[Parameters, Result], *, check: bool = False
+    function: Callable[Parameters, Result], *, check: bool = False, dynamic: bool | None = None
 ) -> Compiled[Parameters, Result]:
     """`function` as one native call: it does what `function` does, records again, or raises.
 
     The tensors that it reads and writes are found by watching it run. It records again when a
-    shape, or a Python value that it reads, has changed. Arrays arrive as tensors. With `check`,
-    every call runs `function` too, and raises if that does anything but what was recorded.
+    Python value that it reads has changed. Arrays arrive as tensors. With `check`, every call runs
+    `function` too, and raises if that does anything but what was recorded.
+
+    An axis of an argument becomes a symbol when its size first changes, and that recording then
+    serves other sizes. With `dynamic=True` every axis starts so, and with False none ever does.
 
     >>> total = pb.zeros(())
     >>> @pb.compile
@@ -276,5 +309,7 @@ def compile(
     """
     if not callable(function):
         raise TypeError(f"compile: needs a function, got {type(function).__name__}")
+    if dynamic is not None and not isinstance(dynamic, bool):
+        raise TypeError(f"compile: dynamic must be None, True or False, got {dynamic!r}")
     is_function = isinstance(function, FunctionType | MethodType | partial)
-    return (Compiled if is_function else CompiledObject)(function, check)
+    return (Compiled if is_function else CompiledObject)(function, check, dynamic)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
 from pullback.autodiff.sweep import sweep
 from pullback.capture.trace import TracedCall, Value
@@ -19,6 +20,10 @@ from pullback.core.spec import Spec
 from pullback.core.tape import History, Leaf, Step
 from pullback.core.tensor import Tensor, constant, wrap
 from pullback.ops.elementwise.arithmetic import add
+
+if TYPE_CHECKING:
+    from pullback.compiler.sized import SizedRunner
+    from pullback.ir.scopes import Scope
 
 
 def why_not_linkable(trace: TracedCall) -> str | None:
@@ -44,6 +49,16 @@ def _has_users_rule(param: Any) -> bool:
             for call in calls
         )
     return isinstance(param, tuple) and any(map(_has_users_rule, param))
+
+
+def runner_of(
+    graph: Graph, scope: Scope | None, updates: Mapping[int, int] | None = None
+) -> Runner | SizedRunner:
+    if scope is None:
+        return Runner(graph, updates)
+    from pullback.compiler.sized import SizedRunner
+
+    return SizedRunner(graph, scope, updates)
 
 
 class _Reverse:
@@ -74,7 +89,8 @@ class _Reverse:
         """It computes all that it needs from the inputs, and so it can be differentiated again."""
         # A view is taken again from what it views, since saving it would make a copy.
         self._stored = {op for op in graph.ops if not op.call.primitive.is_view}
-        self._runner: Runner | None = None
+        self._runner: Runner | SizedRunner | None = None
+        self._scope = owner.scope
 
     def residuals(self) -> list[Node]:
         """The values of the forward pass that are read."""
@@ -90,7 +106,7 @@ class _Reverse:
                 waiting += node.op.operands
         return list(found.values())
 
-    def runner(self, residuals: Sequence[Node]) -> Runner:
+    def runner(self, residuals: Sequence[Node]) -> Runner | SizedRunner:
         """Takes the inputs and the cotangents, and then the `residuals`."""
         if self._runner is None:
             stand_ins = {(node.op, node.index): Node(node.spec) for node in residuals}
@@ -105,7 +121,7 @@ class _Reverse:
                     [wrap(node) for node in self.whole.inputs], on_op, constant
                 )
             inputs = [*self.whole.inputs, *stand_ins.values()]
-            self._runner = Runner(Graph(inputs, [node_of(result) for result in results]))
+            self._runner = runner_of(Graph(inputs, [node_of(y) for y in results]), self._scope)
         return self._runner
 
 
@@ -123,27 +139,34 @@ class Differentiable(Primitive):
         ends: Sequence[History | None],
         leaves: Sequence[Tensor],
         new_leaves: Sequence[Tensor],
+        scope: Scope | None = None,
     ) -> None:
         super().__init__(name, register=False)
         self.graph, self.ends, self._new_leaves, self._leaves = graph, ends, new_leaves, leaves
+        self.scope = scope
         self.positions = {id(leaf): at for at, leaf in enumerate(leaves)}
         self.positions |= {id(leaf): at for at, leaf in enumerate(new_leaves, len(graph.inputs))}
         linked = tuple(at for at, end in enumerate(ends) if end is not None)
         self._reverses = {linked: _Reverse(self, linked)}
         self._residuals = self._reverses[linked].residuals()
-        self.forward = Runner(Graph(graph.inputs, [*graph.outputs, *self._residuals]))
-        specs = [*(node.spec for node in graph.inputs), *(spec_of(leaf) for leaf in new_leaves)]
-        self._call = Call(self, specs, {})
+        self.forward = runner_of(Graph(graph.inputs, [*graph.outputs, *self._residuals]), scope)
+        self._call: Call | None = None
+        self._guards = len(scope.guards) if scope else 0
+        self._at = lru_cache(8)(self._for_sizes)
 
-    def infer(self, *specs: Spec) -> list[Spec]:
-        return [node.spec for node in self.forward.graph.outputs]
+    def infer(self, *specs: Spec, sizes: tuple[int, ...], results: list[Spec]) -> list[Spec]:
+        return results
 
     def reads(self, needs: Sequence[bool]) -> list[int]:
         return [*range(len(self.graph.inputs)), *range(-len(self._residuals), 0)]
 
-    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        results = self.forward(inputs)
-        link(self._call, [*inputs, *self._new_leaves], results)
+    def __call__(self, inputs: Sequence[Tensor], sizes: tuple[int, ...]) -> list[Tensor]:
+        results, call = self.forward.at(sizes)(inputs), self._call
+        operands = [*inputs, *self._new_leaves]
+        if call is None or call.params["sizes"] != sizes:
+            params = {"sizes": sizes, "results": list(map(spec_of, results))}
+            call = self._call = Call(self, list(map(spec_of, operands)), params)
+        link(call, operands, results)
         for result, end in zip(results, self.ends, strict=False):
             if end is None:
                 result._link = None
@@ -153,17 +176,37 @@ class Differentiable(Primitive):
         given = tuple(at for at, g in enumerate(gs) if g is not None)
         if given not in self._reverses:
             self._reverses[given] = _Reverse(self, given)
-        reverse = self._reverses[given]
+        reverse, sizes = self._reverses[given], step.params["sizes"]
         inputs = [*step.operands[: len(self.graph.inputs)], *(gs[at] for at in given)]
         is_taped = modes.grad_enabled and any(history_of(x) is not None for x in inputs)
-        if (
-            is_taped
-            or modes.recording
-            or modes.observer
-            or any(array_of(x) is None for x in inputs)
-        ):
+        is_watched = modes.recording or modes.observer or any(array_of(x) is None for x in inputs)
+        if is_taped or is_watched or not self._fits(sizes):
+            reverse = _Reverse(self._at(sizes), given) if self.scope else reverse
             gradients = reverse.whole.replay(inputs)
         else:
-            gradients = reverse.runner(self._residuals)([*inputs, *step.results[len(self.ends) :]])
+            runner = reverse.runner(self._residuals).at(sizes)
+            gradients = runner([*inputs, *step.results[len(self.ends) :]])
         found = dict(zip(reverse.reached, gradients, strict=True))
         return [found.get(at) for at in range(len(step.needs))]
+
+    def _fits(self, sizes: tuple[int, ...]) -> bool:
+        """A sweep from fewer of the outputs may add guards, which earlier calls have not met."""
+        if self.scope is None or len(self.scope.guards) == self._guards:
+            return True
+        from pullback.ir.substitution import Substitution
+
+        substitute, added = Substitution(sizes), list(self.scope.guards.values())[self._guards :]
+        return all(substitute(guard) == guard.value for guard in added)
+
+    def _for_sizes(self, sizes: tuple[int, ...]) -> Differentiable:
+        """The same function for fixed sizes, with a tape of its own."""
+        from pullback.ir.substitution import Substitution
+
+        graph = Substitution(sizes)(self.graph)
+        inputs = [wrap(Node(node.spec)) for node in graph.inputs]
+        with switched(recording=None, observer=None, grad_enabled=True):
+            for x, leaf in zip(inputs, self._leaves, strict=False):
+                x.requires_grad_(history_of(leaf) is not None)
+            results = graph.replay(inputs)
+        graph = Graph(list(map(node_of, inputs)), list(map(node_of, results)))
+        return Differentiable(self.name, graph, list(map(history_of, results)), inputs, [])

@@ -1,9 +1,11 @@
 """A recording as one generated function, which checks guards, computes, and applies effects."""
 
-from functools import lru_cache, partial
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from pullback.capture.differentiable import Differentiable, why_not_linkable
+from pullback.backends import Backend
+from pullback.capture.differentiable import Differentiable, runner_of, why_not_linkable
 from pullback.capture.facts import UNREADABLE, same
 from pullback.capture.guards import Guards, Miss
 from pullback.capture.recovery import run_plainly
@@ -13,21 +15,21 @@ from pullback.compiler.packing import with_packed_weights
 from pullback.compiler.plan import Plan, Runner, copied
 from pullback.core import tree
 from pullback.core.arrays import from_array
-from pullback.core.graph import Graph
-from pullback.core.handles import array_of, history_of, node_of, spec_of
-from pullback.core.modes import switched
+from pullback.core.handles import array_of, history_of, spec_of
 from pullback.core.node import Node
 from pullback.core.ownership import sharing_test
 from pullback.core.spec import Spec
 from pullback.core.tape import Leaf
-from pullback.core.tensor import UNREAD, Tensor, wrap
-from pullback.ir.program import Unsupported
+from pullback.core.tensor import UNREAD, Tensor
+from pullback.ir.symbols import first_symbol
 from pullback.ir.views import row_major
 
+if TYPE_CHECKING:
+    from pullback.capture.sizes import Sizer
+
 UNAUDITED = Miss("it has not been audited", may_fit=True)
-RESIZED = Miss("a sparse argument has another number of entries")
+_OTHER_SIZES = Miss("it depends on the value of a size, which changed")
 _UNREADABLE = Miss("something that it reads is gone")
-_MOST_SIZES = 16
 
 
 def _owned(tensor: Tensor) -> Any:
@@ -46,11 +48,12 @@ class Entry:
 
     def __init__(self, trace: TracedCall) -> None:
         self.trace = trace
-        self.plan: Plan | None = None
+        self._plan: Callable[[], Plan | None] = lambda: None
+        self._sizer: Sizer | None = None
+        self._sizes, self._arrays = "()", dict[int, str]()
         source = self._source = Source(same=same, new=object.__new__, approved=False)
         guards = self.guards = Guards(source, trace)
         source.catch(0, UNREADABLE, source.name(_UNREADABLE))
-        source.add(f"if not (approved or recording): return {source.name(UNAUDITED)}")
         self._tensors = list(guards.tensors)
         self.labels = [guards.labels[at] for at in range(len(trace.inputs))]
         self.labels += [trace.reach.arrays[id(array)].label for _, array in trace.arrays]
@@ -58,6 +61,9 @@ class Entry:
             self._tensors.append(
                 source.let(f"{source.name(partial(from_array, array, node.spec.device))}()")
             )
+        if trace.scope is not None:
+            self._find_sizes()
+        source.add(f"if not (approved or recording): return {source.name(UNAUDITED)}")
         self.why_plain = why_not_linkable(trace)
         """Why a call that fits is left to the function itself, if it is."""
         plainly = f"{source.name(trace.function)}(*args, **kwargs)"
@@ -79,6 +85,16 @@ class Entry:
         self.run = source.define("args, kwargs, recording=None", f"compiled {trace.name}")
 
     @property
+    def plan(self) -> Plan | None:
+        """The plan for the sizes of the latest call, if there is one."""
+        return self._plan()
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """What the symbols stood for in the latest call that fitted."""
+        return self._sizer.latest if self._sizer else ()
+
+    @property
     def is_approved(self) -> bool:
         return bool(self._source.globals["approved"])
 
@@ -95,7 +111,7 @@ class Entry:
         """Makes the graph that is run, whose last inputs are the packed forms of some weights."""
         trace, source = self.trace, self._source
         self._graph, given = trace.graph, set(map(id, trace.arguments))
-        if not (any(trace.ends) or trace.resizable):
+        if not any(trace.ends):
             weights = {
                 at: x.tensor
                 for at, x in enumerate(trace.inputs)
@@ -108,53 +124,46 @@ class Entry:
                 )
                 self.labels.append(f"{self.labels[at]}, packed")
 
+    def _find_sizes(self) -> None:
+        from pullback.capture.sizes import Sizer
+
+        source, self._sizer = self._source, Sizer(self.trace)
+        given = "".join(f"{size}, " for _, size in sorted(self.guards.sizes.items()))
+        tensors = ", ".join(self._tensors) if self.trace.measured else ""
+        self._sizes = source.let(f"{source.name(self._sizer)}(({given}), [{tensors}])")
+        source.add(f"if {self._sizes} is None: return {source.name(_OTHER_SIZES)}")
+
     def _compute(self) -> dict[int, str]:
         """Writes the computation, and returns the variable that holds each output's tensor."""
-        trace, source = self.trace, self._source
-        is_linked = any(trace.ends)
-        if trace.resizable and not trace.escapes:
-            for_sizes = source.name(lru_cache(_MOST_SIZES)(partial(self._resized, is_linked)))
-            function = source.let(
-                f"{for_sizes}({', '.join(f'{x}._node.spec' for x in self._tensors)})"
+        trace, source, tensors = self.trace, self._source, f"[{', '.join(self._tensors)}]"
+        if any(trace.ends):
+            new_leaves = [x for x, _ in trace.escapes if isinstance(history_of(x), Leaf)]
+            linked = Differentiable(
+                trace.name, trace.graph, trace.ends, trace.leaves, new_leaves, trace.scope
             )
-            source.add(f"if {function} is None: return {source.name(RESIZED)}")
-        elif is_linked:
-            new_leaves = [
-                tensor for tensor, _ in trace.escapes if isinstance(history_of(tensor), Leaf)
-            ]
-            function = source.name(self._linked(trace.graph, trace.ends, trace.leaves, new_leaves))
+            runner, call = linked.forward, f"{source.name(linked)}({tensors}, {self._sizes})"
         else:
             inputs = enumerate(trace.inputs)
             updates = {known.written: at for at, known in inputs if known.written is not None}
-            try:
-                self.plan = Plan(self._graph, updates)
-                return self._call_plan(self.plan, set(updates.values()))
-            except Unsupported:
-                function = source.name(Runner(self._graph))
-        results = source.let(f"{function}([{', '.join(self._tensors)}])")
+            runner = runner_of(self._graph, trace.scope, updates)
+            call = f"{source.name(runner)}.at({self._sizes})({tensors})"
+            backends = {node.spec.device.backend for node in trace.graph.inputs}
+            for at in updates.values() if len(backends) == 1 else ():
+                self._own(at, *backends)
+        sizer = self._sizer
+        self._plan = lambda: runner.fixed(sizer.latest if sizer else ()).plan
+        if isinstance(runner, Runner) and runner.plan and not any(trace.ends):
+            return self._call_plan(runner.plan, set(updates.values()))
+        results = source.let(call)
         return {at: f"{results}[{at}]" for at in range(len(trace.graph.outputs))}
 
-    def _linked(self, *recorded: Any) -> Differentiable:
-        function = Differentiable(self.trace.name, *recorded)
-        self.plan = function.forward.plan
-        return function
-
-    def _resized(self, is_linked: bool, *specs: Spec) -> Runner | Differentiable | None:
-        """The graph's ops applied anew to inputs of other sizes, or None if they do not fit."""
-        inputs = [wrap(Node(spec)) for spec in specs]
-        for x, leaf in zip(inputs, self.trace.leaves, strict=False):
-            x.requires_grad_(is_linked and history_of(leaf) is not None)
-        try:
-            with switched(grad_enabled=True):
-                results = self.trace.graph.replay(inputs)
-        except (ValueError, IndexError):
-            return None
-        graph = Graph([node_of(x) for x in inputs], [node_of(y) for y in results])
-        if is_linked:
-            return self._linked(graph, [history_of(y) for y in results], inputs, [])
-        runner = Runner(graph)
-        self.plan = runner.plan
-        return runner
+    def _own(self, at: int, backend: Backend) -> None:
+        """Writes the copy of an input that a plan will overwrite, if anything else can see it."""
+        source, tensor, node = self._source, self._tensors[at], self.guards.nodes[at]
+        array = source.let(f"{node}.data")
+        is_shared = sharing_test(tensor, node, source.name, backend.is_ours)
+        source.add(f"if {is_shared}: {array} = {source.name(_owned)}({tensor})")
+        self._arrays[at] = array
 
     def _call_plan(self, plan: Plan, overwritten: set[int]) -> dict[int, str]:
         source, arrays, if_strided = self._source, [], []
@@ -163,11 +172,8 @@ class Entry:
             *(f"{name}._node" for name in self._tensors[len(self.guards.nodes) :]),
         ]
         for at, (node, known) in enumerate(zip(nodes, plan.graph.inputs, strict=True)):
-            array, spec = source.let(f"{node}.data"), known.spec
-            if at in overwritten:
-                is_shared = sharing_test(self._tensors[at], node, source.name, plan.backend.is_ours)
-                source.add(f"if {is_shared}: {array} = {source.name(_owned)}({self._tensors[at]})")
-            elif spec.size > 1:
+            array, spec = self._arrays.get(at) or source.let(f"{node}.data"), known.spec
+            if at not in overwritten and spec.size > 1:
                 strides = source.name(
                     tuple(step * spec.dtype.itemsize for step in row_major(spec.shape))
                 )
@@ -205,7 +211,7 @@ class Entry:
         def spelled(value: Any) -> str:
             if isinstance(value, Value):
                 return outputs[value.output]
-            return self._tensors[value.input] if isinstance(value, Held) else source.name(value)
+            return self._tensors[value.input] if isinstance(value, Held) else self._constant(value)
 
         for known, tensor in zip(trace.inputs, self._tensors, strict=False):
             new = None if known.written is None else outputs.get(known.written)
@@ -236,4 +242,13 @@ class Entry:
         if kind in (list, tuple):
             return f"[{items}]" if kind is list else f"({items})"
         outermost = (kind, static, (None,) * len(branches))
-        return f"{self._source.name(tree.unflatten)}({self._source.name(outermost)}, [{items}])"
+        return f"{self._source.name(tree.unflatten)}({self._constant(outermost)}, [{items}])"
+
+    def _constant(self, value: Any) -> str:
+        """An expression for a Python value, with this call's sizes in place of any symbols."""
+        name = self._source.name(value)
+        if first_symbol([value]) is None:
+            return name
+        from pullback.ir.substitution import Substitution
+
+        return f"{self._source.name(Substitution)}({self._sizes})({name})"

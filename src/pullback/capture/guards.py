@@ -18,6 +18,7 @@ from pullback.core.protocols import Container
 from pullback.core.spec import Spec
 from pullback.core.tape import Leaf
 from pullback.core.tensor import Tensor
+from pullback.ir.symbols import is_symbol, printing_names
 
 
 class Miss(NamedTuple):
@@ -29,7 +30,8 @@ class Miss(NamedTuple):
 
 def same_value(new: Node, old: Node) -> bool:
     host = old.spec.device.backend.to_host
-    return new.spec is old.spec and bool((host(new.data) == host(old.data)).all())
+    is_alike = new.spec.dtype is old.spec.dtype and new.data.shape == old.data.shape
+    return is_alike and bool((host(new.data) == host(old.data)).all())
 
 
 def _attributes_of(value: Any) -> tuple[Any, ...]:
@@ -49,6 +51,8 @@ class Guards:
         self.labels: dict[int, str] = {}
         self.fixed: dict[int, Tensor] = {}
         """The inputs that are the same handles in every call."""
+        self.sizes: dict[int, str] = {}
+        """The expression for each of the scope's sizes that the arguments give, by position."""
 
         self._leaves = trace.arguments[::-1]
         self._tensors = {
@@ -132,7 +136,10 @@ class Guards:
             x = source.let(f"list({x}.values())")
         elif isinstance(value, Container):
             parts = source.let(f"{x}.flatten()")
-            self._require(f"{parts}[1] == {source.name(static)}", reason)
+            if isinstance(static, tuple) and any(map(is_symbol, static)):
+                self._check_sizes(f"{parts}[1]", static, reason)
+            else:
+                self._require(f"{parts}[1] == {source.name(static)}", reason)
             x = source.let(f"{parts}[0]")
         if value is not None:
             self._require(f"len({x}) == {len(children)}", reason)
@@ -158,6 +165,10 @@ class Guards:
             self._require(f"id({variable}) not in {self._source.name(others)}", reason)
 
     def _leaf(self, expression: str, leaf: Any, label: str) -> None:
+        if is_symbol(leaf):
+            self._require(f"type({expression}) is int", f"{label} changed")
+            self.sizes[leaf.arguments[0]] = expression
+            return
         if not isinstance(leaf, Tensor):
             reason = f"{label} changed"
             if not (is_plain(leaf) or callable(leaf)):
@@ -206,18 +217,34 @@ class Guards:
                 self._found[at], self.fixed[at] = self._source.name(known.tensor), known.tensor
         return self._found[at]
 
-    def _check_spec(self, node: str, spec: Spec, label: str, is_resizable: bool = False) -> None:
+    def _check_spec(self, node: str, spec: Spec, label: str) -> None:
         """All that guards ask of a tensor's shape, dtype and device is asked here."""
-        fits = f"{node}.spec is {self._source.name(spec)}"
-        if is_resizable:
-            kind = self._source.name((spec.ndim, spec.dtype, spec.device))
-            fits = f"((x := {node}.spec).ndim, x.dtype, x.device) == {kind}"
-        self._require(fits, f"{label} is no longer {spec}")
+        name = self._source.name
+        with printing_names():
+            reason = f"{label} is no longer {spec}"
+        if not spec.is_sized:
+            self._require(f"{node}.spec is {name(spec)}", reason)
+            return
+        x = self._source.let(f"{node}.spec")
+        self._require(
+            f"{x}.dtype is {name(spec.dtype)} and {x}.device is {name(spec.device)}", reason
+        )
+        self._check_sizes(f"{x}.shape", spec.shape, reason)
+
+    def _check_sizes(self, expression: str, sizes: tuple[Any, ...], reason: str) -> None:
+        x = self._source.let(expression)
+        conditions = [f"len({x}) == {len(sizes)}"]
+        for at, size in enumerate(sizes):
+            if is_symbol(size):
+                self.sizes[size.arguments[0]] = f"{x}[{at}]"
+            else:
+                conditions.append(f"{x}[{at}] == {size}")
+        self._require(" and ".join(conditions), reason)
 
     def _check_input(self, at: int, known: Input) -> str:
         source, tensor, label = self._source, self._found[at], self.labels[at]
         node = source.let(f"{tensor}._node")
-        self._check_spec(node, known.node.spec, label, is_resizable=at in self._trace.resizable)
+        self._check_spec(node, known.node.spec, label)
         self._require(f"{node}.data is not None", f"{label} has no value")
         if known.history is type(None):
             self._require(f"{tensor}._link is None", f"{label} now requires grad")
@@ -251,7 +278,7 @@ class Guards:
     def _check_aliases(self) -> None:
         """Tensors that were distinct must still be, since the function could tell with `is`."""
         trace, reason = self._trace, "one tensor now stands for two"
-        taken = [at for at in self._found if at not in self.fixed and at not in trace.resizable]
+        taken = [at for at in self._found if at not in self.fixed and at not in trace.shared]
         others = {*self._tensors, *trace.reach.keys, *map(id, self.fixed.values())}
         others -= {id(trace.inputs[at].tensor) for at in taken}
         for at in taken if others else ():

@@ -19,9 +19,11 @@ from pullback.core.graph import Graph
 from pullback.core.handles import array_of, history_of, node_of
 from pullback.core.modes import modes
 from pullback.core.node import Node, leaves_behind, ops_behind
-from pullback.core.recording import Capture, Recording
+from pullback.core.recording import Recording
 from pullback.core.tape import History, Leaf
 from pullback.core.tensor import LITERAL, UNREAD, Tensor
+from pullback.ir.dtypes import INEXACT
+from pullback.ir.symbols import Symbol
 
 
 class Value(NamedTuple):
@@ -194,7 +196,7 @@ class TracedCall:
                 "argument"
             )
         for result in self.results:
-            is_ours = isinstance(result, Value | Held) or is_plain(result)
+            is_ours = isinstance(result, Value | Held | Symbol) or is_plain(result)
             if not (is_ours or id(result) in self.reach.seen or self.change or self.reach.excess):
                 kind = "NumPy array" if isinstance(result, np.ndarray) else type(result).__name__
                 raise CompileError(
@@ -203,6 +205,11 @@ class TracedCall:
                 )
 
     def _finish(self, recording: Recording) -> None:
+        self.scope = recording.scope
+        self.measured = range(len(self._outputs), len(self._outputs) + len(recording.measured))
+        """The outputs that give the scope's last sizes."""
+        self._outputs += recording.measured
+        self.ends += [None] * len(recording.measured)
         if self.catches:  # An operation may be there only to fail: `try: cholesky(x)`.
             read = {node.op for op in recording.ops for node in op.operands}
             read.update(node.op for node in self._outputs)
@@ -222,16 +229,9 @@ class TracedCall:
         self.graph = Graph([*inputs, *(node for node, _ in self.arrays)], self._outputs)
         self.is_symbolic = any(array_of(known.tensor) is None for known in self.inputs)
         held = zip(self.arguments, tree.in_container(self.structure), strict=True)
-        loose = {id(leaf) for leaf, is_held in held if is_held}
-        if any(self.ends) and any(map(_was_frozen_or_thawed, recording.captures.values())):
-            loose = set()  # Resizing replays the graph, which does not say when that happened.
-        fixed = recording.pinned | recording.peeked
-        self.resizable = [
-            at
-            for at, known in enumerate(self.inputs)
-            if id(known.tensor) in loose and known.node not in fixed
-        ]
-        """The inputs whose sizes may change without a new recording."""
+        indices = {id(x) for x, is_held in held if is_held and x.dtype not in INEXACT}
+        self.shared = {at for at, known in enumerate(self.inputs) if id(known.tensor) in indices}
+        """The inputs that the function cannot tell apart by identity: arrays of sparse patterns."""
 
     def forget_handles(self) -> None:
         """Lets go of this call's tensors, so that a kept recording holds no batch of data."""
@@ -240,8 +240,3 @@ class TracedCall:
             del known.tensor
         for shadow in self.leaves:
             shadow._scope = None
-
-
-def _was_frozen_or_thawed(capture: Capture) -> bool:
-    link = history_of(capture.shadow)
-    return link is not capture.first_link and isinstance(link, Leaf | None)

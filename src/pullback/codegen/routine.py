@@ -6,7 +6,6 @@ address, a number is its bits, and a routine is its address and the distance to 
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -16,8 +15,9 @@ import numpy as np
 
 from pullback.codegen.language import Builder, Pointer, Value
 from pullback.codegen.targets import Target
-from pullback.ir.dtypes import DType, float64, int64, uint8
+from pullback.ir.dtypes import DType, float64, int64, uint8, word_of
 from pullback.ir.sizes import Expression, Size
+from pullback.ir.symbols import deferred
 from pullback.ir.views import View
 
 Callee: TypeAlias = Callable[..., Value]
@@ -74,7 +74,7 @@ class Routine:
                 row += [argument.code, 0]
                 callees.append((len(row) - 1, argument))
             elif isinstance(argument, float):
-                row += struct.unpack("q", struct.pack("d", argument))
+                row.append(deferred(word_of, argument))
             else:
                 row.append(argument)
         for distance, callee in callees:

@@ -21,6 +21,7 @@ from pullback.core.node import Node, Op
 from pullback.core.primitive import Primitive
 from pullback.ir.dtypes import DType, working
 from pullback.ir.nest import COMBINERS, Load, Nest, Position, Terms
+from pullback.ir.symbols import as_size
 from pullback.ir.views import View
 from pullback.ops.indexing.gather import GATHER
 from pullback.ops.products.matmul import MATMUL
@@ -142,7 +143,7 @@ def range_length(node: Node) -> int | None:
 def start_of_piece(piece: Node) -> int:
     """Where a result of a split starts along its axis."""
     assert piece.op is not None
-    return int(sum(piece.op.call.params["sizes"][: piece.index]))
+    return as_size(sum(piece.op.call.params["sizes"][: piece.index]))
 
 
 def _elementwise(reader: Reader, node: Node, op: Op, indices: Indices, guards: Guards) -> int:

@@ -1,7 +1,7 @@
 """Turning a graph into a program's launches, and placing its outputs."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from pullback.backends import Backend
 from pullback.compiler import control
@@ -49,6 +49,16 @@ def lower_graph(
         without_kernel |= lowering.refused
         del program.steps[first:]
         program.undo = list(undo)
+
+
+class _Twin(NamedTuple):
+    """A call as the function of a step in Python."""
+
+    call: Call
+
+    def __call__(self, arrays: list[Any]) -> Sequence[Any]:
+        results = self.call.twin(arrays)
+        return [results] if self.call.is_single else results  # type: ignore[no-any-return]
 
 
 class Lowering:
@@ -174,9 +184,7 @@ class Lowering:
         if is_empty or (primitive.kernel is not None and self._launch(op, results, operands)):
             return
         if primitive.has_twin:
-            twin = call.twin
-            function = (lambda arrays: [twin(arrays)]) if call.is_single else twin
-            self.program.steps.append(HostCall(primitive.name, function, results, operands))
+            self.program.steps.append(HostCall(primitive.name, _Twin(call), results, operands))
         else:
             self.refused.add(call)
 

@@ -30,7 +30,7 @@ _FEWEST_READ_IN_PLACE = 1 << 12
 Order: TypeAlias = tuple[int, ...]
 """An array's axes, from the one with the longest stride to the one with the shortest."""
 
-_Layout: TypeAlias = tuple[tuple[int, Order], ...]
+Layout: TypeAlias = tuple[tuple[int, Order], ...]
 """The position of each input whose axes are permuted in memory, and their order there."""
 
 
@@ -43,30 +43,14 @@ class Plan:
 
     @collector.paused()
     def __init__(self, graph: Graph, updates: Mapping[int, int] | None = None) -> None:
-        self.backend, self._updates = _only_backend(graph), updates or {}
-        lowering = self._lower(graph, ())
+        self.backend, self._updates = only_backend(graph), updates or {}
+        lowering = lowered(self.backend, graph, self._updates, ())
         self.graph, self.steps = lowering.graph, lowering.program.steps
         self.fresh, self.slots = lowering.fresh, lowering.slots
         self.origins = [lowering.program.origins.get(step) for step in self.steps]
         self._edge = lowering.edge
         self.execute = self.backend.finish(lowering.program)
-        self._by_layout: dict[_Layout, Executable | None] = {(): self.execute}
-
-    def _lower(self, graph: Graph, layout: _Layout) -> Lowering:
-        program, edge, orders = self.backend.program(), stacks.Edge(), dict(layout)
-
-        def argument(spec: Spec, order: Order | None) -> View:
-            if isinstance(spec, StackSpec):
-                return edge.take(program, spec)
-            shape = spec.shape if order is None else tuple(spec.shape[axis] for axis in order)
-            view = program.argument(shape, spec.dtype)
-            return view if order is None else view.transpose(inverse(order))
-
-        inputs = [argument(node.spec, orders.get(at)) for at, node in enumerate(graph.inputs)]
-        lowering = lower_graph(self.backend, program, graph, inputs, (), self._updates.values())
-        lowering.edge = edge
-        lowering.place_outputs(self._updates)
-        return lowering
+        self._by_layout: dict[Layout, Executable | None] = {(): self.execute}
 
     def execute_strided(self, arrays: Sequence[Any]) -> None:
         """`execute`, for any strides in the inputs that are not overwritten."""
@@ -74,7 +58,7 @@ class Plan:
         for at, node in enumerate(self.graph.inputs):
             if arrays[at].flags.c_contiguous:
                 continue
-            if node.spec.size >= _FEWEST_READ_IN_PLACE and (order := _order_of(arrays[at])):
+            if arrays[at].size >= _FEWEST_READ_IN_PLACE and (order := _order_of(arrays[at])):
                 layout.append((at, order))
             else:
                 arrays[at] = copied(arrays[at], node.spec)
@@ -84,32 +68,55 @@ class Plan:
             arrays[at] = arrays[at].transpose(order) if execute else copied(arrays[at], spec)
         (execute or self.execute)(arrays)
 
-    def _reading(self, layout: _Layout) -> Executable | None:
+    def _reading(self, layout: Layout) -> Executable | None:
         """A program that reads the inputs where they lie, unless they are better copied."""
         if layout not in self._by_layout and len(self._by_layout) <= MOST_LAYOUTS:
-            lowering = self._lower(self.graph, layout)
-            # Kernels that need contiguous rows copy for themselves, each of them anew.
-            is_cheaper = len(lowering.program.steps) <= len(self.steps) + len(layout)
-            is_usable = is_cheaper and lowering.slots == self.slots
-            self._by_layout[layout] = self.backend.finish(lowering.program) if is_usable else None
+            self._by_layout[layout] = self._in_layout(layout)
         return self._by_layout.get(layout)
 
+    def _in_layout(self, layout: Layout) -> Executable | None:
+        lowering = lowered(self.backend, self.graph, self._updates, layout)
+        # Kernels that need contiguous rows copy for themselves, each of them anew.
+        is_cheaper = len(lowering.program.steps) <= len(self.steps) + len(layout)
+        is_usable = is_cheaper and lowering.slots == self.slots
+        return self.backend.finish(lowering.program) if is_usable else None
+
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
-        """The outputs of a plan that has no updates, for inputs with any strides."""
+        """The outputs, for any strides in the inputs that are not overwritten."""
         fresh = [self.backend.empty(spec.shape, spec.dtype) for spec in self.fresh]
         if self._edge:
             pairs = zip(arrays, self.graph.inputs, strict=True)
             arrays = [
-                x if x.flags.c_contiguous or not node.spec.size else copied(x, node.spec)
+                x if x.flags.c_contiguous or not x.size else copied(x, node.spec)
                 for x, node in pairs
             ]
             fresh = self._edge.run(self.backend, self.execute, [*arrays, *fresh])[len(arrays) :]
         else:
             self.execute_strided([*arrays, *fresh])
-        return [fresh[slot] for slot in self.slots.values()]
+        outputs = {at: arrays[position] for at, position in self._updates.items()}
+        outputs |= {at: fresh[slot] for at, slot in self.slots.items()}
+        return [outputs[at] for at in range(len(outputs))]
 
 
-def _only_backend(graph: Graph) -> Backend:
+def lowered(backend: Backend, graph: Graph, updates: Mapping[int, int], layout: Layout) -> Lowering:
+    """The whole program of a plan."""
+    program, edge, orders = backend.program(), stacks.Edge(), dict(layout)
+
+    def argument(spec: Spec, order: Order | None) -> View:
+        if isinstance(spec, StackSpec):
+            return edge.take(program, spec)
+        shape = spec.shape if order is None else tuple(spec.shape[axis] for axis in order)
+        view = program.argument(shape, spec.dtype)
+        return view if order is None else view.transpose(inverse(order))
+
+    inputs = [argument(node.spec, orders.get(at)) for at, node in enumerate(graph.inputs)]
+    lowering = lower_graph(backend, program, graph, inputs, (), updates.values())
+    lowering.edge = edge
+    lowering.place_outputs(updates)
+    return lowering
+
+
+def only_backend(graph: Graph) -> Backend:
     specs = [node.spec for node in (*graph.inputs, *graph.outputs)]
     calls = calls_within([op.call for op in graph.ops])
     specs += [spec for call in calls for spec in (*call.operands, *call.results)]
@@ -122,7 +129,7 @@ def _only_backend(graph: Graph) -> Backend:
 
 def copied(array: Any, spec: Spec) -> Any:
     """A contiguous copy in memory of our own."""
-    return bind(COPY, [spec], {}).run([array])
+    return bind(COPY, [spec.like(array.shape) if spec.is_sized else spec], {}).run([array])
 
 
 def _order_of(array: Any) -> Order | None:
@@ -134,12 +141,18 @@ def _order_of(array: Any) -> Order | None:
 class Runner:
     """Computes a graph's outputs, without links: by a plan if it can, or else op by op."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, updates: Mapping[int, int] | None = None) -> None:
+        self.graph, self._specs = graph, [node.spec for node in graph.outputs]
         try:
-            self.plan: Plan | None = Plan(graph)
+            self.plan: Plan | None = Plan(graph, updates)
         except Unsupported:
             self.plan = None
+
+    def at(self, sizes: tuple[int, ...]) -> "Runner":
+        """Itself, since it has no symbols. See `SizedRunner`."""
+        return self
+
+    fixed = at
 
     def on_arrays(self, arrays: Sequence[Any]) -> list[Any]:
         if self.plan is not None:
@@ -151,8 +164,7 @@ class Runner:
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         arrays = self.on_arrays([array_of(tensor) for tensor in tensors])
-        pairs = zip(self.graph.outputs, arrays, strict=True)
-        return [wrap(Node(node.spec, array)) for node, array in pairs]
+        return [wrap(Node(*pair)) for pair in zip(self._specs, arrays, strict=True)]
 
 
 def compiled_graph(graph: Graph) -> Callable[[Sequence[Any]], list[Any]]:

@@ -129,7 +129,7 @@ class _Simplifier:
         primitive, result = call.primitive, call.results[0]
         if primitive is TRANSPOSE:
             return self._transposed(operands[0], call.params["order"])
-        if primitive in (IDENTITY, RESHAPE, BROADCAST, CAST) and operands[0].spec is result:
+        if primitive in (IDENTITY, RESHAPE, BROADCAST, CAST) and operands[0].spec == result:
             return operands[0]
         if primitive is COPY and self._is_final:  # Only a view's copy can be quicker to read.
             source = operands[0].op
@@ -209,6 +209,7 @@ def _is_foldable(call: Call, operands: Sequence[Node]) -> bool:
         and primitive is not BROADCAST
         and not primitive.has_effects
         and not primitive.holds_function
+        and not call.is_sized
         and all(operand.data is not None for operand in operands)
         and all(
             spec.size <= _MOST_FOLDED and not isinstance(spec, StackSpec) for spec in call.results

@@ -13,9 +13,11 @@ from pullback.core.dtypes import Scalar, as_dtype, default_of_kind, kind_of
 from pullback.core.graph import Graph
 from pullback.core.modes import modes, switched
 from pullback.core.node import Node, Variable, leaves_behind
+from pullback.core.numbers import number
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, constant, resolve, wrap
-from pullback.ir.dtypes import COMPLEX, FLOAT, DType, uint64
+from pullback.ir.dtypes import COMPLEX, DType, number_array, uint64
+from pullback.ir.symbols import Symbol
 
 _MOST_LITERALS = 1024
 _literals: dict[tuple[Any, ...], Tensor] = {}
@@ -99,11 +101,12 @@ def _first_item(data: Any) -> Any:
 
 def literal(value: Scalar, dtype: DType, device: Device) -> Tensor:
     """A Python number as a 0-d operand. The handle is shared, so never give it to a user."""
+    if type(value) is Symbol:
+        return number(value, dtype, device)
     key = (value, dtype, device) if value else (repr(value), dtype, device)
     found = _literals.get(key)
     if found is None:
-        with np.errstate(all="ignore"):
-            array = np.array(float(value.real) if dtype in FLOAT else value, dtype)
+        array = number_array(value, dtype)
         found = constant(Node(Spec((), dtype, device), device.backend.from_host(array)))
         if len(_literals) >= _MOST_LITERALS:
             _literals.clear()
@@ -123,8 +126,10 @@ def concrete(tensor: Tensor, purpose: str = "reads a tensor's value") -> Node:
     graph = Graph([], [node])
     unknown = [leaf for leaf in leaves_behind([node], graph.ops) if leaf.data is None]
     if not unknown:
+        from pullback.ir.substitution import pinned
+
         with switched(recording=None):
-            return graph.replay([])[0]._node
+            return pinned(graph).replay([])[0]._node
     if modes.recording is not None:
         raise modes.recording.refuse(
             f"the function {purpose}, which is not known while it is recorded",
@@ -157,9 +162,3 @@ def peek(tensor: Tensor, purpose: str = "reads a tensor's value") -> NDArray[Any
     if modes.recording is not None:
         tensor = constant(modes.recording.peek(resolve(tensor)._node))
     return to_numpy(tensor, purpose)
-
-
-def pin_size(tensor: Tensor) -> None:
-    """Makes any recording hold for this size alone of a tensor from a `Container`."""
-    if modes.recording is not None:
-        modes.recording.pin(resolve(tensor)._node)

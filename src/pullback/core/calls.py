@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,10 @@ from pullback.core.primitive import NATIVE_FROM, Primitive
 from pullback.core.spec import Spec
 from pullback.ir import dtypes
 from pullback.ir.dtypes import INEXACT
+from pullback.ir.symbols import first_symbol
+
+if TYPE_CHECKING:
+    from pullback.ir.substitution import Substitution
 
 ArrayFunction: TypeAlias = Callable[[list[Any]], Any]
 """From the operands' arrays to the result's, or to a sequence of them."""
@@ -88,12 +92,25 @@ class Call:
         return self.saves[needs]
 
     def run(self, arrays: list[Any]) -> Any:
-        """Computes this the fastest way. It returns None if the composition must do that."""
+        """Computes this the fastest way. It returns None if it is sized, or must be composed."""
         if self.chosen is None:
             self.chosen = self._choose()
         return self.chosen(arrays)
 
+    @cached_property
+    def is_sized(self) -> bool:
+        """Whether it depends on symbols. Then it can only be recorded."""
+        specs = (*self.operands, *self.results)
+        return any(x.is_sized for x in specs) or first_symbol(self.params.values()) is not None
+
+    def substituted(self, substitute: Substitution) -> Call:
+        operands, params = substitute(self.operands), substitute(self.params)
+        is_same = operands is self.operands and params is self.params
+        return self if is_same else bind(self.primitive, operands, params)
+
     def _choose(self) -> ArrayFunction:
+        if self.is_sized:
+            return lambda arrays: None
         if self.primitive.kernel is None or settings.kernels == "twin":
             return self.twin
         if not any(spec.size for spec in self.results):

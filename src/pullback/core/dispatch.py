@@ -80,7 +80,7 @@ def dispatch(primitive: Primitive, operands: Sequence[Tensor], params: Any) -> l
     if is_symbolic or recording is not None:
         results = _recorded(call, operands)
     elif (computed := (call.chosen or call.run)(arrays)) is None:
-        results = _detached(compose(call, _detached(operands)))
+        results = _without_kernel(call, operands)
     elif call.is_single:
         results = [holding(call.results[0], computed)]
     else:
@@ -113,6 +113,12 @@ def _recorded(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
     if modes.recording is not None:
         modes.recording.ops.append(op)
     return list(map(wrap, op.results()))
+
+
+def _without_kernel(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
+    if call.is_sized:
+        return _recorded(call, operands)
+    return _detached(compose(call, _detached(operands)))
 
 
 def _with_residuals(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from itertools import count
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pullback.core.dispatch import dispatch
 from pullback.core.modes import modes, switched
 from pullback.core.node import Node, Op, Variable, ops_behind
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, constant
+
+if TYPE_CHECKING:
+    from pullback.ir.substitution import Substitution
 
 T = TypeVar("T")
 
@@ -88,6 +91,21 @@ class Graph:
                 if last_use[operand.op] is op:
                     values.pop(operand.op, None)
         return [value_of(node) for node in self.outputs]
+
+    def substituted(self, substitute: "Substitution") -> "Graph":
+        """The same ops for other sizes. Each is checked again."""
+        calls = [op.call for op in self.ops]
+        inputs = substitute(self.inputs)
+        if inputs is self.inputs and substitute(calls) is calls:
+            return self
+
+        def on_op(op: Op, operands: list[Node]) -> list[Node]:
+            call = substitute(op.call)
+            if call.primitive.is_constant and not call.is_sized:
+                return [Node(call.results[0], call.twin([]))]
+            return Op(call, tuple(operands), op.passes_gradients, op.in_reverse, op.site).results()
+
+        return type(self)(inputs, self.walk(inputs, on_op, substitute))
 
     def replay(self, arguments: Sequence[Tensor]) -> list[Tensor]:
         """The outputs for these inputs: computed, recorded and linked like any other operations."""

@@ -12,6 +12,7 @@ from pullback.core.spec import Spec
 
 if TYPE_CHECKING:
     from pullback.core.calls import Call
+    from pullback.ir.substitution import Substitution
 
 _clock = count()
 
@@ -23,6 +24,11 @@ class Node:
 
     def __init__(self, spec: Spec, data: Any = None, op: Op | None = None, index: int = 0) -> None:
         self.spec, self.data, self.op, self.index = spec, data, op, index
+
+    def substituted(self, substitute: Substitution) -> Node:
+        """For a node without an op. A graph substitutes the others."""
+        spec = substitute(self.spec)
+        return self if spec is self.spec else Node(spec, self.data)
 
 
 class Variable(Node):

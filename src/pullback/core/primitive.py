@@ -85,6 +85,9 @@ class Primitive:
     is_identity = False
     """Whether it returns its operand, and is there only to make a handle or to stop a gradient."""
 
+    is_constant = False
+    """Whether it has no operands, and becomes a constant once its params hold no symbols."""
+
     accumulates = False
     """Whether `reverse` may add into an operand's cotangent so far. See `Step.take_total`."""
 

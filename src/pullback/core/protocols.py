@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 class Container(ABC):
     """Holds tensors, which transforms and `compile` see through.
 
-    A compiled function accepts other sizes for those tensors without recording again, unless
-    `pin_size` was called on one of them.
+    `compile` takes the sizes of those tensors as symbols from the start. If the static part is a
+    tuple of integers, those are sizes too.
     """
 
     @abstractmethod

@@ -7,17 +7,20 @@ writes go to the shadow. So other threads see nothing, and an exception leaves n
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import ref
 
 from numpy.typing import NDArray
 
 from pullback.core.errors import CompileError, user_site
 from pullback.core.modes import modes, switched
-from pullback.core.node import Node, Op, leaves_behind, ops_behind
+from pullback.core.node import Node, Op
 from pullback.core.spec import Spec
 from pullback.core.tape import History, Leaf
 from pullback.core.tensor import LITERAL, UNREAD, Tensor, wrap
+
+if TYPE_CHECKING:
+    from pullback.ir.scopes import Scope
 
 
 class Capture(NamedTuple):
@@ -49,8 +52,16 @@ class Recording:
         """The constants that were copied from NumPy arrays, and those arrays."""
         self.read_grads: dict[int, Tensor | None] = {}
         """For each outer tensor whose `.grad` was read before being set: what it was."""
-        self.pinned: set[Node] = set()
-        """The inputs whose sizes the function depends on, though they may otherwise vary."""
+        self.scope: Scope | None = None
+        """Holds the symbols for sizes, if there are any."""
+        self.is_sized = False
+        """Whether sizes that depend on values become symbols. Otherwise they are pinned."""
+        self.measures = False
+        """Whether it allows such sizes at all. See `pullback.core.measuring`."""
+        self.measured: list[Node] = []
+        """The scalars that give the scope's last sizes."""
+        self.masks: dict[Any, int] = {}
+        """The number of true elements in each mask that was measured."""
         self.peeked: set[Node] = set()
         """The inputs whose values the function depends on."""
         self.calls_backward = False
@@ -114,18 +125,19 @@ class Recording:
                 "Compute that tensor inside the function, or detach() it.",
             )
 
-    def pin(self, node: Node) -> None:
-        """Notes that the function depends on the size of `node`."""
-        for leaf in leaves_behind([node], ops_behind([node])):
-            self.pinned.add(leaf)
-            if self.parent is not None and leaf in self._capture_of:
-                self.parent.pin(self._capture_of[leaf].outer._node)
+    def open_scope(self) -> Scope:
+        from pullback.ir.scopes import Scope
+
+        self.scope = self.scope or Scope()
+        return self.scope
 
     def peek(self, node: Node) -> Node:
         """The value behind an input, which the recording then depends on. Others are unchanged."""
         if node not in self._capture_of:
             return node
         self.peeked.add(node)
+        for size in node.spec.shape:
+            int(size)  # It pins a symbol.
         outer = self._capture_of[node].outer._node
         return outer if self.parent is None else self.parent.peek(outer)
 

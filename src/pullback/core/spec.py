@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from math import prod
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -12,7 +12,11 @@ import numpy as np
 from pullback.core.devices import Device
 from pullback.core.dtypes import as_dtype
 from pullback.ir.dtypes import DType
+from pullback.ir.symbols import Symbol, SymbolicShape, as_size
 from pullback.ir.views import Shape
+
+if TYPE_CHECKING:
+    from pullback.ir.substitution import Substitution
 
 MOST_AXES = 64
 _MOST_BYTES = 1 << 62
@@ -30,11 +34,15 @@ class Spec:
     device: Device
     ndim: int
     size: int
+    is_sized = False
+    """Whether its shape holds symbols. Then it may equal another spec, so compare with `==`."""
 
     def __new__(cls, shape: Shape, dtype: DType, device: Device) -> Spec:
         spec = _interned.get((shape, dtype, device))
         if spec is not None:
             return spec
+        if Symbol in map(type, shape):
+            return SizedSpec(SymbolicShape(map(as_size, shape)), as_dtype(dtype), device)
         spec = object.__new__(cls)
         spec.shape, spec.dtype, spec.device = tuple(map(int, shape)), as_dtype(dtype), device
         spec.ndim, spec.size = len(shape), prod(spec.shape)
@@ -62,12 +70,39 @@ class Spec:
         """The dtype of the array that holds such a value."""
         return self.dtype
 
+    def substituted(self, substitute: Substitution) -> Spec:
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Spec, (self.shape, self.dtype, self.device)
 
     def __repr__(self) -> str:
         place = "" if self.device.kind == "cpu" else f" on {self.device}"
         return f"{self.dtype}{list(self.shape)}{place}"
+
+
+class SizedSpec(Spec):
+    """A spec whose shape holds symbols."""
+
+    __slots__ = ()
+    __hash__ = object.__hash__
+    is_sized = True
+
+    def __new__(cls, shape: Shape, dtype: DType, device: Device) -> SizedSpec:
+        spec = object.__new__(cls)
+        spec.shape, spec.dtype, spec.device = shape, dtype, device
+        spec.ndim, spec.size = len(shape), prod(shape)
+        with _lock:
+            return cast(SizedSpec, _interned.setdefault((tuple(shape), dtype, device), spec))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Spec) or isinstance(other, StackSpec):
+            return False
+        is_alike = self.dtype is other.dtype and self.device is other.device
+        return is_alike and self.shape == other.shape
+
+    def substituted(self, substitute: Substitution) -> Spec:
+        return self.like(substitute(self.shape))
 
 
 class StackSpec(Spec):
@@ -77,13 +112,15 @@ class StackSpec(Spec):
     Only loops and the primitives of `pullback.ops.shapes.stacks` take such a value.
     """
 
-    __slots__ = ("row",)
+    __slots__ = ("is_sized", "row")
+    __hash__ = object.__hash__
     row: Spec
 
     def __new__(cls, row: Spec) -> StackSpec:
         spec = object.__new__(cls)
         spec.row, spec.dtype, spec.device = row, row.dtype, row.device
         spec.shape, spec.ndim, spec.size = (0, *row.shape), row.ndim + 1, 0
+        spec.is_sized = row.is_sized
         with _lock:
             return cast(StackSpec, _interned.setdefault((row,), spec))
 
@@ -91,6 +128,12 @@ class StackSpec(Spec):
     def array_dtype(self) -> DType:
         """Rows that are stacks differ in length, so they are held as objects."""
         return np.dtype(object) if isinstance(self.row, StackSpec) else self.dtype
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, StackSpec) and self.row == other.row
+
+    def substituted(self, substitute: Substitution) -> Spec:
+        return StackSpec(substitute(self.row))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StackSpec, (self.row,)

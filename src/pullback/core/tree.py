@@ -7,8 +7,10 @@ from typing import Any, TypeAlias
 
 from pullback.core.protocols import Container
 from pullback.core.tensor import Tensor
+from pullback.ir.symbols import SymbolicShape
 
 MOST_DEPTH = 100
+_SEQUENCES = (list, tuple, SymbolicShape)
 
 Structure: TypeAlias = "tuple[type, Any, tuple[Structure, ...]] | None"
 """A branch's type, its keys or static part, and its children. None is a leaf. It is hashable."""
@@ -31,7 +33,7 @@ def flatten(
 def branch_of(tree: Any) -> tuple[Any, Collection[Any]] | None:
     """The static part and the children of a branch, or None for a leaf."""
     kind = type(tree)
-    if kind is list or kind is tuple or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
+    if kind in _SEQUENCES or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
         return None, tree
     if isinstance(tree, dict | MappingProxyType):
         return tuple(tree), tree.values()
@@ -55,7 +57,7 @@ def _take_apart(tree: Any, leaves: list[Any], depth: int, opaque: bool, keeps: _
     if depth >= MOST_DEPTH:
         raise ValueError(f"containers may nest {MOST_DEPTH} deep. Does this one contain itself?")
     branches = [_take_apart(child, leaves, depth + 1, opaque, keeps) for child in branch[1]]
-    return kind, branch[0], tuple(branches)
+    return tuple if kind is SymbolicShape else kind, branch[0], tuple(branches)
 
 
 def is_record_type(kind: type) -> bool:

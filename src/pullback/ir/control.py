@@ -5,13 +5,23 @@ on after that `End`, and the `End` of a loop goes back to its `Begin`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pullback.ir.sizes import Register, Size, evaluate
 from pullback.ir.views import Buffer, View
 
+if TYPE_CHECKING:
+    from pullback.ir.substitution import Substitution
 
-class Control:
+
+class Step:
+    """Anything in a program's list of steps."""
+
+    def substituted(self, substitute: "Substitution") -> "Step":
+        return substitute.attributes(self)
+
+
+class Control(Step):
     """A step that the runner does by itself. `error` is set if a program can stop there."""
 
     flops = 0

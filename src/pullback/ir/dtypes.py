@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import NDArray
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -72,3 +73,14 @@ def real_part(dtype: DType) -> DType:
 def complex_of(dtype: DType) -> DType:
     """The smallest complex dtype that holds the float or complex `dtype`."""
     return complex128 if dtype in (float64, complex128) else complex64
+
+
+def number_array(value: complex, dtype: DType) -> NDArray[Any]:
+    """A Python number as a 0-d array. A float dtype takes any size, and an integer one raises."""
+    with np.errstate(all="ignore"):
+        return np.array(float(value.real) if dtype in FLOAT else value, dtype)
+
+
+def word_of(value: float, dtype: DType = float64) -> int:
+    """The int64 whose first bytes hold `value` in a real `dtype`."""
+    return int.from_bytes(number_array(value, dtype).tobytes(), "little", signed=True)

@@ -2,6 +2,8 @@
 
 from numpy.linalg import LinAlgError
 
+from pullback.ir.symbols import deferred
+
 
 class Unsupported(Exception):
     """There is no native kernel for these operands, or for this processor."""
@@ -28,8 +30,12 @@ NOT_DEFINITE = "cholesky: the matrix is not positive definite. Add a small multi
 
 def out_of_range(extents: tuple[int, ...]) -> tuple[type[Exception], str]:
     """The error for a bad index into axes of these sizes."""
+    return IndexError, deferred(_out_of_range, extents)
+
+
+def _out_of_range(extents: tuple[int, ...]) -> str:
     axes = f"an axis of size {extents[0]}" if len(extents) == 1 else f"axes of sizes {extents}"
-    return IndexError, f"index: an index is out of range for {axes}"
+    return f"index: an index is out of range for {axes}"
 
 
 BAD_PIVOT = "lu_solve: a pivot is out of range. They count rows from 0, as in SciPy"

@@ -11,9 +11,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pullback.ir.control import Assign, Begin, End, Exit, Read
+from pullback.ir.control import Assign, Begin, End, Exit, Read, Step
 from pullback.ir.dtypes import DType
 from pullback.ir.failures import Unsupported as Unsupported
 from pullback.ir.formula import Formula, single
@@ -22,9 +22,12 @@ from pullback.ir.nest import Nest
 from pullback.ir.sizes import Register, Size, less
 from pullback.ir.views import Buffer, Shape, View, row_major
 
+if TYPE_CHECKING:
+    from pullback.ir.substitution import Substitution
+
 
 @dataclass(eq=False)
-class HostCall:
+class HostCall(Step):
     """A step in Python: `function` takes the operands as arrays, and returns the results."""
 
     name: str
@@ -67,6 +70,9 @@ class Program(ABC):
 
     def __str__(self) -> str:
         return listing(self.steps)
+
+    def substituted(self, substitute: "Substitution") -> "Program":
+        return substitute.attributes(self, [name for name in vars(self) if name != "origins"])
 
     def argument(self, shape: Shape, dtype: DType, strides: Shape | None = None) -> View:
         """The next of the arrays that the program is called with."""
@@ -179,7 +185,7 @@ class Program(ABC):
             self.steps = steps
 
     def is_fixed(self, view: View) -> bool:
-        """Whether the steps being added are in a loop, in every turn of which `view` is the same."""
+        """Whether the steps being added are in a loop, and `view` is the same in every turn."""
         is_still = isinstance(view.offset, int)
         return bool(self.loops) and is_still and view.buffer in self.loops[-1].fixed
 

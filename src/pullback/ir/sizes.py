@@ -1,14 +1,20 @@
 """Sizes: integers, and expressions of registers whose values are known only when a program runs.
 
 An expression is kept as a constant plus multiples of its parts, so equal sums compare equal and
-what can be proved is plain: `(24 * i + 8) % 8` is the integer 0.
+what can be proved is plain: `(24 * i + 8) % 8` is the integer 0. Any of its integers may be a symbol,
+whose value is known before the program starts.
 """
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping
-from typing import TypeAlias, overload
+from typing import TYPE_CHECKING, TypeAlias, overload
+
+from pullback.ir.symbols import as_size, deferred
+
+if TYPE_CHECKING:
+    from pullback.ir.substitution import Substitution
 
 Size: TypeAlias = "int | Expression"
 
@@ -87,6 +93,9 @@ class _Compound(Expression):
     def __hash__(self) -> int:
         return hash(tuple(vars(self).values()))
 
+    def substituted(self, substitute: Substitution) -> Expression:
+        return substitute.attributes(self)
+
 
 class Operation(_Compound):
     """One of `OPERATORS`, on operands that it cannot be distributed over."""
@@ -115,16 +124,16 @@ def linear(size: Size) -> tuple[int, dict[Expression, int]]:
     """The constant in `size`, and the factor of each register and operation."""
     if isinstance(size, Sum):
         return size.constant, dict(size.terms)
-    return (0, {size: 1}) if isinstance(size, Expression) else (int(size), {})
+    return (0, {size: 1}) if isinstance(size, Expression) else (as_size(size), {})
 
 
 def _total(constant: int, terms: Mapping[Expression, int]) -> Size:
-    kept = [(part, int(factor)) for part, factor in terms.items() if factor]
+    kept = [(part, as_size(factor)) for part, factor in terms.items() if factor]
     if not kept:
-        return int(constant)
+        return as_size(constant)
     if len(kept) == 1 and kept[0][1] == 1 and not constant:
         return kept[0][0]
-    return Sum(int(constant), frozenset(kept))
+    return Sum(as_size(constant), frozenset(kept))
 
 
 def _divided(size: Expression, divisor: Size) -> tuple[Size, Size]:
@@ -140,13 +149,24 @@ def _divided(size: Expression, divisor: Size) -> tuple[Size, Size]:
 def _apply(name: str, left: Size, right: Size) -> Size:
     if isinstance(left, Expression) or isinstance(right, Expression):
         return Operation(name, left, right)
-    return int(OPERATORS[name](left, right))
+    if name in ("min", "max"):
+        return as_size(deferred(OPERATORS[name], left, right))
+    return as_size(OPERATORS[name](left, right))
 
 
+@overload
+def smaller(left: int, right: int) -> int: ...
+@overload
+def smaller(left: Size, right: Size) -> Size: ...
 def smaller(left: Size, right: Size) -> Size:
+    """Unlike `min`, it takes expressions, and adds no guard for symbols. Nor does `larger`."""
     return _apply("min", left, right)
 
 
+@overload
+def larger(left: int, right: int) -> int: ...
+@overload
+def larger(left: Size, right: Size) -> Size: ...
 def larger(left: Size, right: Size) -> Size:
     return _apply("max", left, right)
 

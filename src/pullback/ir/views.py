@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from itertools import compress
 from math import prod
 from operator import attrgetter
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pullback.ir.dtypes import UNSIGNED_OF_SIZE, DType
 from pullback.ir.sizes import Register, Size
+
+if TYPE_CHECKING:
+    from pullback.ir.substitution import Substitution
 
 Shape: TypeAlias = tuple[int, ...]
 Bounds: TypeAlias = tuple[tuple[int, int, int], ...]
@@ -39,6 +42,16 @@ class Buffer:
     def is_scratch(self) -> bool:
         is_placed = self.position is not None or self.home is not None
         return not (is_placed or self.grows) and self.data is None
+
+    def substituted(self, substitute: Substitution) -> Buffer:
+        """A stack stays the same object, by which a caller finds its memory."""
+        if self.grows:
+            return self
+        buffer = Buffer(substitute(self.nbytes), self.position, self.data)
+        buffer.home = substitute(self.home)
+        if self.layout is not None:
+            buffer.layout = View(buffer, *substitute(_FIELDS(self.layout)[1:]))
+        return buffer
 
 
 class Stack(Buffer):
@@ -87,6 +100,9 @@ class View:
 
     def __repr__(self) -> str:
         return f"View{_FIELDS(self)}"
+
+    def substituted(self, substitute: Substitution) -> View:
+        return View(*map(substitute, _FIELDS(self)))
 
     @property
     def size(self) -> int:

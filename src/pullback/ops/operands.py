@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from pullback.core.arrays import array_from_python, from_array
+from pullback.core.arrays import array_from_python, from_array, literal
 from pullback.core.devices import CPU, Device
+from pullback.core.dtypes import default_of_kind, kind_of_scalar
 from pullback.core.errors import user_operation
 from pullback.core.modes import modes
 from pullback.core.protocols import Overloading
 from pullback.core.spec import MOST_AXES
 from pullback.core.tensor import Axes, Tensor, TensorLike
+from pullback.ir.symbols import as_size, is_symbol
 from pullback.ir.views import Shape
 from pullback.ops.values.interchange import HOST, is_foreign, on_host
 
@@ -37,6 +39,8 @@ def as_tensor(value: TensorLike, device: Device = CPU) -> Tensor:
         )
     if isinstance(value, list | tuple) and holds_tensor(value):
         return Tensor._stack(value)
+    if is_symbol(value):
+        return literal(value, default_of_kind(kind_of_scalar(value)), device)  # type: ignore[arg-type]
     return from_array(array_from_python(value, None), device)
 
 
@@ -63,8 +67,8 @@ def as_ints(name: str, what: str, values: Any) -> tuple[int, ...]:
         return (values,)
     try:
         if isinstance(values, _SEQUENCES) or getattr(values, "ndim", 0) > 0:
-            return tuple(map(operator.index, values))
-        return (operator.index(values),)
+            return tuple([each if type(each) is int else as_size(each) for each in values])
+        return (as_size(values),)
     except TypeError:
         name = user_operation(name)
         raise TypeError(f"{name}: {what} must be one or more integers, got {values!r}") from None
@@ -72,7 +76,7 @@ def as_ints(name: str, what: str, values: Any) -> tuple[int, ...]:
 
 def as_shape(name: str, shape: ShapeLike) -> Shape:
     sizes = as_ints(name, "the shape", shape)
-    if sizes and min(sizes) < 0:
+    if any(size < 0 for size in sizes):
         raise ValueError(f"{name}: sizes cannot be negative, got {sizes}")
     return sizes
 

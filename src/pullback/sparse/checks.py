@@ -68,7 +68,7 @@ def as_shape(name: str, shape: Any) -> Shape:
         sizes = tuple(map(operator.index, shape))
     except TypeError:
         raise TypeError(f"{name}: a shape must be a tuple of integers, got {shape!r}") from None
-    if not 2 <= len(sizes) < MOST_AXES or min(sizes) < 0:
+    if not 2 <= len(sizes) < MOST_AXES or any(size < 0 for size in sizes):
         raise ValueError(
             f"{name}: needs a shape (*batch, rows, columns) with no negative size, got {sizes}"
         )

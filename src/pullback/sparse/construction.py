@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import pullback as pb
-from pullback.core.arrays import pin_size, to_numpy
+from pullback.core.arrays import to_numpy
 from pullback.core.devices import CPU, Device, DeviceLike, device_or_cpu
 from pullback.core.dispatch import apply
 from pullback.core.dtypes import DTypeLike, dtype_or_default
@@ -206,6 +206,5 @@ def inexact(name: str, dtype: DType) -> DType:
 
 def with_values(matrix: SparseTensor, values: TensorLike) -> SparseTensor:
     indices = matrix._pattern.indices
-    pin_size(indices)
     tensor = checks.as_values("with_values", values, indices.size, indices.device)
     return SparseTensor(matrix._pattern, tensor)

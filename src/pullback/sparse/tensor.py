@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import pullback as pb
 from pullback import sparse
-from pullback.core.arrays import pin_size
 from pullback.core.devices import Device, DeviceLike
 from pullback.core.dtypes import DTypeLike
 from pullback.core.protocols import Container, Overloading
@@ -63,8 +62,6 @@ class SparseTensor(Container, Overloading):
     @property
     def values(self) -> Tensor:
         """The matrix's own handle on its stored values: row by row, and batch by batch."""
-        pin_size(self._pattern.indices)
-        pin_size(self._values)
         return self._values
 
     def with_values(self, values: TensorLike) -> SparseTensor:

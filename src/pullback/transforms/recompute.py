@@ -16,7 +16,6 @@ from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INEXACT
 from pullback.ops.values.conversion import BARRIER
-from pullback.transforms.control.staging import pinned
 
 
 class Checkpoint(Staged):
@@ -66,7 +65,7 @@ def checkpointed(function: Callable[[], Sequence[Tensor]]) -> list[Tensor]:
     if not (graph.inputs and graph.outputs):
         return trace.finish(graph.replay(trace.captured))
     body = Body(graph.inputs, graph.outputs)
-    return trace.finish(apply_many(CHECKPOINT, *pinned(trace.captured), body=body))
+    return trace.finish(apply_many(CHECKPOINT, *trace.captured, body=body))
 
 
 def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,6 +12,7 @@ from pullback.backends.cpu.runtime import memory
 
 if TYPE_CHECKING:
     from pullback.ir.program import Program
+    from pullback.ir.variants import Template
 
 
 class CpuBackend(Backend):
@@ -48,6 +49,13 @@ class CpuBackend(Backend):
 
             return GuardedExecutable(program, settings.guard)
         return CpuExecutable(program)
+
+    def template(self, program: Program) -> "Template[Executable]":
+        from pullback.backends.cpu.program import CpuProgram
+        from pullback.backends.cpu.runtime.template import CpuTemplate
+
+        assert isinstance(program, CpuProgram)
+        return CpuTemplate(program) if settings.guard == "auto" else super().template(program)
 
     def synchronize(self) -> None:
         """Nothing to wait for: a call returns when its kernels have run."""

@@ -7,19 +7,24 @@ from typing import Any
 from pullback.backends import launchers
 from pullback.codegen.routine import Code, Word, routine
 from pullback.codegen.targets import Target
-from pullback.ir.control import Control
+from pullback.ir.control import Control, Step
 from pullback.ir.dtypes import int64
 from pullback.ir.nest import Nest
 from pullback.ir.program import HostCall, Program
 from pullback.ir.sizes import Size, ceil_div
+from pullback.ir.symbols import on_values
 from pullback.ir.views import Buffer, View
 
 FRAME = View(Buffer(0, position=-1), int64, (0,), (1,))
 """An argument for a kernel that may run for ever, which `frame.is_interrupted` needs."""
 
 
+def _is_frame(word: Word) -> bool:
+    return isinstance(word, View) and word.buffer.position == FRAME.buffer.position
+
+
 @dataclass(eq=False)
-class Launch:
+class Launch(Step):
     """One kernel, run once for each chunk on whichever threads are free.
 
     If the kernel can fail, `error` is the exception's type and message. It fails by returning 1,
@@ -44,11 +49,11 @@ class Launch:
 
     @property
     def views(self) -> list[View]:
-        return [word for word in self.words if isinstance(word, View) and word is not FRAME]
+        return [word for word in self.words if isinstance(word, View) and not _is_frame(word)]
 
     @property
     def may_be_endless(self) -> bool:
-        return any(word is FRAME for word in self.words)
+        return any(map(_is_frame, self.words))
 
 
 class CpuProgram(Program):
@@ -83,9 +88,14 @@ WORK_PER_CHUNK = 1 << 14
 MOST_CHUNKS = 64
 
 
-def split(count: int, work_each: int = 1, multiple: int = 1) -> tuple[int, int]:
-    """Shares out `count` items: the number of chunks, and a `multiple` of items for each."""
+@on_values
+def _split(count: int, work_each: int, multiple: int) -> tuple[int, int]:
     chunks = min(max(count * work_each // WORK_PER_CHUNK, 1), MOST_CHUNKS)
     chunks = 1 << (chunks.bit_length() - 1)
     per_chunk = max(ceil_div(ceil_div(count, chunks), multiple), 1) * multiple
     return ceil_div(count, per_chunk), per_chunk
+
+
+def split(count: int, work_each: int = 1, multiple: int = 1) -> tuple[int, int]:
+    """Shares out `count` items: the number of chunks, and a `multiple` of items for each."""
+    return _split(count, work_each, multiple)

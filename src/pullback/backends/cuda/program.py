@@ -6,10 +6,12 @@ from typing import Any
 
 from pullback.backends import launchers
 from pullback.backends.cuda.source import Array, Failure, Kernel, Word, declare
+from pullback.ir.control import Step
 from pullback.ir.dtypes import int32
 from pullback.ir.nest import Nest
 from pullback.ir.program import Program
 from pullback.ir.sizes import Expression, Size
+from pullback.ir.symbols import on_values
 from pullback.ir.views import View
 
 VECTOR_BYTES = 16
@@ -21,7 +23,7 @@ _MOST_WORDS = 4096 // 8
 
 
 @dataclass(eq=False)
-class KernelLaunch:
+class KernelLaunch(Step):
     """One kernel on a line of blocks. If it can fail, `error` is the exception's type and text."""
 
     kernel: Kernel
@@ -52,7 +54,7 @@ class KernelLaunch:
 
 
 @dataclass(eq=False)
-class Gemm:
+class Gemm(Step):
     """One call to cuBLAS: `result = a @ b` on `[batch, rows, columns]` views.
 
     The result's rows are contiguous, and so are either the rows or the columns of each operand.
@@ -120,6 +122,7 @@ class CudaProgram(Program):
         launchers.find("nests.launch", "cuda")(self, nest)
 
 
+@on_values
 def power_of_two(count: int, most: int) -> int:
     """The least power of two that reaches `count`, but no more than `most`."""
     return min(1 << (max(count, 1) - 1).bit_length(), most)

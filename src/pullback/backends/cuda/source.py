@@ -6,7 +6,6 @@ the very keywords that give their values, so Python and C++ cannot disagree abou
 
 import hashlib
 import re
-import struct
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
@@ -15,7 +14,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from pullback.backends.cuda.arithmetic import TYPES
+from pullback.ir.dtypes import word_of
 from pullback.ir.sizes import Expression
+from pullback.ir.symbols import as_size, deferred
 from pullback.ir.views import Shape, View
 
 _HEADERS = Path(__file__).with_name("kernels")
@@ -107,8 +108,8 @@ def _field(value: Any) -> tuple[str, list[Word]]:
     if isinstance(value, tuple | list):
         return f"Numbers<{len(value)}>", list(value)
     if isinstance(value, float):
-        return "double", list(struct.unpack("q", struct.pack("d", value)))
-    return "int64", [value if isinstance(value, Expression) else int(value)]
+        return "double", [deferred(word_of, value)]
+    return "int64", [value if isinstance(value, Expression) else as_size(value)]
 
 
 @cache

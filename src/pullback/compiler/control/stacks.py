@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from pullback.ir.dtypes import int64, uint8
 from pullback.ir.program import Program, Unsupported
 from pullback.ir.sizes import Size, ceil_div, less, smaller
 from pullback.ir.views import Buffer, Stack, View, row_major
+
+if TYPE_CHECKING:
+    from pullback.ir.substitution import Substitution
 
 _MOST_BYTES = 1 << 62
 _PIECE_BYTES = 1024
@@ -137,6 +140,9 @@ class Edge:
 
     def __bool__(self) -> bool:
         return bool(self._taken or self._given)
+
+    def substituted(self, substitute: "Substitution") -> "Edge":
+        return substitute.attributes(self)
 
     def take(self, program: Program, spec: StackSpec) -> View:
         """Makes the program's next argument a stack."""

@@ -1,6 +1,6 @@
 """Distinct elements, non-zero ones, and membership.
 
-The sizes of the first two depend on values, so they cannot be recorded.
+Distinct elements are found on the host, so that cannot be recorded.
 """
 
 from typing import NamedTuple
@@ -11,8 +11,8 @@ from pullback.core.arrays import from_array, to_numpy
 from pullback.core.tensor import Axes, Tensor, TensorLike
 from pullback.ir.dtypes import COMPLEX, bool_, int64, working
 from pullback.ops.elementwise.arithmetic import minimum
+from pullback.ops.indexing.extents import true_positions
 from pullback.ops.indexing.sorting import searchsorted, sort
-from pullback.ops.indexing.subscripts import true_positions
 from pullback.ops.operands import as_tensor
 from pullback.ops.promotion import promote
 from pullback.ops.reductions import basic, statistics

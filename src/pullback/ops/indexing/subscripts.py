@@ -1,20 +1,20 @@
 """NumPy's indexing rules, as a slice, then a reshape, then a gather."""
 
-import operator
 from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pullback.core.arrays import from_array, to_numpy
 from pullback.core.dispatch import apply, as_view_of
 from pullback.core.handles import spec_of
 from pullback.core.modes import modes
 from pullback.core.ownership import is_contested
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INTEGER, bool_, int64
+from pullback.ir.symbols import as_size
 from pullback.ir.views import Bounds, Shape
+from pullback.ops.indexing.extents import slice_bounds, true_positions
 from pullback.ops.indexing.gather import GATHER, TWIN_COST
 from pullback.ops.indexing.windows import WINDOW, Moves, Span, as_position
 from pullback.ops.operands import as_tensor, common_shape
@@ -108,7 +108,7 @@ def _entry(x: Tensor, entry: Any) -> Any:
             f"index: needs integers or booleans, got {index.dtype}. Use astype(pb.int64)"
         )
     try:
-        return operator.index(entry)
+        return as_size(entry)
     except TypeError:
         raise TypeError(
             f"index: needs integers, slices, None, ... or tensors, got {type(entry).__name__}"
@@ -137,14 +137,6 @@ def _is_whole(entry: slice) -> bool:
 def _fits(mask: Shape, sizes: Shape) -> bool:
     """As in NumPy, an empty axis of a mask fits an axis of any size."""
     return all(own in (0, size) for own, size in zip(mask, sizes, strict=True))
-
-
-def true_positions(mask: Tensor) -> list[Tensor]:
-    """For each axis, where along it the true elements of `mask` lie."""
-    values = to_numpy(mask, "makes a shape that depends on a tensor's values")
-    return [
-        from_array(index.astype(int64), mask.device) for index in np.nonzero(np.atleast_1d(values))
-    ]
 
 
 def select(x: Tensor, key: Any) -> Selection:
@@ -181,11 +173,8 @@ def select(x: Tensor, key: Any) -> Selection:
         elif entry is ...:
             keep(x.shape[axis : axis + unused])
         elif isinstance(entry, slice):
-            chosen = range(*entry.indices(x.shape[axis]))
-            bounds.append(
-                (chosen.start if chosen else 0, len(chosen), chosen.step if len(chosen) > 1 else 1)
-            )
-            shape.append(len(chosen))
+            bounds.append(slice_bounds(entry, x.shape[axis]))
+            shape.append(bounds[-1][1])
         elif isinstance(entry, Span):
             is_full = not isinstance(entry.count, Tensor) and entry.count == entry.most
             moves[axis] = "start" if is_full else "span"
@@ -202,7 +191,7 @@ def select(x: Tensor, key: Any) -> Selection:
                     f"index {entry} is out of range for axis {axis} of shape {x.shape}"
                 )
             picking.append((at, len(shape)))
-            bounds.append((entry % x.shape[axis], 1, 1))
+            bounds.append((entry + x.shape[axis] if entry < 0 else entry, 1, 1))
         else:
             picking.append((at, len(shape)))
             sizes = x.shape[axis : axis + _axes_used(entry)]

@@ -32,7 +32,7 @@ class Movement(Primitive):
 
 class Reshape(Movement):
     def infer(self, x: Spec, *, shape: Shape) -> Spec:
-        if prod(shape) != x.size or min(shape, default=0) < 0:
+        if prod(shape) != x.size or any(size < 0 for size in shape):
             raise ValueError(f"reshape: cannot make shape {shape} of {x.shape}: the sizes differ")
         return x.like(shape)
 
@@ -79,7 +79,7 @@ class Broadcast(Movement):
     def infer(self, x: Spec, *, shape: Shape) -> Spec:
         pairs = zip(x.shape[::-1], shape[::-1], strict=False)
         fits = x.ndim <= len(shape) and all(size in (1, wanted) for size, wanted in pairs)
-        if not fits or min(shape, default=0) < 0:
+        if not fits or any(size < 0 for size in shape):
             raise ValueError(f"broadcast_to: cannot broadcast shape {x.shape} to {shape}")
         return x.like(shape)
 

@@ -88,7 +88,7 @@ class WriteSlice(IndexedWrite):
     def infer(
         self, x: Spec, values: Spec, *, bounds: Bounds, mode: str = "set", in_place: bool = False
     ) -> Spec:
-        if values is not x.like(_shape_of("write_slice", x, bounds)) or mode not in ("set", "add"):
+        if values != x.like(_shape_of("write_slice", x, bounds)) or mode not in ("set", "add"):
             raise ValueError(f"write_slice: cannot {mode} {values} in the bounds {bounds} of {x}")
         return x
 
@@ -122,7 +122,9 @@ class Split(Movement):
     """Consecutive pieces along an axis. Their gradients are joined in one step."""
 
     def infer(self, x: Spec, *, sizes: Shape, axis: int) -> list[Spec]:
-        if sum(sizes) != x.shape[as_axis("split", axis, x.ndim)] or min(sizes) < 0 or axis < 0:
+        if sum(sizes) != x.shape[as_axis("split", axis, x.ndim)] or any(
+            n < 0 for n in (*sizes, axis)
+        ):
             raise ValueError(f"split: sizes {sizes} do not add up to axis {axis} of {x.shape}")
         return [x.like((*x.shape[:axis], size, *x.shape[axis + 1 :])) for size in sizes]
 
@@ -249,7 +251,7 @@ def split(x: TensorLike, /, sections: ShapeLike, axis: int = 0) -> list[Tensor]:
             raise ValueError(f"split: cannot cut {length} elements into {sections} equal pieces")
         sizes = (length // cuts[0],) * cuts[0]
     else:
-        stops = [*(slice(cut).indices(length)[1] for cut in cuts), length]
+        stops = [*(max(cut + length, 0) if cut < 0 else min(cut, length) for cut in cuts), length]
         sizes = tuple(stop - start for start, stop in zip([0, *stops], stops, strict=False))
     return [as_view_of(x, piece) for piece in apply_many(SPLIT, x, sizes=sizes, axis=axis)]
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from pullback.core import devices
-from pullback.core.arrays import array_from_python, from_array, to_numpy
+from pullback.core.arrays import array_from_python, from_array, literal, to_numpy
 from pullback.core.calls import bind
 from pullback.core.devices import CPU, Device, DeviceLike, device_or_cpu
 from pullback.core.dispatch import apply
-from pullback.core.dtypes import DTypeLike, as_dtype
+from pullback.core.dtypes import DTypeLike, as_dtype, default_of_kind, kind_of_scalar
 from pullback.core.errors import user_site
 from pullback.core.handles import history_of, node_of, spec_of
 from pullback.core.modes import modes, no_grad
@@ -21,6 +21,7 @@ from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike, resolve, wrap
 from pullback.core.tree import tree_map
 from pullback.ir.dtypes import COMPLEX, FLOAT, INTEGER, DType, bfloat16, bool_, float32
+from pullback.ir.symbols import is_symbol
 from pullback.ops.elementwise.base import Elementwise
 from pullback.ops.operands import as_tensor, holds_tensor
 from pullback.ops.shapes.movement import COPY, Movement
@@ -209,6 +210,8 @@ def asarray(
     is_same = is_array and obj.dtype == wanted and place is getattr(obj, "_node", _HOST).spec.device
     if copy is False and not is_same:
         raise ValueError("asarray: this conversion needs a copy, but copy is False")
+    if is_symbol(obj):
+        return apply(IDENTITY, literal(obj, wanted or default_of_kind(kind_of_scalar(obj)), place))
     if not is_array:
         return from_array(array_from_python(obj, wanted), place, borrow=True)
     assert wanted is not None

@@ -20,6 +20,7 @@ from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir.dtypes import INEXACT, int64
+from pullback.ir.symbols import Symbol
 from pullback.ops.operands import ShapeLike, as_ints, as_shape, as_tensor, is_tracked
 from pullback.ops.promotion import inexact, promote
 from pullback.ops.shapes.movement import COPY, expanded, reshaped
@@ -57,7 +58,7 @@ def full(
     >>> pb.full(2, 7)
     tensor([7, 7])
     """
-    if type(fill_value) in (bool, int, float):
+    if type(fill_value) in (bool, int, float, Symbol):
         assert isinstance(fill_value, int | float)
         dtype = default_of_kind(kind_of_scalar(fill_value)) if dtype is None else as_dtype(dtype)
         value = literal(fill_value, dtype, device_or_cpu(device))
@@ -192,7 +193,7 @@ def arange(
         each.item() if isinstance(each, np.generic | Tensor) else each
         for each in (start, stop, step)
     )
-    if step == 0 or not all(map(math.isfinite, (start, stop, step))):
+    if step == 0 or not all(isinstance(x, int) or math.isfinite(x) for x in (start, stop, step)):
         raise ValueError(
             f"arange: needs finite numbers and a step other than 0, got {start, stop, step}"
         )

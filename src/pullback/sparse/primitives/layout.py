@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import pullback as pb
-from pullback.core.arrays import pin_size
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INEXACT, int32
@@ -98,8 +97,6 @@ class Stacking:
     """The batching rule: `size` matrices become one, with their patterns along its diagonal."""
 
     def __init__(self, size: int, batched: Sequence[bool], operands: Sequence[Tensor]) -> None:
-        for operand in operands:
-            pin_size(operand)
         self.size = size
         self.operands = [
             operand if is_batched else pb.broadcast_to(operand, (size, *operand.shape))

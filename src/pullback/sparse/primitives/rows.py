@@ -101,7 +101,7 @@ class Permute(Primitive):
     moves_data = True
 
     def infer(self, values: Spec, order: Spec, inverse: Spec) -> Spec:
-        if values.ndim != 1 or not order is inverse is values.like(dtype=int32):
+        if values.ndim != 1 or not order == inverse == values.like(dtype=int32):
             raise ValueError(f"{self.name}: needs an int32 order for {values}, got {order}")
         return values
 

@@ -116,7 +116,7 @@ def _recorded(
 
     traces = {label: traced(label) for label in branches}
     for label, trace in traces.items():  # A Python number takes the dtype of the others' tensors.
-        if any(node.spec is not firm.get(at, node.spec) for at, node in enumerate(trace.outputs)):
+        if any(node.spec != firm.get(at, node.spec) for at, node in enumerate(trace.outputs)):
             traces[label] = traced(label)
     (first, model), *others = (
         (label, [x.spec for x in each.outputs]) for label, each in traces.items()

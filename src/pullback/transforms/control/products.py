@@ -36,7 +36,7 @@ def separated(gradient: Node) -> tuple[list[Node], list[Product]]:
     while waiting:
         node = waiting.pop()
         op = node.op
-        if op and op.call.primitive is ADD and all(x.spec is node.spec for x in op.operands):
+        if op and op.call.primitive is ADD and all(x.spec == node.spec for x in op.operands):
             waiting += op.operands[::-1]
         elif found := _as_product(node):
             products.append(found)

@@ -6,14 +6,13 @@ from itertools import compress
 from typing import NamedTuple
 
 from pullback.autodiff.trace import Trace, own_handle, write_back
-from pullback.core.arrays import pin_size
 from pullback.core.control import Body, Length, Loop
 from pullback.core.dispatch import apply_many
-from pullback.core.handles import node_of, spec_of
+from pullback.core.handles import spec_of
 from pullback.core.modes import switched
 from pullback.core.node import Node
 from pullback.core.spec import Spec, StackSpec
-from pullback.core.tensor import Tensor, resolve
+from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import int64
 from pullback.ops.shapes.movement import expanded, filled
 from pullback.ops.shapes.stacks import zeros
@@ -47,14 +46,6 @@ class Schedule(NamedTuple):
     def of(cls, loop: Loop, operands: Sequence[Tensor]) -> "Schedule":
         count = operands[-1] if loop.length == "counted" else None
         return cls(loop.length, count, loop.reverse, loop.checkpoints)
-
-
-def pinned(operands: Sequence[Tensor]) -> Sequence[Tensor]:
-    """`operands`. A body holds for one size of each, so `compile` may not vary a pattern's."""
-    for operand in operands:
-        if operand.ndim == 1 and node_of(resolve(operand)).op is None:
-            pin_size(operand)
-    return operands
 
 
 def integer(value: int, like: Tensor) -> Tensor:
@@ -111,7 +102,7 @@ def run_trace(
     carried = count + len(written)
     loop = Loop(with_short_writes(body), carried, len(sequences), schedule.length)
     operands = [*carry, *(x.outer for x in written), *sequences, *(x.outer for x in trace.read)]
-    results = all_at_once(loop, pinned(operands))
+    results = all_at_once(loop, operands)
     if results is None:
         results = _with_projections(with_whole_products(loop), operands, schedule)
     return trace.finish([*results[:count], *results[carried:], *results[count:carried]])
@@ -242,7 +233,7 @@ def choose_trace(index: Tensor, traces: Sequence[Trace]) -> list[Tensor]:
     bodies, count = tuple(with_short_writes(body_of(x)) for x in traces), len(traces[0].outputs)
     if not bodies[0].outputs:
         return []
-    tensors = pinned([*operands.values()])
+    tensors = list(operands.values())
     index = moved(index, tensors[0].device) if tensors else index
     results = apply_many(BRANCH, index, *tensors, bodies=bodies)
     outputs = [own_handle(result) for result in results[:count]]

@@ -14,6 +14,7 @@ from pullback.codegen.routine import Code, Word
 from pullback.ir.control import Assign, Begin, End, Exit, Read, Reserve, Write
 from pullback.ir.dtypes import int64
 from pullback.ir.sizes import Expression, Operation, Register, Size, ceil_div, less, linear
+from pullback.ir.symbols import Symbol, is_symbol
 from pullback.ir.views import Buffer, View
 
 Operand: TypeAlias = tuple[int, int]
@@ -64,10 +65,23 @@ class Assembly:
         self._pauses = False
         self._add_all(program.undo)
         row_at = frame.WORDS + scratch_bytes // 8
-        self.registers_at = row_at + (ceil_div(self._longest_row, _WORDS_APART) + 1) * _WORDS_APART
-        self.frame_words = self.registers_at + self._first_own + len(self._numbers)
-        self._code[table.ROW_AT], self._code[table.REGISTERS_AT] = row_at, self.registers_at
+        registers_at = row_at + (ceil_div(self._longest_row, _WORDS_APART) + 1) * _WORDS_APART
+        self._code[table.ROW_AT], self._code[table.REGISTERS_AT] = row_at, registers_at
+        self._registers = self._first_own + len(self._numbers)
+        self.blanks: dict[int, Any] = {}
+        """The words that are symbols, by place. They are 0 in `code`."""
+        if Symbol in map(type, self._code):
+            self.blanks = {at: word for at, word in enumerate(self._code) if is_symbol(word)}
+            self._code = [0 if is_symbol(word) else word for word in self._code]
         self.code: NDArray[Any] = np.array(self._code, int64)
+
+    @property
+    def registers_at(self) -> int:
+        return int(self.code.item(table.REGISTERS_AT))
+
+    @property
+    def frame_words(self) -> int:
+        return self.registers_at + self._registers
 
     def _add_all(self, steps: Sequence[Any]) -> None:
         self._known.clear()
@@ -117,7 +131,7 @@ class Assembly:
                 self._emit(table.JUMP_IF_ZERO, len(self._code) + table.LENGTH + 1, is_full)
                 self._stop(step, operands)
             case _:
-                self._stop(step, [self._word(view.settled().offset) for view in step.views])
+                self._stop(step, [self._word(self._offset(view)) for view in step.views])
         if isinstance(step, Assign | Read | Begin | End | Reserve):
             self._known.clear()
 
@@ -145,7 +159,13 @@ class Assembly:
             return self._added(table.ZERO, buffer.data.ctypes.data + view.offset)
         if buffer.grows:
             return self._added(self._number(buffer), view.offset)
-        return self._added(table.FRAME, 8 * frame.WORDS + self._offsets[buffer] + view.offset)
+        return self._added(table.FRAME, self._offset(view))
+
+    def _offset(self, view: View) -> Size:
+        """How many bytes into its buffer a view starts or, if that is scratch, into the frame."""
+        view = view.settled()
+        start = 8 * frame.WORDS + self._offsets[view.buffer] if view.buffer.is_scratch else 0
+        return start + view.offset
 
     def _added(self, base: int, size: Size) -> Operand:
         """The register `base` plus `size`, after any instructions that this takes."""

@@ -1,6 +1,7 @@
 """A program with its kernels compiled and its buffers placed, ready to run many times."""
 
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from pullback.backends.stacks import Stacks
 from pullback.ir.control import Begin, Reserve
 from pullback.ir.dtypes import int64, uint8
 from pullback.ir.program import HostCall
+from pullback.ir.symbols import is_symbol
 from pullback.ir.views import Buffer, View
 
 
@@ -39,7 +41,7 @@ class CpuExecutable:
         every = [*program.steps, *program.undo]
         self._offsets, self.scratch_bytes = arena.place(every)
         launches = [step for step in every if isinstance(step, Launch)]
-        self._is_threaded = any(launch.chunks not in (0, 1) for launch in launches)
+        self._is_threaded = any(is_symbol(x.chunks) or x.chunks not in (0, 1) for x in launches)
         self._steers = not all(isinstance(step, Launch | HostCall) for step in every)
         self._watches = any(launch.may_be_endless for launch in launches) or any(
             isinstance(step, Begin) and step.repeats for step in every
@@ -49,13 +51,22 @@ class CpuExecutable:
         longest_first = sorted(launches, key=lambda launch: -len(launch.words))
         codes = [code for launch in longest_first for code in launch.codes]
         self._loaded = jit.load([*codes, *pool.unloaded(self._is_threaded, own)], program.target)
-        self._assembly = self._assemble(pauses=False)
-        # The thread's own frame is safe for one native call, during which no Python runs on it.
-        fits = 8 * self._assembly.frame_words <= pool.OWN_FRAME_BYTES
-        is_brief = fits and len(launches) == len(every) and not self._watches
-        self._brief = self._assembly.code if is_brief else None
+        self._only_launches = len(launches) == len(every) and not self._watches
         self._stacks = Stacks(_new_block, memory.spare_bytes)
         self._run = pool.runner()
+        self._follow(self._assemble(pauses=False), ())
+
+    def _follow(self, assembly: Assembly, sizes: Sequence[int]) -> None:
+        self.assembly, self._sizes = assembly, sizes
+        # The thread's own frame is safe for one native call, during which no Python runs on it.
+        is_brief = self._only_launches and 8 * assembly.frame_words <= pool.OWN_FRAME_BYTES
+        self._brief = assembly.code if is_brief else None
+
+    def following(self, assembly: Assembly, sizes: Sequence[int]) -> "CpuExecutable":
+        """For a program with symbols: the executable whose table was filled in for `sizes`."""
+        executable = copy(self)
+        executable._follow(assembly, sizes)
+        return executable
 
     def _assemble(self, *, pauses: bool) -> Assembly:
         assembly = Assembly(
@@ -71,8 +82,13 @@ class CpuExecutable:
         return self._assemble(pauses=True)
 
     @cached_property
+    def _fixed(self) -> "CpuExecutable":
+        """Observers read the steps, which must hold numbers for that."""
+        return CpuExecutable(self._substituted(self._program))
+
+    @cached_property
     def _new_frame(self) -> Any:
-        return memory.pooled_allocator((self._assembly.frame_words,), int64)
+        return memory.pooled_allocator((self.assembly.frame_words,), int64)
 
     def __call__(self, arrays: Sequence[NDArray[Any]]) -> None:
         if self._brief is None or settings.observers:
@@ -82,12 +98,15 @@ class CpuExecutable:
             pool.staff()
         settings.counts["launched"] += len(self.steps)
         if place := self._run(self._brief, pool.caller.frame, *arrays):
-            raise _error_of(self._assembly.launches[place], pool.caller.frame)
+            raise self._error_of(self.assembly.launches[place], pool.caller.frame)
 
     def with_stacks(self, arrays: Sequence[NDArray[Any]], blocks: dict[Buffer, Any]) -> None:
+        if self._sizes and settings.observers:
+            self._fixed.with_stacks(arrays, blocks)
+            return
         if self._is_threaded and not pool.staffed:
             pool.staff()
-        assembly = self._observed if settings.observers else self._assembly
+        assembly = self._observed if settings.observers else self.assembly
         own = self._new_frame()
         own[: frame.WORDS] = pool.caller.header
         if self._steers:
@@ -98,7 +117,7 @@ class CpuExecutable:
         try:
             while place := self._run(assembly.code, own, *arrays):
                 if place in assembly.launches:
-                    raise _error_of(assembly.launches[place], own)
+                    raise self._error_of(assembly.launches[place], own)
                 step, operands, own[frame.START] = assembly.stops[place]
                 registers = own[assembly.registers_at :]
                 values = [registers.item(number) + added for number, added in operands]
@@ -127,20 +146,23 @@ class CpuExecutable:
             if buffer.position is not None:
                 return memory.view_of(held.arrays[buffer.position], view, offset)
             if buffer.is_scratch:
-                start = 8 * frame.WORDS + self._offsets[buffer]
-                return memory.view_of(held.frame, view, start + offset)
+                return memory.view_of(held.frame, view, offset)
             return memory.view_of(held.blocks.get(buffer, buffer.data), view, offset)
 
         arrays, count = list(map(array_of, step.views, offsets)), len(step.operands)
         for array, result in zip(arrays[count:], step.function(arrays[:count]), strict=True):
             array[...] = result
 
+    def _error_of(self, launch: Launch, own: NDArray[Any]) -> BaseException:
+        assert launch.error is not None
+        kind, message = [launch.error, *launch.other_errors][int(own[frame.FAILURE]) - 1]
+        return kind(self._substituted(message))
+
+    def _substituted(self, item: Any) -> Any:
+        from pullback.ir.substitution import Substitution
+
+        return Substitution(self._sizes)(item)
+
 
 def _new_block(nbytes: int) -> NDArray[Any]:
     return memory.pooled_allocator((nbytes,), uint8)()
-
-
-def _error_of(launch: Launch, own: NDArray[Any]) -> BaseException:
-    assert launch.error is not None
-    kind, message = [launch.error, *launch.other_errors][int(own[frame.FAILURE]) - 1]
-    return kind(message)

@@ -1,0 +1,60 @@
+"""Something that is built with symbols once for each class of sizes, and then only filled in."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, Protocol, TypeVar
+
+from pullback.ir.evaluation import Evaluator, evaluator
+from pullback.ir.scopes import Scope
+from pullback.ir.substitution import Substitution
+
+T_co = TypeVar("T_co", covariant=True)
+
+MOST_VARIANTS = 64
+
+
+class Template(Protocol[T_co]):
+    """Something with blanks, each of which is a symbol."""
+
+    @property
+    def blanks(self) -> Sequence[Any]: ...
+
+    def filled(self, sizes: Sequence[int], values: Sequence[Any]) -> T_co:
+        """The thing itself, given the scope's sizes and what the blanks come to for those."""
+
+
+class Variants(Generic[T_co]):
+    """The templates that `build` has made from symbols for the sizes, the latest used first.
+
+    `solved` gives the sizes that always follow from the others, as `Scope.solved` does.
+    """
+
+    def __init__(
+        self, build: Callable[[list[int]], Template[T_co]], solved: Mapping[int, Any] | None = None
+    ) -> None:
+        self._build, self._solved = build, dict(solved or {})
+        self._variants: list[tuple[Evaluator, Template[T_co]]] = []
+        self.built = 0
+
+    def at(self, sizes: Sequence[int]) -> T_co:
+        variants = self._variants
+        for variant in variants:
+            evaluate, template = variant
+            if (values := evaluate(sizes)) is not None:
+                if variant is not variants[0]:
+                    self._variants = [variant, *(x for x in variants if x is not variant)]
+                return template.filled(sizes, values)
+        return self._add(sizes)
+
+    def _add(self, sizes: Sequence[int]) -> T_co:
+        scope, symbols = Scope(is_private=True), list[int]()
+        substitute = Substitution(symbols)
+        for at, size in enumerate(sizes):
+            symbol = scope.size(size)
+            symbols.append(substitute(self._solved[at]) if at in self._solved else symbol)
+        template = self._build(symbols)
+        first = template.filled(sizes, [blank.value for blank in template.blanks])
+        scope.is_sealed = True
+        variant = evaluator(scope, template.blanks), template
+        self._variants = [variant, *self._variants[: MOST_VARIANTS - 1]]
+        self.built += 1
+        return first
