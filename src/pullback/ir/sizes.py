@@ -1,8 +1,8 @@
 """Sizes: integers, and expressions of registers whose values are known only when a program runs.
 
 An expression is kept as a constant plus multiples of its parts, so equal sums compare equal and
-what can be proved is plain: `(24 * i + 8) % 8` is the integer 0. Any of its integers may be a symbol,
-whose value is known before the program starts.
+what can be proved is plain: `(24 * i + 8) % 8` is the integer 0. Any of its integers may be a
+symbol, whose value is known before the program starts.
 """
 
 from __future__ import annotations

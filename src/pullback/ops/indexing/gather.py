@@ -121,7 +121,7 @@ class Scatter(IndexedWrite):
     def infer(
         self, x: Spec, values: Spec, *indices: Spec, mode: str, in_place: bool = False
     ) -> Spec:
-        if values is not _gathered("scatter", x, indices) or mode not in ("set", "add"):
+        if values != _gathered("scatter", x, indices) or mode not in ("set", "add"):
             raise ValueError(f"scatter: cannot {mode} {values} at {list(indices)} of {x}")
         return x
 

@@ -76,7 +76,7 @@ class Scatter(Pooling):
     kernel = "convolution.pooling.pool_scatter"
 
     def infer(self, x: Spec, values: Spec, **params: Any) -> Spec:
-        if values is not _pooled(x, params):
+        if values != _pooled(x, params):
             raise ValueError(f"max_pool: needs a gradient like {_pooled(x, params)}, got {values}")
         return x
 

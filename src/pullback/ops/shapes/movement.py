@@ -150,7 +150,7 @@ def reshaped(x: Tensor, shape: Shape) -> Tensor:
 def viewable(x: Tensor, shape: Shape) -> Tensor:
     """`x`, or if reshaping it takes a large copy, that copy: our kernel is faster than NumPy's."""
     data, size = array_of(resolve(x)), spec_of(x).size
-    if size < NATIVE_FROM or data is None or data.flags.c_contiguous or prod(shape) != size:
+    if data is None or size < NATIVE_FROM or data.flags.c_contiguous or prod(shape) != size:
         return x
     from pullback.ir.views import Buffer, View
 

@@ -110,7 +110,7 @@ class _OnRows(_OnStacks):
 
 class AddStacks(_OnRows):
     def infer(self, x: Spec, y: Spec) -> Spec:
-        if x is not y or not isinstance(x, StackSpec):
+        if x != y or not isinstance(x, StackSpec):
             raise TypeError(f"add_stacks: needs two stacks of one kind, got {x} and {y}")
         return x
 

@@ -33,7 +33,7 @@ from pullback.sparse.krylov.systems import Operator, Systems
 def _record(method: str, name: str, operator: Operator, spec: Spec) -> tuple[Graph, list[Tensor]]:
     """The graph of `operator`, and the tensors that it takes after its argument."""
     trace = Trace(method, lambda x: [as_tensor(operator(x))], [spec])
-    if trace.outputs[0].spec is not spec:
+    if trace.outputs[0].spec != spec:
         raise ValueError(
             f"{method}: {name} must map {spec} to the same, got {trace.outputs[0].spec}. "
             "Give b the shape and the dtype of its results"
