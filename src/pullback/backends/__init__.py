@@ -15,6 +15,7 @@ from pullback.ir.views import Buffer
 
 if TYPE_CHECKING:
     from pullback.ir.program import Program
+    from pullback.ir.scopes import Scope
     from pullback.ir.variants import Template
 
 
@@ -77,7 +78,11 @@ class Backend(ABC):
     def finish(self, program: Program) -> Executable:
         """Compiles a program into a function of its argument arrays."""
 
-    def template(self, program: Program) -> "Template[Executable]":
+    def sized_program(self, scope: Scope) -> Program:
+        """`program`, for sizes that are the symbols of `scope`."""
+        return self.program()
+
+    def template(self, program: Program) -> Template[Executable]:
         """`finish`, for a program whose sizes are symbols."""
         from pullback.backends.templates import ProgramTemplate
 

@@ -13,6 +13,7 @@ from pullback.ir.dtypes import INEXACT
 from pullback.ir.nest import Load, Nest, Store
 from pullback.ir.program import Program
 from pullback.ir.sizes import ceil_div
+from pullback.ir.symbols import on_values
 from pullback.ir.views import Buffer, Shape, View, row_major
 
 MOST_ADDITIONS = 128
@@ -32,15 +33,11 @@ class Tiles:
 
     def limit(self, axis: int, most: int, multiple: int = 1) -> None:
         """Makes tiles about equal along `axis`, and no longer than `most` rounded up."""
-        even = ceil_div(self.shape[axis], ceil_div(self.shape[axis], most))
-        self.sizes[axis] = min(self.sizes[axis], ceil_div(even, multiple) * multiple)
+        self.sizes[axis] = _limited(self.shape[axis], self.sizes[axis], most, multiple)
 
     def spread(self, axis: int, wanted: int, least: int = 1, multiple: int = 1) -> None:
         """Cuts along `axis` until there are `wanted` tiles, or they are only `least` long."""
-        grid = self.grid
-        if prod(grid) < wanted:
-            pieces = ceil_div(wanted * grid[axis], prod(grid))
-            self.limit(axis, max(ceil_div(self.shape[axis], pieces), least), multiple)
+        self.sizes[axis] = _spread(self.shape, tuple(self.sizes), axis, wanted, least, multiple)
 
     def bound_sums(self, nest: Nest, longest_row: int) -> None:
         """Keeps each sum that rounds to `MOST_ADDITIONS` rows, of at most `longest_row`."""
@@ -54,6 +51,21 @@ class Tiles:
                         rows //= self.sizes[axis]
                     elif not nest.needs_whole_rows:
                         self.limit(axis, longest_row, 64)
+
+
+@on_values
+def _limited(length: int, size: int, most: int, multiple: int) -> int:
+    even = ceil_div(length, ceil_div(length, most))
+    return min(size, ceil_div(even, multiple) * multiple)
+
+
+@on_values
+def _spread(shape: Shape, sizes: Shape, axis: int, wanted: int, least: int, multiple: int) -> int:
+    grid = tuple(map(ceil_div, shape, sizes))
+    if prod(grid) >= wanted:
+        return sizes[axis]
+    pieces = ceil_div(wanted * grid[axis], prod(grid))
+    return _limited(shape[axis], sizes[axis], max(ceil_div(shape[axis], pieces), least), multiple)
 
 
 class Tiled(NamedTuple):

@@ -1,6 +1,6 @@
 """Turning a graph into a program's launches, and placing its outputs."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pullback.backends import Backend
@@ -16,6 +16,7 @@ from pullback.compiler.simplify import simplified
 from pullback.core.calls import Call
 from pullback.core.graph import Graph
 from pullback.core.node import Node, Op
+from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec, StackSpec
 from pullback.ir.epilogue import Epilogue
 from pullback.ir.nest import Load, Nest, Store
@@ -49,6 +50,17 @@ def lower_graph(
         without_kernel |= lowering.refused
         del program.steps[first:]
         program.undo = list(undo)
+
+
+def _launch(
+    program: Program,
+    primitive: Primitive,
+    backend: Backend,
+    results: Sequence[View],
+    operands: Sequence[View],
+    params: Iterable[tuple[str, Any]],
+) -> None:
+    primitive.launch(backend, program, results, *operands, **dict(params))
 
 
 class _Twin(NamedTuple):
@@ -155,9 +167,12 @@ class Lowering:
         first, call = len(self.program.steps), op.call
         try:
             if any(result.size for result in results):
-                call.primitive.launch(
-                    self.backend, self.program, results, *operands, **call.params, **more
-                )
+                params = (*call.params.items(), *more.items())
+                given = call.primitive, self.backend, tuple(results), tuple(operands), params
+                if call.primitive.is_remembered and not call.primitive.holds_function:
+                    self.program.delegate(_launch, *given)
+                else:  # It may hold symbols of its own.
+                    _launch(self.program, *given)
         except Unsupported:
             del self.program.steps[first:]
             return False

@@ -17,7 +17,7 @@ from pullback.core.node import Node, Op
 from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec, StackSpec
 from pullback.core.tensor import Tensor, constant, wrap
-from pullback.ir.program import Unsupported
+from pullback.ir.program import Program, Unsupported
 from pullback.ir.views import View
 from pullback.ops.shapes.movement import COPY, inverse
 
@@ -44,7 +44,7 @@ class Plan:
     @collector.paused()
     def __init__(self, graph: Graph, updates: Mapping[int, int] | None = None) -> None:
         self.backend, self._updates = only_backend(graph), updates or {}
-        lowering = lowered(self.backend, graph, self._updates, ())
+        lowering = lowered(self.backend, self.backend.program(), graph, self._updates, ())
         self.graph, self.steps = lowering.graph, lowering.program.steps
         self.fresh, self.slots = lowering.fresh, lowering.slots
         self.origins = [lowering.program.origins.get(step) for step in self.steps]
@@ -75,7 +75,7 @@ class Plan:
         return self._by_layout.get(layout)
 
     def _in_layout(self, layout: Layout) -> Executable | None:
-        lowering = lowered(self.backend, self.graph, self._updates, layout)
+        lowering = lowered(self.backend, self.backend.program(), self.graph, self._updates, layout)
         # Kernels that need contiguous rows copy for themselves, each of them anew.
         is_cheaper = len(lowering.program.steps) <= len(self.steps) + len(layout)
         is_usable = is_cheaper and lowering.slots == self.slots
@@ -98,9 +98,11 @@ class Plan:
         return [outputs[at] for at in range(len(outputs))]
 
 
-def lowered(backend: Backend, graph: Graph, updates: Mapping[int, int], layout: Layout) -> Lowering:
+def lowered(
+    backend: Backend, program: Program, graph: Graph, updates: Mapping[int, int], layout: Layout
+) -> Lowering:
     """The whole program of a plan."""
-    program, edge, orders = backend.program(), stacks.Edge(), dict(layout)
+    edge, orders = stacks.Edge(), dict(layout)
 
     def argument(spec: Spec, order: Order | None) -> View:
         if isinstance(spec, StackSpec):

@@ -59,10 +59,13 @@ class SizedRunner:
 
 class _PlanTemplate:
     @collector.paused()
-    def __init__(self, owner: SizedRunner, layout: Layout, symbols: Sequence[int]) -> None:
+    def __init__(
+        self, owner: SizedRunner, layout: Layout, scope: Scope, symbols: Sequence[int]
+    ) -> None:
         self.owner, self.graph = owner, Substitution(symbols)(owner.graph)
         self.backend = only_backend(self.graph)
-        lowering = lowered(self.backend, self.graph, owner.updates, layout)
+        program = self.backend.sized_program(scope)
+        lowering = lowered(self.backend, program, self.graph, owner.updates, layout)
         self.fresh, self.slots, self.edge = lowering.fresh, lowering.slots, lowering.edge
         self.length = len(lowering.program.steps)
         self.program = self.backend.template(lowering.program)

@@ -13,6 +13,7 @@ import numpy as np
 
 from pullback.backends import settings
 from pullback.core.errors import user_operation
+from pullback.core.launching import Layout, executable_for, families
 from pullback.core.primitive import NATIVE_FROM, Primitive
 from pullback.core.spec import Spec
 from pullback.ir import dtypes
@@ -24,9 +25,6 @@ if TYPE_CHECKING:
 
 ArrayFunction: TypeAlias = Callable[[list[Any]], Any]
 """From the operands' arrays to the result's, or to a sequence of them."""
-
-Layout: TypeAlias = tuple[tuple[int, ...], ...]
-"""The strides of each operand, in bytes."""
 
 MOST_CALLS = 4096
 _MOST_LAYOUTS = 16
@@ -198,23 +196,9 @@ class Call:
         return native
 
     def _build(self, layout: Layout) -> Callable[[Sequence[Any]], None] | None:
-        from pullback.ir.program import Unsupported
-
-        try:
-            program = self.backend.program()
-            operands = [
-                program.argument(
-                    spec.shape, spec.dtype, tuple(step // spec.dtype.itemsize for step in steps)
-                )
-                for spec, steps in zip(self.operands, layout, strict=True)
-            ]
-            results = [operands[at] for at in self.primitive.overwrites(self.params)]
-            results = results or [program.argument(spec.shape, spec.dtype) for spec in self.results]
-            self.primitive.launch(self.backend, program, results, *operands, **self.params)
-            # A bound method is a cheaper call than a callable object.
-            return self.backend.finish(program).__call__
-        except Unsupported:
-            return None
+        found = executable_for(self.backend, self.primitive, self.operands, self.params, layout)
+        # A bound method is a cheaper call than a callable object.
+        return None if found is None else found.__call__
 
 
 def bind(primitive: Primitive, operands: Sequence[Spec], params: dict[str, Any]) -> Call:
@@ -236,13 +220,19 @@ def bind(primitive: Primitive, operands: Sequence[Spec], params: dict[str, Any])
     return call
 
 
+def forget() -> None:
+    """Drops all that was worked out for eager operations, after a setting has changed."""
+    known.clear()
+    families.clear()
+
+
 @contextmanager
 def use_kernels(choice: str) -> Iterator[None]:
     """Forces `"twin"` or `"native"` in a block, for all threads, as `PULLBACK_KERNELS` does."""
     before, settings.kernels = settings.kernels, choice
-    known.clear()
+    forget()
     try:
         yield
     finally:
         settings.kernels = before
-        known.clear()
+        forget()

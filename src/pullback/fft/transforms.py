@@ -51,7 +51,7 @@ def _transform(
         sizes = [own if keeps and n == -1 else n for own, n in zip(sizes, given, strict=True)]
     elif primitive is IRFFT:
         sizes[-1] = 2 * (sizes[-1] - 1)
-    if min(sizes) < 1:
+    if any(size < 1 for size in sizes):
         raise ValueError(f"{name}: lengths must be at least 1, got {sizes} for shape {x.shape}")
     for axis, size in zip(axes, sizes, strict=True):
         x = _resized(x, axis, size // 2 + 1 if primitive is IRFFT and axis == axes[-1] else size)

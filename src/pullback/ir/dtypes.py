@@ -52,7 +52,7 @@ def scatter_total(dtype: DType, count: int, rows: int) -> DType:
     They may all land in one place, where a long sum in single precision drifts and then stalls.
     Double precision costs a copy of the table, so a large table gets it only for many updates.
     """
-    return widest(dtype) if count > min(max(rows, 128), 1 << 14) else working(dtype)
+    return widest(dtype) if count > 128 and (count > rows or count > 1 << 14) else working(dtype)
 
 
 def widest(dtype: DType) -> DType:

@@ -27,7 +27,9 @@ def evaluator(scope: Scope, wanted: Sequence[Any] = (), level: int | None = None
         if level is None or guard.level <= level:
             writer.require(guard)
     writer.lines.append(f"return [{', '.join(map(writer.text, wanted))}]")
-    exec("def evaluate(sizes):\n " + "\n ".join(writer.lines), writer.globals)
+    # A function that raises for these sizes counts as a guard that fails.
+    body = "\n  ".join(writer.lines)
+    exec(f"def evaluate(sizes):\n try:\n  {body}\n except errors: return None", writer.globals)
     function: Evaluator = writer.globals.pop("evaluate")
     return function
 
@@ -35,7 +37,7 @@ def evaluator(scope: Scope, wanted: Sequence[Any] = (), level: int | None = None
 class _Writer:
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.globals: dict[str, Any] = {}
+        self.globals: dict[str, Any] = {"errors": (ArithmeticError, ValueError)}
         self._written: set[int] = set()
 
     def require(self, guard: Symbol) -> None:

@@ -7,13 +7,16 @@ domain's shape, so an address is a view's element at the current indices, moved 
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import inf, prod
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from pullback.ir.dtypes import FLOAT, DType, bool_, int64
 from pullback.ir.formula import Formula, Instruction
 from pullback.ir.views import Shape, View, merge_axes
+
+if TYPE_CHECKING:
+    from pullback.ir.substitution import Substitution
 
 Terms: TypeAlias = tuple[tuple[int, int], ...]
 """Registers, each with a factor. They hold checked indices, or tests that count as 0 or 1."""
@@ -129,6 +132,19 @@ class Nest:
         self.values: list[Value] = []
         self.stores: list[Store] = []
         self._registers: dict[Value, int] = {}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Nest) and self._parts() == other._parts()
+
+    def __hash__(self) -> int:
+        """A nest must not change while it is a key."""
+        return hash(self._parts())
+
+    def _parts(self) -> tuple[Any, ...]:
+        return self.shape, tuple(self.values), tuple(self.stores)
+
+    def substituted(self, substitute: "Substitution") -> "Nest":
+        return self.mapped(substitute(self.shape), substitute)
 
     @classmethod
     def of_formula(

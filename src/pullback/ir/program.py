@@ -96,6 +96,13 @@ class Program(ABC):
         buffer = Buffer(array.nbytes, data=array)
         return View(buffer, array.dtype, array.shape, row_major(array.shape))
 
+    def delegate(self, launcher: Callable[..., None], *arguments: Any) -> None:
+        """`launcher(self, *arguments)`, which a program with symbols may defer.
+
+        The arguments must be hashable, and hold every view and symbol that the launcher uses.
+        """
+        launcher(self, *arguments)
+
     @abstractmethod
     def generate(self, nest: Nest) -> None:
         """Launches the kernel that the device generates for a nest."""

@@ -38,7 +38,11 @@ def _terms(number: Any) -> Polynomial:
 def _key(item: Any) -> Any:
     if type(item) is Symbol:
         return item.number
-    return (type(item), *map(_key, item)) if isinstance(item, tuple | list) else (type(item), item)
+    return (type(item), *map(_key, item)) if isinstance(item, tuple | list) else _leaf_key(item)
+
+
+def _leaf_key(item: Any) -> Any:
+    return type(item), repr(item) if type(item) is float else item
 
 
 class Scope:

@@ -178,6 +178,12 @@ def deferred(function: Callable[..., Result], *arguments: Any) -> Result:
     return result
 
 
+def guarded(function: Callable[..., Result], *arguments: Any) -> Result:
+    """A pure function's result. For symbols, the only guard is that it stays the same."""
+    result: Any = deferred(function, *arguments)
+    return result.pin() if is_symbol(result) else result  # type: ignore[no-any-return]
+
+
 def on_values(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Makes a pure function run anew for each set of sizes, so that its branches add no guards.
 
@@ -195,7 +201,7 @@ def on_values(function: Callable[Parameters, Result]) -> Callable[Parameters, Re
         result: Any = deferred(function, *arguments)
         if not is_symbol(result):
             return result
-        deferred(_outline, result).pin()
+        guarded(_outline, result)
         return unpacked(result)
 
     return wrapper  # type: ignore[return-value]

@@ -23,13 +23,15 @@ class Template(Protocol[T_co]):
 
 
 class Variants(Generic[T_co]):
-    """The templates that `build` has made from symbols for the sizes, the latest used first.
+    """The templates that `build` has made from a scope and its sizes, the latest used first.
 
     `solved` gives the sizes that always follow from the others, as `Scope.solved` does.
     """
 
     def __init__(
-        self, build: Callable[[list[int]], Template[T_co]], solved: Mapping[int, Any] | None = None
+        self,
+        build: Callable[[Scope, list[int]], Template[T_co]],
+        solved: Mapping[int, Any] | None = None,
     ) -> None:
         self._build, self._solved = build, dict(solved or {})
         self._variants: list[tuple[Evaluator, Template[T_co]]] = []
@@ -51,7 +53,7 @@ class Variants(Generic[T_co]):
         for at, size in enumerate(sizes):
             symbol = scope.size(size)
             symbols.append(substitute(self._solved[at]) if at in self._solved else symbol)
-        template = self._build(symbols)
+        template = self._build(scope, symbols)
         first = template.filled(sizes, [blank.value for blank in template.blanks])
         scope.is_sealed = True
         variant = evaluator(scope, template.blanks), template

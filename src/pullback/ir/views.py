@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import compress
+from itertools import compress, zip_longest
 from math import prod
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -96,7 +96,7 @@ class View:
         return isinstance(other, View) and _FIELDS(self) == _FIELDS(other)
 
     def __hash__(self) -> int:
-        return hash((self.buffer, self.strides, self.offset))
+        return hash((self.buffer, self.shape, self.strides, self.offset))
 
     def __repr__(self) -> str:
         return f"View{_FIELDS(self)}"
@@ -202,6 +202,12 @@ class View:
             strides.append(steps[run] * used)
             used *= size
         return self.restride(shape, strides[::-1])
+
+
+def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
+    """The shape that all of `shapes` broadcast to, given that they do."""
+    axes = zip_longest(*map(reversed, shapes), fillvalue=1)
+    return tuple([next((size for size in sizes if size != 1), 1) for sizes in axes])[::-1]
 
 
 def merge_axes(shape: Shape, strides: Sequence[Shape]) -> tuple[Shape, list[Shape]]:

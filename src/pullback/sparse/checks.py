@@ -1,6 +1,5 @@
 """Reading what users pass to the sparse functions, with errors that name the cause."""
 
-import operator
 from types import ModuleType
 from typing import Any
 
@@ -13,8 +12,9 @@ from pullback.core.extras import import_extra
 from pullback.core.spec import MOST_AXES
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INEXACT
+from pullback.ir.symbols import as_size
 from pullback.ir.views import Shape
-from pullback.ops.operands import as_tensor
+from pullback.ops.operands import as_tensor, common_shape
 from pullback.ops.values.conversion import cast
 from pullback.sparse.pattern import check_shape
 from pullback.sparse.structure import Indices
@@ -65,7 +65,7 @@ def promoted(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
 
 def as_shape(name: str, shape: Any) -> Shape:
     try:
-        sizes = tuple(map(operator.index, shape))
+        sizes = tuple(map(as_size, shape))
     except TypeError:
         raise TypeError(f"{name}: a shape must be a tuple of integers, got {shape!r}") from None
     if not 2 <= len(sizes) < MOST_AXES or any(size < 0 for size in sizes):
@@ -126,6 +126,6 @@ def common_batch(name: str, first: Shape, second: Shape) -> Shape:
     if first[:-2] == second[:-2]:
         return first[:-2]
     try:
-        return np.broadcast_shapes(first[:-2], second[:-2])
+        return common_shape(name, [first[:-2], second[:-2]])
     except ValueError:
         raise ValueError(f"{name}: batch axes must broadcast, got {first} and {second}") from None

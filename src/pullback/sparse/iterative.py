@@ -8,6 +8,7 @@ import pullback as pb
 from pullback.core.dtypes import get_default_dtype, promote_dtypes
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir.dtypes import INEXACT, DType, float32, float64, real_part, working
+from pullback.ir.symbols import as_size
 from pullback.ops.operands import as_tensor
 from pullback.sparse import checks
 from pullback.sparse.direct import check_right_side
@@ -126,7 +127,7 @@ def _solved(
     axes = tuple(range(-len(shape), 0)) if axis is None else (axis,)
     unknowns = prod(shape[each] for each in axes)
     maxiter = _ITERATIONS_PER_UNKNOWN * unknowns if maxiter is None else maxiter
-    if not 0 < rtol < 1 or index(maxiter) < 0:
+    if not 0 < rtol < 1 or as_size(maxiter) < 0:
         raise ValueError(f"{name}: needs 0 < rtol < 1 and maxiter ≥ 0, got {rtol} and {maxiter}")
     guess = pb.zeros_like(right) if x0 is None else as_tensor(x0, right.device).detach()
     if guess.shape not in (right.shape, shape):

@@ -101,7 +101,7 @@ class Incomplete(Primitive):
         self._formula, self._slope = formula, slope
 
     def infer(self, *specs: Spec) -> Spec:
-        if len(set(specs)) != 1 or specs[0].dtype is not float64:
+        if any(spec != specs[0] for spec in specs) or specs[0].dtype is not float64:
             raise TypeError(f"{self.name}: needs float64 operands of one shape, got {specs}")
         return specs[0]
 

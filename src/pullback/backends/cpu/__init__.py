@@ -12,6 +12,7 @@ from pullback.backends.cpu.runtime import memory
 
 if TYPE_CHECKING:
     from pullback.ir.program import Program
+    from pullback.ir.scopes import Scope
     from pullback.ir.variants import Template
 
 
@@ -50,7 +51,13 @@ class CpuBackend(Backend):
             return GuardedExecutable(program, settings.guard)
         return CpuExecutable(program)
 
-    def template(self, program: Program) -> "Template[Executable]":
+    def sized_program(self, scope: Scope) -> Program:
+        from pullback.backends.cpu.runtime import jit
+        from pullback.backends.cpu.runtime.subprograms import SizedCpuProgram
+
+        return SizedCpuProgram(jit.host()[0], scope) if settings.guard == "auto" else self.program()
+
+    def template(self, program: Program) -> Template[Executable]:
         from pullback.backends.cpu.program import CpuProgram
         from pullback.backends.cpu.runtime.template import CpuTemplate
 

@@ -37,6 +37,8 @@ class Launch(Step):
     error: tuple[type[BaseException], str] | None = None
     flops: int = 0
     other_errors: Sequence[tuple[type[BaseException], str]] = ()
+    callee: Any = None
+    """If the kernel runs a subprogram: the symbol for its executable."""
 
     @property
     def name(self) -> str:
@@ -79,7 +81,7 @@ class CpuProgram(Program):
         return step
 
     def generate(self, nest: Nest) -> None:
-        launchers.find("nests.launch", "cpu")(self, nest)
+        self.delegate(launchers.find("nests.launch", "cpu"), nest)
 
 
 WORK_PER_CHUNK = 1 << 14

@@ -87,7 +87,7 @@ class _Lowering:
             for sequence, row in zip(self.sequences, loop.parts(loop.body.inputs)[1], strict=True):
                 if isinstance(loop.stacked(row.spec), StackSpec):
                     stacks.pad(program, sequence, self.count)
-        title = f"loop of {loop.length} steps" if isinstance(loop.length, int) else "loop"
+        title = f"loop of {loop.length} steps" if type(loop.length) is int else "loop"
         with program.block(title, repeats=True) as block:
             if loop.length == "while":
                 program.leave(block, unless=program.read(self.carry[0]))

@@ -8,11 +8,13 @@ from math import prod
 from typing import Any
 
 from pullback.core.dispatch import apply
+from pullback.core.handles import array_of
 from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INTEGER, int64, scatter_total, uint64
+from pullback.ir.symbols import estimate
 from pullback.ir.views import Shape
 from pullback.ops.elementwise.logic import where
 from pullback.ops.shapes.movement import (
@@ -97,7 +99,7 @@ class Gather(Movement):
         indices = step.operands[1:]
         total = step.take_total(0)
         total = filled(step.specs[0], 0) if total is None else total
-        if g.size * TWIN_COST <= total.size:
+        if array_of(g) is not None and g.size * TWIN_COST <= total.size:
             total = SCATTER.write(total, g, *indices, mode="add")
         else:
             total = apply(SCATTER, total, g, *indices, mode="add")
@@ -170,7 +172,7 @@ class Scatter(IndexedWrite):
 def _winners(shape: Shape, indices: Sequence[Tensor]) -> Tensor:
     """Which of the writes at `indices` are not overwritten by a later one."""
     first = indices[0]
-    if first.size**2 <= prod(shape):
+    if estimate(first.size) ** 2 <= estimate(prod(shape)):
         return _winners_by_pairs(shape, indices)
     numbers = reshaped(positions(prod(first.shape), first.device), first.shape)
     last = apply(

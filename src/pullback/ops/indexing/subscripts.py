@@ -12,7 +12,7 @@ from pullback.core.modes import modes
 from pullback.core.ownership import is_contested
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INTEGER, bool_, int64
-from pullback.ir.symbols import as_size
+from pullback.ir.symbols import as_size, estimate
 from pullback.ir.views import Bounds, Shape
 from pullback.ops.indexing.extents import slice_bounds, true_positions
 from pullback.ops.indexing.gather import GATHER, TWIN_COST
@@ -78,7 +78,7 @@ class Selection(NamedTuple):
         sliced = [axis for axis in range(count) if axis not in self.axes]
         picked = self.indices[0].shape
         shape = (*picked, *(self.bounds[axis][1] for axis in sliced))
-        is_few = 0 < prod(shape) * TWIN_COST <= prod(self.shape)
+        is_few = prod(shape) > 0 and estimate(prod(shape)) * TWIN_COST <= estimate(prod(self.shape))
         if not is_few or len(self.axes) != len(self.indices) or self.scalars:
             return None
         found = {

@@ -205,7 +205,7 @@ class WriteWindow(IndexedWrite):
         in_place: bool = False,
     ) -> Spec:  # fmt: skip
         part = _part("write_window", x, scalars, bounds, moves)
-        if values is not part or mode not in ("set", "add"):
+        if values != part or mode not in ("set", "add"):
             raise ValueError(f"write_window: cannot {mode} {values} in the bounds {bounds} of {x}")
         return x
 

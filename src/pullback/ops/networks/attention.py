@@ -119,7 +119,7 @@ class AttentionBackward(Fused):
     def infer(
         self, g: Spec, output: Spec, statistics: Spec, *operands: Spec, **params: Any
     ) -> list[Spec]:
-        if g is not output or [output, statistics] != ATTENTION.infer(*operands, **params):
+        if g != output or [output, statistics] != ATTENTION.infer(*operands, **params):
             raise ValueError(f"{self.name}: {[g, output, statistics]} do not fit {list(operands)}")
         return [_by_time(spec, spec.shape[3]) for spec in operands[:3]]
 

@@ -36,7 +36,7 @@ def result_shape(name: str, image: Shape, kernel: Shape, *, groups: int, **optio
             f"axes, as x of shape {image} has, got {kernel}"
         )
     inputs, outputs = image[-1], kernel[-1]
-    if type(groups) is not int or groups < 1 or inputs % groups or outputs % groups:
+    if not isinstance(groups, int) or groups < 1 or inputs % groups or outputs % groups:
         raise ValueError(
             f"{name}: groups must divide both the {inputs} input and the {outputs} output "
             f"channels, got {groups!r}"

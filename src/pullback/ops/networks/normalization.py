@@ -81,7 +81,7 @@ class NormBackward(Fused):
     def infer(
         self, g: Spec, x: Spec, *weight: Spec, eps: float, centered: bool, wanted: Sequence[bool]
     ) -> list[Spec]:
-        if g is not NORM.infer(x, *weight, eps=eps, centered=centered):
+        if g != NORM.infer(x, *weight, eps=eps, centered=centered):
             raise ValueError(f"{self.name}: the gradient {g} does not fit {x}")
         row = x.like(x.shape[-1:])
         return [spec for spec, is_wanted in zip((x, row, row), wanted, strict=True) if is_wanted]

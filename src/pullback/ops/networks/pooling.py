@@ -14,6 +14,7 @@ from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir.dtypes import REAL, working
+from pullback.ir.symbols import guarded
 from pullback.ir.views import Shape
 from pullback.ir.windows import Axis, Padding, axes_of
 from pullback.ops.networks.convolution_primitives import CONVOLUTION
@@ -102,8 +103,13 @@ def _pooled(x: Spec, params: Any) -> Spec:
     if x.dtype not in REAL:
         raise TypeError(f"max_pool: needs real numbers, got {x.dtype}")
     shape = _shape(x.shape, params)
-    _cells_in_windows("max_pool", axes_of(x.shape, shape, **params))
+    if any(map(any, params["padding"])):
+        guarded(_check_cells, "max_pool", axes_of(x.shape, shape, **params))
     return x.like(shape)
+
+
+def _check_cells(name: str, axes: Sequence[Axis]) -> None:
+    _cells_in_windows(name, axes)
 
 
 def _cells_in_windows(name: str, axes: Sequence[Axis]) -> list[Any]:

@@ -54,7 +54,7 @@ class SoftmaxBackward(Fused):
     is_inlined = True
 
     def infer(self, g: Spec, output: Spec, *, logarithm: bool) -> Spec:
-        if g is not SOFTMAX.infer(output, logarithm=logarithm):
+        if g != SOFTMAX.infer(output, logarithm=logarithm):
             raise ValueError(f"{self.name}: the gradient {g} does not fit {output}")
         return g
 

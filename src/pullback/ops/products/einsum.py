@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pullback.core.tensor import Tensor, TensorLike
+from pullback.ir.symbols import guarded
 from pullback.ir.views import Shape
 from pullback.ops.elementwise.arithmetic import positive
 from pullback.ops.products.contractions import Labels, contract
@@ -87,11 +88,14 @@ def _plan(subscripts: str, shapes: tuple[Shape, ...]) -> _Plan:
             sizes[label] = known if size == 1 else size
     order: list[Any] = [tuple(range(len(terms)))]
     if len(terms) > 2:
-        method = "optimal" if len(terms) <= _MOST_FOR_BEST_ORDER else "greedy"
-        stand_ins = [np.broadcast_to(False, shape) for shape in shapes]
-        explicit = f"{','.join(terms)}->{output}"
-        order = np.einsum_path(explicit, *stand_ins, optimize=(method, sys.maxsize))[0][1:]
+        order = guarded(_order, f"{','.join(terms)}->{output}", shapes)
     return _Plan(terms, output, sizes, order)
+
+
+def _order(subscripts: str, shapes: tuple[Shape, ...]) -> list[Any]:
+    method = "optimal" if len(shapes) <= _MOST_FOR_BEST_ORDER else "greedy"
+    stand_ins = [np.broadcast_to(False, shape) for shape in shapes]
+    return np.einsum_path(subscripts, *stand_ins, optimize=(method, sys.maxsize))[0][1:]
 
 
 def _parsed(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[list[str], str]:

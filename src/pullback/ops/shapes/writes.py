@@ -34,9 +34,9 @@ class IndexedWrite(Movement):
 
     def write(self, x: Tensor, *others: Tensor, **params: Any) -> Tensor:
         """`apply`, in the memory of `x` if it can be. The handle `x` must not be read again."""
-        if spec_of(x).size < IN_PLACE_FROM:
+        if modes.recording is not None or spec_of(x).size < IN_PLACE_FROM:
             return apply(self, x, *others, **params)
-        is_watched = modes.recording is not None or modes.observer is not None
+        is_watched = modes.observer is not None
         if is_watched or any(each is x or array_of(each) is None for each in others):
             return apply(self, x, *others, **params)
 
@@ -65,5 +65,5 @@ class IndexedWrite(Movement):
 
 def apart_from(x: Tensor, part: Tensor) -> Tensor:
     """A view `part` of `x`, or if it is small a copy, which lets `x` be written in place later."""
-    is_small = is_small_part(spec_of(part).size, spec_of(x).size)
-    return apply(COPY, part) if is_small and array_of(part) is not None else part
+    is_small = array_of(part) is not None and is_small_part(spec_of(part).size, spec_of(x).size)
+    return apply(COPY, part) if is_small else part

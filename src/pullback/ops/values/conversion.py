@@ -211,7 +211,7 @@ def asarray(
     if copy is False and not is_same:
         raise ValueError("asarray: this conversion needs a copy, but copy is False")
     if is_symbol(obj):
-        return apply(IDENTITY, literal(obj, wanted or default_of_kind(kind_of_scalar(obj)), place))
+        return wrap(node_of(literal(obj, wanted or default_of_kind(kind_of_scalar(obj)), place)))
     if not is_array:
         return from_array(array_from_python(obj, wanted), place, borrow=True)
     assert wanted is not None

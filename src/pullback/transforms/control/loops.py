@@ -11,6 +11,7 @@ from pullback.core.dtypes import kind_of
 from pullback.core.handles import spec_of
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir.dtypes import int64
+from pullback.ir.symbols import as_size
 from pullback.ops.elementwise.arithmetic import maximum
 from pullback.ops.values.conversion import asarray, cast, moved
 from pullback.ops.values.inspection import result_type
@@ -222,8 +223,8 @@ def _length(sequences: Sequence[Tensor], given: int | None) -> int:
             "scan: xs needs a first axis to loop over, got a scalar. "
             "Pass a count as length=, and a list of numbers as a tensor"
         )
-    lengths = [len(sequence) for sequence in sequences]
-    lengths += [] if given is None else [operator.index(given)]
-    if len(set(lengths)) != 1 or lengths[0] < 0:
+    lengths = [sequence.shape[0] for sequence in sequences]
+    lengths += [] if given is None else [as_size(given)]
+    if not lengths or any(each != lengths[0] for each in lengths) or lengths[0] < 0:
         raise ValueError(f"scan: needs one number of steps from xs or length, got {lengths}")
     return lengths[0]

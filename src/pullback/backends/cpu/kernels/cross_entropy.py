@@ -15,6 +15,7 @@ from pullback.codegen.formulas.real_numbers import FORMULAS
 from pullback.codegen.language import Builder, Pointer, Value
 from pullback.ir.dtypes import float64, int32, int64, uint64
 from pullback.ir.program import Unsupported
+from pullback.ir.symbols import deferred
 from pullback.ir.views import View
 
 
@@ -36,7 +37,7 @@ def forward(
         _by_row(program, labels), ignore_index, smoothing or None, sizes,
         layout=layout, is_reduced=partials is not None,
     )  # fmt: skip
-    launch.error = (IndexError, bad_label(sizes.width, ignore_index))
+    launch.error = (IndexError, deferred(bad_label, sizes.width, ignore_index))
     launch.flops = 4 * logits.size
     if partials is not None:
         count = results[1] if reduction == "mean" else None

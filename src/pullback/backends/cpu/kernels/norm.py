@@ -26,7 +26,7 @@ from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen.language import Builder, Pointer, Value
 from pullback.ir.dtypes import FLOAT, LEAST_SAFE_SQUARE, RESCALING, bool_, float64
 from pullback.ir.program import Unsupported
-from pullback.ir.sizes import ceil_div
+from pullback.ir.sizes import ceil_div, larger, smaller
 from pullback.ir.views import View
 
 _MOST_PIVOTS = 3
@@ -73,8 +73,10 @@ def backward(
     of_x, *of_affine = (next(remaining) if is_wanted else None for is_wanted in wanted)
     sizes, layout = plan(program, x, work=4, streams=3)
     if any(of_affine):
-        fewest = min(_ROWS_PER_PARTIAL.start, ceil_div(sizes.rows, _FEWEST_CHUNKS))
-        sizes = sizes._replace(per_chunk=min(max(sizes.per_chunk, fewest), _ROWS_PER_PARTIAL.stop))
+        fewest = smaller(_ROWS_PER_PARTIAL.start, ceil_div(sizes.rows, _FEWEST_CHUNKS))
+        sizes = sizes._replace(
+            per_chunk=smaller(larger(sizes.per_chunk, fewest), _ROWS_PER_PARTIAL.stop)
+        )
     shape = (sizes.chunks, sizes.width)
     partials = [result and program.scratch(shape, layout.dtype) for result in of_affine]
     launch = program.launch(

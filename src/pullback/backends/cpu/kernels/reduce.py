@@ -29,8 +29,9 @@ from pullback.codegen import formulas
 from pullback.codegen.language import Builder, Pointer, Value
 from pullback.ir.dtypes import INEXACT, int64
 from pullback.ir.formula import Formula
-from pullback.ir.sizes import ceil_div
-from pullback.ir.views import View, row_major
+from pullback.ir.sizes import ceil_div, smaller
+from pullback.ir.symbols import on_values
+from pullback.ir.views import Shape, View, broadcast_shape, row_major
 
 _MOST_ADDITIONS = 128
 """How many times in a row a floating-point sum adds into one accumulator."""
@@ -61,7 +62,7 @@ def reduce(
     The result may have or lack the reduced axes. Sums and products are computed in its dtype.
     """
     result, formula = results[0], formula or Formula((operands[0].dtype,), (), (0,))
-    shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+    shape = broadcast_shape([operand.shape for operand in operands])
     reducer = reducer_for(kind, formula, shape, result.dtype)
     if prod(shape) > 0:
         views = [operand.broadcast(shape) for operand in operands]
@@ -71,9 +72,10 @@ def reduce(
         program.copy(result, identity)
 
 
-def _piece_length(reducer: Reducer, reduced: Axes, step: int, wanted_pieces: int) -> int:
+@on_values
+def _piece_length(reducer: Reducer, sizes: Shape, step: int, wanted_pieces: int) -> int:
     """How many elements make a piece, if an accumulator takes up to `step` of a row at a time."""
-    length, step = prod(reduced.sizes), min(step, reduced.sizes[-1])
+    length, step = prod(sizes), min(step, sizes[-1])
     is_rounded = reducer.kind == "sum" and reducer.dtype in INEXACT
     longest = _MOST_ADDITIONS * step if is_rounded else _LONGEST_PIECE
     pieces = max(ceil_div(length, longest), min(wanted_pieces, length // (_FEWEST_STEPS * step)))
@@ -148,7 +150,7 @@ def _launch_loop(
     shares = positions if is_along else ceil_div(positions, MOST_COLUMNS)
     wanted_pieces = split(positions * length, cost)[0] // shares
     step = recipe.period * recipe.unroll if is_along else ROWS_PER_BLOCK
-    per_piece = _piece_length(reducer, reduced, step, wanted_pieces)
+    per_piece = _piece_length(reducer, reduced.sizes, step, wanted_pieces)
     pieces = ceil_div(length, per_piece)
     outputs = [result]
     if pieces > 1:
@@ -158,7 +160,7 @@ def _launch_loop(
     *reading, writing = kept.strides
     strides = [*((0, *steps) for steps in reading), *[(result.size, *writing)] * len(outputs)]
     recipe = recipe._replace(accesses=recipe.accesses[: len(operands) + len(outputs)])
-    size, multiple = pieces * positions, 1 if is_along else min(kept.sizes[-1], 64)
+    size, multiple = pieces * positions, 1 if is_along else smaller(kept.sizes[-1], 64)
     chunks, per_chunk = split(size, per_piece * cost, multiple)
     arguments = [*operands, *outputs], (pieces, *kept.sizes), strides, *reduced
     counts = size, per_chunk, length, per_piece

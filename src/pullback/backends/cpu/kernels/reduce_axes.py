@@ -8,6 +8,7 @@ from pullback.backends.cpu.kernels.strided import Access, access_of
 from pullback.backends.cpu.program import WORK_PER_CHUNK
 from pullback.codegen import formulas
 from pullback.ir.formula import Formula
+from pullback.ir.symbols import guarded
 from pullback.ir.views import Shape, View, merge_axes
 
 _FEWEST_ROWS = 8
@@ -82,8 +83,13 @@ def _cost_of_vector(formula: Formula, strides: Sequence[Shape], lanes: int) -> i
 
 def runs_along(formula: Formula, kept: Axes, reduced: Axes, lanes: int) -> bool:
     """Whether an element costs less with vectors along the reduced axis than across it."""
-    width = reduced.sizes[-1]
-    vectors = max(width / lanes, 1) * _cost_of_vector(formula, reduced.strides, lanes)
-    along = vectors / width + _FOLD_COST / prod(reduced.sizes)
-    across = _cost_of_vector(formula, kept.strides[:-1], lanes) / min(kept.sizes[-1], lanes)
-    return along <= across
+    costs = [
+        _cost_of_vector(formula, steps, lanes) for steps in (reduced.strides, kept.strides[:-1])
+    ]
+    return guarded(_is_cheaper_along, *costs, reduced.sizes, kept.sizes[-1], lanes)
+
+
+def _is_cheaper_along(along: int, across: int, reduced: Shape, kept: int, lanes: int) -> bool:
+    width = reduced[-1]
+    each = max(width / lanes, 1) * along / width + _FOLD_COST / prod(reduced)
+    return each <= across / min(kept, lanes)

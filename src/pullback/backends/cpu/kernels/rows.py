@@ -18,6 +18,7 @@ from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen.language import Builder, Pointer, Span, Value
 from pullback.codegen.targets import LINE_BYTES
 from pullback.ir.dtypes import DType, int32, int64, working
+from pullback.ir.sizes import larger, smaller
 from pullback.ir.views import View
 
 Matrix: TypeAlias = tuple[Pointer, Value]
@@ -67,7 +68,7 @@ def plan(
     lanes = block_lanes
     while lanes < registers * block_lanes and width >= lanes * (32 if width % (2 * lanes) else 8):
         lanes *= 2
-    per_block = max(min(_BLOCK_BYTES // (width * dtype.itemsize), block_lanes), 1)
+    per_block = larger(smaller(_BLOCK_BYTES // (width * dtype.itemsize), block_lanes), 1)
     sizes = Sizes(rows, width, split(rows, width * work, per_block)[1], per_block)
     narrow = width if width < lanes else None
     is_segmented = width > lanes * _VECTORS_PER_SEGMENT

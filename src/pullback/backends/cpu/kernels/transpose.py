@@ -7,7 +7,7 @@ of whole vectors is read along one axis, transposed in registers, and written al
 from pullback.backends.cpu.kernels.strided import advance, unravel
 from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen.language import Builder, Pointer, Span, Value
-from pullback.ir.sizes import ceil_div
+from pullback.ir.sizes import ceil_div, larger
 from pullback.ir.views import View, merge_axes
 
 _LONGEST_SIDE = 16
@@ -38,10 +38,10 @@ def copy(program: CpuProgram, result: View, source: View) -> None:
     assert layout is not None
     (*batch, rows, columns), reading, writing = layout
     longest = min(
-        rows, columns, _LONGEST_SIDE, program.target.vector_bytes // source.dtype.itemsize
+        _LONGEST_SIDE, program.target.vector_bytes // source.dtype.itemsize, rows, columns
     )
     # The last block of an axis takes what is left over, so that every block holds a square.
-    grid = [*batch, max(rows // _BLOCK, 1), max(columns // _BLOCK, 1)]
+    grid = [*batch, larger(rows // _BLOCK, 1), larger(columns // _BLOCK, 1)]
     blocks = result.size // (rows * columns) * grid[-2] * grid[-1]
     chunks, per_chunk = split(blocks, ceil_div(result.size, blocks))
     program.launch(

@@ -41,7 +41,10 @@ class CpuExecutable:
         every = [*program.steps, *program.undo]
         self._offsets, self.scratch_bytes = arena.place(every)
         launches = [step for step in every if isinstance(step, Launch)]
-        self._is_threaded = any(is_symbol(x.chunks) or x.chunks not in (0, 1) for x in launches)
+        self._is_threaded = any(
+            is_symbol(x.callee) or is_symbol(x.chunks) or x.chunks not in (0, 1) for x in launches
+        )
+        self.can_fail = any(launch.error for launch in launches)
         self._steers = not all(isinstance(step, Launch | HostCall) for step in every)
         self._watches = any(launch.may_be_endless for launch in launches) or any(
             isinstance(step, Begin) and step.repeats for step in every
@@ -53,7 +56,7 @@ class CpuExecutable:
         self._loaded = jit.load([*codes, *pool.unloaded(self._is_threaded, own)], program.target)
         self._only_launches = len(launches) == len(every) and not self._watches
         self._stacks = Stacks(_new_block, memory.spare_bytes)
-        self._run = pool.runner()
+        self._run, self._held = pool.runner(), None
         self._follow(self._assemble(pauses=False), ())
 
     def _follow(self, assembly: Assembly, sizes: Sequence[int]) -> None:
@@ -62,10 +65,14 @@ class CpuExecutable:
         is_brief = self._only_launches and 8 * assembly.frame_words <= pool.OWN_FRAME_BYTES
         self._brief = assembly.code if is_brief else None
 
-    def following(self, assembly: Assembly, sizes: Sequence[int]) -> "CpuExecutable":
-        """For a program with symbols: the executable whose table was filled in for `sizes`."""
+    def following(self, assembly: Assembly, sizes: Sequence[int], held: Any) -> "CpuExecutable":
+        """For a program with symbols: the executable whose table was filled in for `sizes`.
+
+        It keeps `held` alive, in which are the subprograms whose addresses the table has.
+        """
         executable = copy(self)
         executable._follow(assembly, sizes)
+        executable._held = held
         return executable
 
     def _assemble(self, *, pauses: bool) -> Assembly:
@@ -98,15 +105,15 @@ class CpuExecutable:
             pool.staff()
         settings.counts["launched"] += len(self.steps)
         if place := self._run(self._brief, pool.caller.frame, *arrays):
-            raise self._error_of(self.assembly.launches[place], pool.caller.frame)
+            raise self._error_of(self.assembly, place, pool.caller.frame.item(frame.FAILURE))
 
     def with_stacks(self, arrays: Sequence[NDArray[Any]], blocks: dict[Buffer, Any]) -> None:
-        if self._sizes and settings.observers:
+        if self._sizes and settings.observers and not self._held:
             self._fixed.with_stacks(arrays, blocks)
             return
         if self._is_threaded and not pool.staffed:
             pool.staff()
-        assembly = self._observed if settings.observers else self.assembly
+        assembly = self._observed if settings.observers and not self._sizes else self.assembly
         own = self._new_frame()
         own[: frame.WORDS] = pool.caller.header
         if self._steers:
@@ -117,7 +124,7 @@ class CpuExecutable:
         try:
             while place := self._run(assembly.code, own, *arrays):
                 if place in assembly.launches:
-                    raise self._error_of(assembly.launches[place], own)
+                    raise self._error_of(assembly, place, own.item(frame.FAILURE))
                 step, operands, own[frame.START] = assembly.stops[place]
                 registers = own[assembly.registers_at :]
                 values = [registers.item(number) + added for number, added in operands]
@@ -128,7 +135,7 @@ class CpuExecutable:
                 elif isinstance(step, HostCall):
                     resumed = perf_counter()
                     self._call_host(step, values, _Memory(arrays, own, blocks))
-                if settings.observers and isinstance(step, Launch | HostCall):
+                if assembly is not self.assembly and isinstance(step, Launch | HostCall):
                     settings.observe(step, resumed, perf_counter())
                 resumed = perf_counter()
         except BaseException:
@@ -153,9 +160,13 @@ class CpuExecutable:
         for array, result in zip(arrays[count:], step.function(arrays[:count]), strict=True):
             array[...] = result
 
-    def _error_of(self, launch: Launch, own: NDArray[Any]) -> BaseException:
+    def _error_of(self, assembly: Assembly, place: int, failure: int) -> BaseException:
+        launch = assembly.launches[place]
+        if launch.callee is not None:
+            callee: CpuExecutable = self._substituted(launch.callee)
+            return callee._error_of(callee.assembly, *divmod(failure, table.FAILURES))
         assert launch.error is not None
-        kind, message = [launch.error, *launch.other_errors][int(own[frame.FAILURE]) - 1]
+        kind, message = [launch.error, *launch.other_errors][failure - 1]
         return kind(self._substituted(message))
 
     def _substituted(self, item: Any) -> Any:

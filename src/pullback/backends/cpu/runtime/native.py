@@ -132,19 +132,43 @@ def _run_job(k: Builder, pool: Pointer, job: _Job) -> Value:
     return failed.value
 
 
+def _run_step(
+    k: Builder, pool: Pointer, registers: Pointer, row: Pointer, step: Pointer, workspace: Pointer,
+    while_waiting: Callable[[], None],
+) -> Value:  # fmt: skip
+    for word in k.plain_range(step[table.WORDS]):
+        row[word] = table.operand(registers, step + (2 * word + table.FIRST_WORD))
+    chunks = table.operand(registers, step + table.CHUNKS)
+    return _run_job(k, pool, _Job(step[table.FUNCTION], row, chunks, workspace, while_waiting))
+
+
 def _launch(
     k: Builder, pool: Pointer, own: Pointer, registers: Pointer, row: Pointer, step: Pointer
 ) -> Value:
-    for word in k.plain_range(step[table.WORDS]):
-        row[word] = table.operand(registers, step + (2 * word + table.FIRST_WORD))
     workspace = k.pointer(own[frame.WORKSPACE], uint8)
 
     def while_waiting() -> None:
         with k.when(step[table.MAY_BE_ENDLESS] != 0):
             frame.is_interrupted(k, own, workspace)
 
-    chunks = table.operand(registers, step + table.CHUNKS)
-    return _run_job(k, pool, _Job(step[table.FUNCTION], row, chunks, workspace, while_waiting))
+    return _run_step(k, pool, registers, row, step, workspace, while_waiting)
+
+
+def call_table(k: Builder, pool_address: Value, code_address: Value) -> None:
+    """A kernel that follows a table of launches. The rest of its row is the table's registers.
+
+    It fails with the place of the launch that did, times `table.FAILURES`, plus that one's result.
+    """
+    pool, code = k.pointer(pool_address, int64), k.pointer(code_address, int64)
+    registers = Pointer(k, "%row", int64) + 2
+    row = k.pointer(registers[table.FRAME], int64) + code[table.ROW_AT]
+    place = k.variable(table.FIRST)
+    with k.repeat_while(lambda: code[place.value] == table.LAUNCH):
+        step = code + place.value
+        failure = _run_step(k, pool, registers, row, step, k.workspace, lambda: None)
+        with k.when(failure != 0):
+            k.leave(place.value * table.FAILURES + failure)
+        place.value += 2 * step[table.WORDS] + table.FIRST_WORD
 
 
 def runner_source(target: Target) -> str:

@@ -80,6 +80,11 @@ def address_of(function: _Native) -> int:
     return _addresses[function]
 
 
+def address() -> int:
+    """Where the pool's own words lie."""
+    return int(_words.ctypes.data)
+
+
 @cache
 def runner() -> Callable[..., int]:
     """`native.runner_source` as a built-in function, which is ten times cheaper than ctypes."""

@@ -27,6 +27,9 @@ JUMP_IF_ZERO, REPEAT, READ_BYTE, READ_WORD, WRITE_WORD, ADD_MULTIPLE = range(3, 
 
 COMPUTE = {name: kind for kind, name in enumerate(OPERATORS, ADD_MULTIPLE + 1)}
 
+FAILURES = 1 << 16
+"""No launch has this many errors."""
+
 
 def operand(registers: Pointer, field: Pointer) -> Value:
     value: Value = registers[field[0]] + field[1]

@@ -24,7 +24,10 @@ class CpuTemplate:
         assembly = self._executable.assembly
         operands = [stop.operands for stop in assembly.stops.values()]
         found = symbols_in([list(assembly.blanks.values()), operands])
-        self.blanks = list({symbol.number: symbol for symbol in found}.values())
+        numbers = list({symbol.number: symbol for symbol in found}.values())
+        callees = symbols_in([launch.callee for launch in assembly.launches.values()])
+        self.blanks = numbers + list({symbol.number: symbol for symbol in callees}.values())
+        self._count = len(numbers)
         order = {symbol.number: at for at, symbol in enumerate(self.blanks)}
         self._places = np.array(list(assembly.blanks), int64)
         self._sources = np.array([order[x.number] for x in assembly.blanks.values()], int64)
@@ -32,9 +35,9 @@ class CpuTemplate:
     def filled(self, sizes: Sequence[int], values: Sequence[Any]) -> CpuExecutable:
         assembly = copy(self._executable.assembly)
         assembly.code = assembly.code.copy()
-        assembly.code[self._places] = np.array(values, int64)[self._sources]
+        assembly.code[self._places] = np.array(values[: self._count], int64)[self._sources]
         if assembly.stops:
             assembly.stops = Substitution(sizes, zip(self.blanks, values, strict=True))(
                 assembly.stops
             )
-        return self._executable.following(assembly, sizes)
+        return self._executable.following(assembly, sizes, values[self._count :])

@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-import numpy as np
-
 from pullback.backends.cpu.kernels.reduce_kinds import Reducer, reducer_for
 from pullback.backends.cuda.arithmetic import Statements, text_of
 from pullback.backends.cuda.kernels import elementwise, packs
@@ -20,7 +18,7 @@ from pullback.codegen import formulas
 from pullback.ir.dtypes import int64, real_part
 from pullback.ir.formula import Formula, Instruction
 from pullback.ir.sizes import ceil_div
-from pullback.ir.views import Shape, View, merge_axes, row_major
+from pullback.ir.views import Shape, View, broadcast_shape, merge_axes, row_major
 
 _THREADS = 256
 _BLOCKS_PER_PROCESSOR = 8
@@ -38,7 +36,7 @@ def reduce(
 ) -> None:
     """Launches the sum, prod, max, min, argmax or argmin of an operand or of a formula's output."""
     result, formula = results[0], formula or Formula((operands[0].dtype,), (), (0,))
-    shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+    shape = broadcast_shape([operand.shape for operand in operands])
     reducer = reducer_for(kind, formula, shape, result.dtype)
     if prod(shape) > 0:
         views = [operand.broadcast(shape) for operand in operands]

@@ -34,10 +34,11 @@ class Layout(NamedTuple):
 
 def suits(output: Destination, a: View, b: View) -> bool:
     batch, _ = merge_axes(a.shape[:-2], [a.strides[:-2], b.strides[:-2]])
+    if len(batch) > 1 or batch[0] < _LEAST_MATRICES:
+        return False
     is_small = max(*a.shape[-2:], b.shape[-1]) <= _LARGEST_SIDE
-    is_long = len(batch) == 1 and batch[0] >= _LEAST_MATRICES
     is_vector = min(a.shape[-2], b.shape[-1]) <= 2 and a.shape[-1] > 2 * _STEPS
-    return is_small and is_long and not is_vector and b.strides[-1] == 1 and output.is_plain
+    return is_small and not is_vector and b.strides[-1] == 1 and output.is_plain
 
 
 def launch(program: CpuProgram, result: View, a: View, b: View) -> None:

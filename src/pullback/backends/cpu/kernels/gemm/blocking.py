@@ -6,7 +6,8 @@ from math import prod
 from typing import NamedTuple
 
 from pullback.backends.cpu.program import MOST_CHUNKS
-from pullback.ir.sizes import ceil_div
+from pullback.ir.sizes import ceil_div, larger
+from pullback.ir.symbols import on_values
 
 GROUP_ROWS = 48
 """How many rows pass over a right block together, and are finished together."""
@@ -58,12 +59,14 @@ def round_up(count: int, multiple: int) -> int:
     return ceil_div(count, multiple) * multiple
 
 
+@on_values
 def even_part(count: int, most: int, multiple: int = 1) -> int:
     """The size of the fewest equal parts of `count` that are a `multiple` and about `most`."""
     parts = max(ceil_div(count, max(most, multiple)), 1)
     return round_up(max(ceil_div(count, parts), 1), multiple)
 
 
+@on_values
 @lru_cache(256)
 def choose_chunk(whole: Sizes, unit: Sizes, most: Sizes, costs: Costs, block_depth: int) -> Sizes:
     """The part of a product that one chunk computes: a multiple of `unit`, within `most`.
@@ -128,4 +131,4 @@ def _parts_within(count: int, most: int) -> int:
 
 def chunk_grid(whole: Sizes, chunk: Sizes) -> Sizes:
     """The number of chunks along each axis."""
-    return Sizes(*(max(ceil_div(*axis), 1) for axis in zip(whole, chunk, strict=True)))
+    return Sizes(*(larger(ceil_div(*axis), 1) for axis in zip(whole, chunk, strict=True)))

@@ -25,6 +25,7 @@ from pullback.codegen.language import Builder, Pointer, Span, Value
 from pullback.codegen.routine import routine
 from pullback.codegen.targets import Target
 from pullback.ir.dtypes import DType, working
+from pullback.ir.symbols import on_values
 from pullback.ir.views import View
 
 _FEW = 12
@@ -64,6 +65,7 @@ def choose_shape(target: Target, whole: Sizes, lanes: int) -> tuple[int, int]:
     return min(whole.rows, 2) if whole.rows <= 2 or target.registers < 32 else 4, 4
 
 
+@on_values
 def choose_blocks(
     whole: Sizes, shape: tuple[int, int], dtype: DType, lanes: int
 ) -> tuple[Sizes, int]:

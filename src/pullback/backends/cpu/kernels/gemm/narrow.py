@@ -28,11 +28,12 @@ _WORK_PER_ELEMENT = 2
 def suits(target: Target, a: View, b: View) -> bool:
     """Whether `a` is one row, and `b` or its transpose is such a matrix."""
     whole, lanes = sizes_of(a, b), target.lanes(a.dtype)
+    if not whole.batch == whole.rows == a.strides[-1] == 1:
+        return False
     width, height = sorted(b.shape[-2:])
     has_short_rows = b.strides[-1 if whole.columns == width else -2] == 1
     is_narrow = lanes // 2 < width <= _MOST_VECTORS * lanes and height >= _FEWEST_ROWS
-    is_vector = whole.batch == whole.rows == a.strides[-1] == 1
-    return is_vector and is_narrow and has_short_rows and a.dtype in (float32, float64)
+    return is_narrow and has_short_rows and a.dtype in (float32, float64)
 
 
 def method(target: Target, a: View, b: View) -> Method:

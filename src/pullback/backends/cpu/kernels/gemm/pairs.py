@@ -17,6 +17,7 @@ from pullback.backends.cpu.program import CpuProgram
 from pullback.codegen.targets import BFLOAT16_PAIRS, Target
 from pullback.ir.dtypes import bfloat16, uint16
 from pullback.ir.sizes import ceil_div
+from pullback.ir.symbols import guarded
 from pullback.ir.views import View
 
 _FEWEST = Sizes(batch=1, rows=25, columns=17, depth=8)
@@ -25,8 +26,8 @@ _FEWEST = Sizes(batch=1, rows=25, columns=17, depth=8)
 
 def suits(target: Target, a: View, b: View) -> bool:
     sizes = zip(driver.sizes_of(a, b), _FEWEST, strict=True)
-    is_thick = all(size >= fewest for size, fewest in sizes)
-    return a.dtype == bfloat16 and target.has(BFLOAT16_PAIRS) and is_thick
+    has_pairs = a.dtype == bfloat16 and target.has(BFLOAT16_PAIRS)
+    return has_pairs and all(size >= fewest for size, fewest in sizes)
 
 
 def launch(program: CpuProgram, output: Destination, a: View, b: View) -> None:
@@ -41,7 +42,7 @@ def launch(program: CpuProgram, output: Destination, a: View, b: View) -> None:
 def _method(target: Target, whole: Sizes, a: View, transposed: View) -> driver.Method:
     """For operands whose depth comes last. That of `whole` counts pairs."""
     tuning, lanes = TUNINGS[target.name], target.lanes(PAIR)
-    tile, edge = choose_tiles(tuning, lanes, whole)
+    tile, edge = guarded(choose_tiles, tuning, lanes, whole)
     packs_left = not _is_paired(a)
     is_crossed = packs_left, not _is_paired(transposed)
     costs = Costs(fetching_cost(packs_left), fetching_cost(True), is_crossed)

@@ -41,7 +41,7 @@ def choose_tiles(tuning: Tuning, lanes: int, whole: Sizes) -> tuple[Tile, Tile |
     return usual._replace(steps=_UNROLLED_STEPS if prod(whole) >= _UNROLLED_FROM else 1), edge
 
 
-def choose_streaming_tile(tuning: Tuning, lanes: int, whole: Sizes, *, is_narrow: bool) -> Tile:
+def choose_streaming_tile(tuning: Tuning, lanes: int, whole: Sizes, is_narrow: bool) -> Tile:
     """The tile for a few rows, whose right operand is read where it lies.
 
     If that `is_narrow`, its last column is in the tile's last vector. Otherwise it has columns for

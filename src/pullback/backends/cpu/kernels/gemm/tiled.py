@@ -22,6 +22,8 @@ from pullback.backends.cpu.kernels.gemm.tuning import FIRST_CACHE_BYTES, TUNINGS
 from pullback.codegen.routine import Routine
 from pullback.codegen.targets import Target
 from pullback.ir.dtypes import DType, working
+from pullback.ir.sizes import larger, smaller
+from pullback.ir.symbols import guarded, on_values
 from pullback.ir.views import View
 
 _FEW_ROWS = 24
@@ -54,7 +56,7 @@ def method(target: Target, a: View, b: View) -> Method:
     if a_across == 1 and is_reused and not packs_left:
         # Neighbouring tiles share each line of the left block, so it must stay near.
         walked = tuning.right_bytes // 2 // max(abs(a_along) * dtype.itemsize, 1)
-        most_depth = min(max(walked, _LEAST_BLOCK_DEPTH), most_depth)
+        most_depth = smaller(larger(walked, _LEAST_BLOCK_DEPTH), most_depth)
     elif a_across == 1 and is_reused and whole.columns * tuning.depth_bytes > tuning.right_bytes:
         most_depth //= 2  # Shallow right blocks are wide, so the left is packed less often.
     costs = Costs(
@@ -90,9 +92,9 @@ def _tiles_and_right(target: Target, whole: Sizes, b: View) -> tuple[Tile, Tile 
     is_little_used = is_large and whole.rows <= _FEW_ROWS and b.strides[-1] == 1
     is_narrow = whole.columns <= tuning.narrow_vectors * lanes and _is_working(b)
     if is_little_used and (is_narrow or whole.columns >= 2 * lanes):
-        tile = choose_streaming_tile(tuning, lanes, whole, is_narrow=is_narrow)
+        tile = guarded(choose_streaming_tile, tuning, lanes, whole, is_narrow)
         return tile, None, Right.NARROW if is_narrow else Right.STREAMED
-    tile, edge = choose_tiles(tuning, lanes, whole)
+    tile, edge = guarded(choose_tiles, tuning, lanes, whole)
     return tile, edge, Right.PADDED if needs_packing(target, b, tile) else Right.WIDE
 
 
@@ -100,6 +102,7 @@ def group_rows(tile: Tile) -> int:
     return round_up(GROUP_ROWS, tile.rows)
 
 
+@on_values
 def choose_blocks(
     target: Target, dtype: DType, whole: Sizes, tile: Tile, most_depth: int, costs: Costs
 ) -> tuple[Sizes, int]:
@@ -141,7 +144,7 @@ def needs_packing(target: Target, b: View, tile: Tile) -> bool:
     step_bytes = abs(b.strides[-2]) * b.dtype.itemsize
     is_aligned = step_bytes % target.vector_bytes == b.offset % target.vector_bytes == 0
     is_narrow = step_bytes <= 4 * tile.vectors * target.vector_bytes
-    depth = min(b.shape[-2], tuning.depth_bytes // b.dtype.itemsize)
+    depth = smaller(b.shape[-2], tuning.depth_bytes // b.dtype.itemsize)
     fits = depth * step_bytes <= tuning.right_bytes
     return not (_walked_bytes(b) <= FIRST_CACHE_BYTES or (is_aligned and is_narrow and fits))
 

@@ -14,6 +14,7 @@ from pullback.ir.dtypes import COMPLEX, INEXACT
 from pullback.ir.formula import Instruction
 from pullback.ir.nest import Checked, Fold, Load, Nest, Position, Store, Terms
 from pullback.ir.sizes import ceil_div
+from pullback.ir.symbols import guarded
 from pullback.ir.views import Shape, View
 
 TRANSPOSED_FROM = 1 << 12
@@ -208,7 +209,11 @@ def _copies_for(nest: Nest, work: int) -> int:
     """How many tiles of a scatter pay for the copy of the whole table that each adds into."""
     views = [store.view for store in nest.stores if store.updates]
     nbytes = max(view.buffer.nbytes for view in views)
-    repaid = nest.size * work * views[0].dtype.itemsize // (8 * nbytes)
+    return guarded(_copies_repaid, nest.size * work * views[0].dtype.itemsize, nbytes)
+
+
+def _copies_repaid(work: int, nbytes: int) -> int:
+    repaid = work // (8 * nbytes)
     return max(min(repaid, _MOST_COPIES, max(_COPIED_BYTES // nbytes, 2)), 1)
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 from pullback.backends.cpu.program import MOST_CHUNKS, CpuProgram, split
 from pullback.codegen.language import Builder, Pointer, Value
 from pullback.ir.dtypes import int64, uint32
-from pullback.ir.sizes import ceil_div
+from pullback.ir.sizes import ceil_div, larger
 from pullback.ir.views import View
 
 _ROW_WORK = 4
@@ -27,7 +27,7 @@ class Shares(NamedTuple):
 
     @property
     def chunks(self) -> int:
-        return max(ceil_div(self.entries + _ROW_WORK * self.rows, self.per_chunk), 1)
+        return larger(ceil_div(self.entries + _ROW_WORK * self.rows, self.per_chunk), 1)
 
 
 SharesInKernel: TypeAlias = tuple[Pointer, Value, Value, Value]
@@ -39,7 +39,7 @@ def share_out(
     """Equal shares of a pattern, for `work_each` simple operations on each entry."""
     rows = indptr.size - 1
     total = entries + _ROW_WORK * rows
-    per_chunk = max(split(total, work_each)[1], ceil_div(total, most_chunks))
+    per_chunk = larger(split(total, work_each)[1], ceil_div(total, most_chunks))
     return Shares(program.contiguous(indptr), rows, entries, per_chunk)
 
 

@@ -1,0 +1,121 @@
+"""In a program with symbols, each launcher's steps are a table of their own, which it calls.
+
+Launchers choose kernels by many thresholds. If those were guards of the whole program, it would
+be lowered again for every combination of choices. This way a new choice costs one launcher's
+work, and layers that are alike share it.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pullback.backends.cpu import frame
+from pullback.backends.cpu.program import CpuProgram, Launch
+from pullback.backends.cpu.runtime import native, pool
+from pullback.backends.cpu.runtime.executable import CpuExecutable
+from pullback.backends.cpu.runtime.template import CpuTemplate
+from pullback.codegen.routine import routine
+from pullback.codegen.targets import Target
+from pullback.ir.dtypes import int64, uint8
+from pullback.ir.failures import Unsupported
+from pullback.ir.scopes import Scope
+from pullback.ir.sizes import Expression
+from pullback.ir.substitution import Substitution
+from pullback.ir.symbols import Symbol, deferred, guarded
+from pullback.ir.variants import Variants
+from pullback.ir.views import Buffer, View
+
+_CALL = routine(native.call_table, None, 0, 0).code
+
+
+class _Renaming(Substitution):
+    """Turns the buffers that it meets into a subprogram's arguments, in that order."""
+
+    def __init__(self, arguments: dict[tuple[int, int], Buffer]) -> None:
+        super().__init__()
+        self._arguments = arguments
+        self.buffers: list[Buffer] = []
+        self.has_symbols = self.has_registers = False
+
+    def _substituted(self, item: Any) -> Any:
+        if type(item) is Symbol:
+            self.has_symbols = True
+            return item
+        if isinstance(item, Expression) or (isinstance(item, Buffer) and item.grows):
+            self.has_registers = True
+            return item
+        if not isinstance(item, Buffer):
+            return super()._substituted(item)
+        if item.data is not None:
+            return item
+        position = len(self.buffers)
+        self.buffers.append(item)
+        argument = Buffer(self(item.nbytes), position)
+        return self._arguments.setdefault((position, item.nbytes), argument)
+
+
+class _Subprogram:
+    """One launcher on arguments with symbols. Called on sizes, it gives their executable."""
+
+    def __init__(self, target: Target, launcher: Callable[..., None], given: Any, count: int):
+        self._target, self._launcher, self._given, self._count = target, launcher, given, count
+        self._variants = Variants(self._template)
+        self.__name__ = "subprogram"
+
+    def _template(self, scope: Scope, sizes: Sequence[int]) -> CpuTemplate:
+        program = CpuProgram(self._target)
+        program.arguments = self._count
+        self._launcher(program, *Substitution(sizes)(self._given))
+        if not all(isinstance(step, Launch) and not step.may_be_endless for step in program.steps):
+            raise Unsupported("a subprogram only launches kernels that end by themselves")
+        return CpuTemplate(program)
+
+    def __call__(self, *sizes: int) -> CpuExecutable | None:
+        try:
+            return self._variants.at(sizes)
+        except Unsupported:
+            return None
+
+
+def _can_fail(executable: CpuExecutable | None) -> bool | None:
+    return executable and executable.can_fail
+
+
+def _address(executable: CpuExecutable) -> int:
+    return int(executable.assembly.code.__array_interface__["data"][0])
+
+
+def _frame_bytes(executable: CpuExecutable) -> int:
+    return 8 * executable.assembly.frame_words
+
+
+class SizedCpuProgram(CpuProgram):
+    """A program whose sizes are the symbols of `scope`."""
+
+    def __init__(self, target: Target, scope: Scope) -> None:
+        super().__init__(target)
+        self._scope = scope
+        self._arguments: dict[tuple[int, int], Buffer] = {}
+        self._subprograms: dict[Any, _Subprogram] = {}
+
+    def delegate(self, launcher: Callable[..., None], *arguments: Any) -> None:
+        rename = _Renaming(self._arguments)
+        given = rename(arguments)
+        # In a loop, a launcher may move work ahead of it.
+        if rename.has_symbols and not (self.loops or rename.has_registers):
+            if (launcher, given) not in self._subprograms:
+                count = len(rename.buffers)
+                self._subprograms[launcher, given] = _Subprogram(
+                    self.target, launcher, given, count
+                )
+            callee = deferred(self._subprograms[launcher, given], *self._scope.sizes)
+            if (can_fail := guarded(_can_fail, callee)) is not None:
+                self._call(callee, can_fail, rename.buffers)
+                return
+        launcher(self, *arguments)
+
+    def _call(self, callee: Any, can_fail: bool, buffers: Sequence[Buffer]) -> None:
+        own = View(Buffer(deferred(_frame_bytes, callee)), int64, (frame.WORDS,), (1,))
+        arrays = [View(buffer, uint8, (), ()) for buffer in buffers]
+        words = [pool.address(), deferred(_address, callee), 0, own, *arrays]
+        error = (RuntimeError, "a subprogram failed") if can_fail else None
+        self.steps.append(Launch(_CALL, 1, words, error, callee=callee))
