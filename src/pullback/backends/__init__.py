@@ -78,9 +78,9 @@ class Backend(ABC):
     def finish(self, program: Program) -> Executable:
         """Compiles a program into a function of its argument arrays."""
 
-    def sized_program(self, scope: Scope) -> Program:
-        """`program`, for sizes that are the symbols of `scope`."""
-        return self.program()
+    def sized_programs(self) -> Callable[[Scope], Program]:
+        """`program`, for each variant of a graph whose sizes are the symbols of a scope."""
+        return lambda scope: self.program()
 
     def template(self, program: Program) -> Template[Executable]:
         """`finish`, for a program whose sizes are symbols."""

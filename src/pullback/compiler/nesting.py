@@ -319,5 +319,6 @@ def _suits_inlining(node: Node, cost: _Inlined, use: Use) -> bool:
     if use.readers <= 1:
         return True
     nbytes = node.spec.nbytes
-    is_cheap = cost.work <= _MOST_RECOMPUTED[nbytes > _CACHED_BYTES]
+    cached, uncached = _MOST_RECOMPUTED
+    is_cheap = cost.work <= cached or (cost.work <= uncached and nbytes > _CACHED_BYTES)
     return is_cheap and sum(cost.sources.values()) <= nbytes + nbytes // 4

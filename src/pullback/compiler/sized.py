@@ -1,14 +1,14 @@
 """A graph whose sizes are symbols, lowered once for each class of sizes that it meets."""
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache, partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from pullback.backends import Executable, settings
 from pullback.compiler.plan import MOST_LAYOUTS, Layout, Plan, Runner, lowered, only_backend
 from pullback.core import collector
 from pullback.core.graph import Graph
-from pullback.ir.program import Unsupported
+from pullback.ir.program import Program, Unsupported
 from pullback.ir.scopes import Scope
 from pullback.ir.substitution import Substitution
 from pullback.ir.variants import Variants
@@ -32,6 +32,10 @@ class SizedRunner:
     def lowerings(self) -> int:
         """How often it has been lowered with symbols."""
         return sum(variants.built for variants in self._variants.values())
+
+    @cached_property
+    def programs(self) -> Callable[[Scope], Program]:
+        return only_backend(self.graph).sized_programs()
 
     def at(self, sizes: tuple[int, ...]) -> Runner:
         return self.fixed(sizes) if settings.observers else self._filled(sizes)
@@ -64,7 +68,7 @@ class _PlanTemplate:
     ) -> None:
         self.owner, self.graph = owner, Substitution(symbols)(owner.graph)
         self.backend = only_backend(self.graph)
-        program = self.backend.sized_program(scope)
+        program = owner.programs(scope)
         lowering = lowered(self.backend, program, self.graph, owner.updates, layout)
         self.fresh, self.slots, self.edge = lowering.fresh, lowering.slots, lowering.edge
         self.length = len(lowering.program.steps)

@@ -52,7 +52,7 @@ class Kind(Enum):
 def unrolled_axes(shape: Shape) -> int:
     """How many of the last axes are short enough to write out, so that vectors run along a long."""
     count, copies = 0, 1
-    for size in reversed(shape):
+    for size in reversed(shape[1:]):
         if size > _LONGEST_UNROLLED or copies * size > MOST_UNROLLED:
             break
         count, copies = count + 1, copies * size

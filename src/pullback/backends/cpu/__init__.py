@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -51,11 +52,11 @@ class CpuBackend(Backend):
             return GuardedExecutable(program, settings.guard)
         return CpuExecutable(program)
 
-    def sized_program(self, scope: Scope) -> Program:
+    def sized_programs(self) -> Callable[[Scope], Program]:
         from pullback.backends.cpu.runtime import jit
-        from pullback.backends.cpu.runtime.subprograms import SizedCpuProgram
+        from pullback.backends.cpu.runtime.subprograms import Subprograms
 
-        return SizedCpuProgram(jit.host()[0], scope) if settings.guard == "auto" else self.program()
+        return Subprograms(jit.host()[0]) if settings.guard == "auto" else super().sized_programs()
 
     def template(self, program: Program) -> Template[Executable]:
         from pullback.backends.cpu.program import CpuProgram

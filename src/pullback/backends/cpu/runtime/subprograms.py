@@ -17,7 +17,7 @@ from pullback.codegen.routine import routine
 from pullback.codegen.targets import Target
 from pullback.ir.dtypes import int64, uint8
 from pullback.ir.failures import Unsupported
-from pullback.ir.scopes import Scope
+from pullback.ir.scopes import SMALLEST, Scope
 from pullback.ir.sizes import Expression
 from pullback.ir.substitution import Substitution
 from pullback.ir.symbols import Symbol, deferred, guarded
@@ -30,8 +30,8 @@ _CALL = routine(native.call_table, None, 0, 0).code
 class _Renaming(Substitution):
     """Turns the buffers that it meets into a subprogram's arguments, in that order."""
 
-    def __init__(self, arguments: dict[tuple[int, int], Buffer]) -> None:
-        super().__init__()
+    def __init__(self, sizes: Sequence[int], arguments: dict[tuple[int, int], Buffer]) -> None:
+        super().__init__(sizes)
         self._arguments = arguments
         self.buffers: list[Buffer] = []
         self.has_symbols = self.has_registers = False
@@ -39,7 +39,6 @@ class _Renaming(Substitution):
     def _substituted(self, item: Any) -> Any:
         if type(item) is Symbol:
             self.has_symbols = True
-            return item
         if isinstance(item, Expression) or (isinstance(item, Buffer) and item.grows):
             self.has_registers = True
             return item
@@ -50,7 +49,7 @@ class _Renaming(Substitution):
         position = len(self.buffers)
         self.buffers.append(item)
         argument = Buffer(self(item.nbytes), position)
-        return self._arguments.setdefault((position, item.nbytes), argument)
+        return self._arguments.setdefault((position, argument.nbytes), argument)
 
 
 class _Subprogram:
@@ -88,28 +87,45 @@ def _frame_bytes(executable: CpuExecutable) -> int:
     return 8 * executable.assembly.frame_words
 
 
-class SizedCpuProgram(CpuProgram):
-    """A program whose sizes are the symbols of `scope`."""
+class Subprograms:
+    """Those of all the programs that it makes, which are variants for one list of sizes."""
 
-    def __init__(self, target: Target, scope: Scope) -> None:
-        super().__init__(target)
-        self._scope = scope
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._scope = Scope(is_private=True)
+        """Its symbols stand for those of every variant, so that equal expressions are one key."""
         self._arguments: dict[tuple[int, int], Buffer] = {}
-        self._subprograms: dict[Any, _Subprogram] = {}
+        self._known: dict[Any, _Subprogram] = {}
+
+    def __call__(self, scope: Scope) -> CpuProgram:
+        for size in scope.sizes[len(self._scope.sizes) :]:
+            self._scope.size(max(size.value, SMALLEST))
+        return _SizedProgram(self, scope)
+
+    def find(
+        self, launcher: Callable[..., None], arguments: Any
+    ) -> tuple[_Subprogram, list[Buffer]] | None:
+        """The subprogram for a launcher, and the buffers to pass it, if it should have one."""
+        rename = _Renaming(self._scope.sizes, self._arguments)
+        key = launcher, rename(arguments)
+        if rename.has_registers or not rename.has_symbols:
+            return None
+        if key not in self._known:
+            self._known[key] = _Subprogram(self.target, *key, len(rename.buffers))
+        return self._known[key], rename.buffers
+
+
+class _SizedProgram(CpuProgram):
+    def __init__(self, subprograms: Subprograms, scope: Scope) -> None:
+        super().__init__(subprograms.target)
+        self._subprograms, self._scope = subprograms, scope
 
     def delegate(self, launcher: Callable[..., None], *arguments: Any) -> None:
-        rename = _Renaming(self._arguments)
-        given = rename(arguments)
         # In a loop, a launcher may move work ahead of it.
-        if rename.has_symbols and not (self.loops or rename.has_registers):
-            if (launcher, given) not in self._subprograms:
-                count = len(rename.buffers)
-                self._subprograms[launcher, given] = _Subprogram(
-                    self.target, launcher, given, count
-                )
-            callee = deferred(self._subprograms[launcher, given], *self._scope.sizes)
+        if not self.loops and (found := self._subprograms.find(launcher, arguments)):
+            callee = deferred(found[0], *self._scope.sizes)
             if (can_fail := guarded(_can_fail, callee)) is not None:
-                self._call(callee, can_fail, rename.buffers)
+                self._call(callee, can_fail, found[1])
                 return
         launcher(self, *arguments)
 
