@@ -8,6 +8,7 @@ from typing import Any
 from pullback.capture.facts import same
 from pullback.capture.trace import TracedCall
 from pullback.core.calls import Call
+from pullback.core.errors import is_our_file
 from pullback.core.graph import Graph
 from pullback.core.node import Node, Op
 
@@ -35,7 +36,9 @@ def difference(first: TracedCall, second: TracedCall, sizes: Sequence[int] = ())
 def reads_more(first: TracedCall, second: TracedCall) -> bool:
     """Whether the second took another way through Python, for which the first has no guards."""
     old, new = ({fact.label for fact in x.reach.facts.values()} for x in (first, second))
-    is_covered = new <= old and second.reach.codes.keys() <= first.reach.codes.keys()
+    # Our own code differs with what its caches hold. What it reads shows among the facts.
+    codes = [code for key, code in second.reach.codes.items() if key not in first.reach.codes]
+    is_covered = new <= old and all(is_our_file(code.co_filename) for code in codes)
     return not is_covered or bool(first.reach.unguarded) != bool(second.reach.unguarded)
 
 

@@ -180,7 +180,7 @@ class Compiled(Generic[Parameters, Result]):
             )
         if entry.trace.change and not runs_plainly:
             # The first call set things up, so this one is the first to count.
-            return self._put_first(Entry(trace), replacing=entry)
+            return self._put_first(self._sized(trace) or Entry(trace), replacing=entry)
         if found and miss is not UNAUDITED:
             return self._add(miss.reason, trace)
         if found and entry.trace.scope and not trace.reach.unguarded:
@@ -200,7 +200,7 @@ class Compiled(Generic[Parameters, Result]):
         for watch in (*watches, *entry.trace.reach.unnamed):
             watch.accept()
         if entry.trace.change or reads_more(entry.trace, trace):
-            entry = self._put_first(Entry(trace), replacing=entry)
+            entry = self._put_first(self._sized(trace) or Entry(trace), replacing=entry)
         if not self._checks:
             entry.approve()
         return self._put_first(entry)

@@ -147,6 +147,8 @@ def _divided(size: Expression, divisor: Size) -> tuple[Size, Size]:
 
 
 def _apply(name: str, left: Size, right: Size) -> Size:
+    if type(left) is int and type(right) is int:
+        return int(OPERATORS[name](left, right))
     if isinstance(left, Expression) or isinstance(right, Expression):
         return Operation(name, left, right)
     if name in ("min", "max"):

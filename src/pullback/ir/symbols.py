@@ -158,7 +158,11 @@ def first_symbol(values: Any) -> Symbol | None:
     for value in values:
         if type(value) is Symbol:
             return value
-        if isinstance(value, tuple | list) and (found := first_symbol(value)) is not None:
+        if (
+            type(value) is not int
+            and isinstance(value, (tuple, list))
+            and (found := first_symbol(value)) is not None
+        ):
             return found
     return None
 
@@ -198,9 +202,9 @@ def on_values(function: Callable[Parameters, Result]) -> Callable[Parameters, Re
 
     @wraps(function)
     def wrapper(*arguments: Any) -> Any:
-        result: Any = deferred(function, *arguments)
-        if not is_symbol(result):
-            return result
+        if first_symbol(arguments) is None:
+            return function(*arguments)  # type: ignore[call-arg]
+        result = deferred(function, *arguments)
         guarded(_outline, result)
         return unpacked(result)
 

@@ -6,6 +6,7 @@ Most graphs have none, so the rest of this package is loaded only when one might
 from pullback.core.calls import Call
 from pullback.core.control import Looping, calls_within
 from pullback.core.graph import Graph
+from pullback.core.node import Op
 from pullback.core.spec import Spec
 from pullback.ops.elementwise.base import Elementwise
 
@@ -33,12 +34,25 @@ def _may_join(call: Call) -> bool:
     return not any(isinstance(each.primitive, Looping) for each in calls_within([call]))
 
 
+def _in_long_runs(graph: Graph, small: set[Op], fewest: int) -> set[Op]:
+    """The `small` ops in runs of enough launches. Any other op that reads a run ends it."""
+    runs: list[set[Op | None]] = [set()]
+    for op in graph.ops if small else ():
+        reads_run = any(node.op in runs[-1] for node in op.operands)
+        if op in small and (reads_run or not op.call.primitive.is_view):
+            runs[-1].add(op)
+        elif reads_run:
+            runs.append(set())
+    long = [run for run in runs if sum(launches(op.call) for op in run if op) >= fewest]
+    return {op for run in long for op in run if op}
+
+
 def with_regions(graph: Graph, *, is_in_loop: bool) -> Graph:
     """A simplified graph, in which regions stand for runs of operations on small tensors."""
     fewest = FEWEST_LAUNCHES_IN_A_LOOP if is_in_loop else FEWEST_LAUNCHES
     small = [op for op in graph.ops if _may_join(op.call)] if len(graph.ops) >= fewest else []
-    if sum(launches(op.call) for op in small) < fewest:
+    if not (worthy := _in_long_runs(graph, set(small), fewest)):
         return graph
     from pullback.compiler.regions.grouping import Grouping
 
-    return Grouping(graph, fewest).run(set(small))
+    return Grouping(graph, fewest).run(worthy)

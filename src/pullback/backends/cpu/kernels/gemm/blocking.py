@@ -6,7 +6,7 @@ from math import prod
 from typing import NamedTuple
 
 from pullback.backends.cpu.program import MOST_CHUNKS
-from pullback.ir.sizes import ceil_div, larger
+from pullback.ir.sizes import ceil_div
 from pullback.ir.symbols import on_values
 
 GROUP_ROWS = 48
@@ -74,54 +74,57 @@ def choose_chunk(whole: Sizes, unit: Sizes, most: Sizes, costs: Costs, block_dep
     It halves the chunk again and again, each time along the axis that is best then, and keeps the
     best that it met.
     """
-
-    def part(cuts: Sequence[int]) -> Sizes:
-        axes = zip(whole, cuts, unit, strict=True)
-        return Sizes(*[round_up(max(ceil_div(n, cut), 1), size) for n, cut, size in axes])
-
-    cuts = [_parts_within(*axis) for axis in zip(whole, most, strict=True)]
-    best = chunk = part(cuts)
-    least = _time(whole, chunk, costs, block_depth)
-    while (count := prod(chunk_grid(whole, chunk))) < MOST_CHUNKS:
-        if least < _SHARING_COST + count * _CHUNK_COST:
-            break
-        halved = [[cut << (at == axis) for at, cut in enumerate(cuts)] for axis in range(len(cuts))]
-        parts = [(by, each) for by in halved if (each := part(by)) != chunk]
-        finer = [(_time(whole, each, costs, block_depth), by, each) for by, each in parts]
+    cuts = list(map(_parts_within, whole, most))
+    best = chunk = list(map(_part, whole, cuts, unit))
+    grid = list(chunk_grid(whole, Sizes(*chunk)))
+    least = _time(whole, chunk, grid, costs, block_depth)
+    while (count := prod(grid)) < MOST_CHUNKS and least >= _SHARING_COST + count * _CHUNK_COST:
+        finer = []
+        for axis in reversed(range(len(cuts))):
+            if (size := _part(whole[axis], 2 * cuts[axis], unit[axis])) != chunk[axis]:
+                halved, more = chunk.copy(), grid.copy()
+                halved[axis], more[axis] = size, -(-whole[axis] // size)
+                finer.append((_time(whole, halved, more, costs, block_depth), -axis, halved, more))
         if not finer:
             break
         is_needed = count < _ENOUGH_CHUNKS and prod(chunk) > _ALWAYS_SHARED
-        time, cuts, chunk = min(finer)
+        time, axis, chunk, grid = min(finer)
+        cuts[-axis] *= 2
         if time < least or is_needed:
             least, best = time, chunk
-    return best
+    return Sizes(*best)
 
 
-def _time(whole: Sizes, chunk: Sizes, costs: Costs, block_depth: int) -> float:
+def _part(count: int, cuts: int, unit: int) -> int:
+    return -(-(count or 1) // (cuts * unit)) * unit
+
+
+def _time(
+    whole: Sizes, chunk: Sequence[int], grid: Sequence[int], costs: Costs, block_depth: int
+) -> float:
     """How long two threads take, in multiplications.
 
     Each chunk fetches its own operands, so cutting the rows repeats the fetching of the right
     operand, cutting the columns that of the left, and cutting the depth leaves parts to add up.
     But if a chunk is one block, a thread fetches the right operand once for all of its rows.
     """
-    (batch, m, n, depth), grid = whole, chunk_grid(whole, chunk)
-    is_one_block = chunk.batch == 1 and min(chunk.depth, depth) <= block_depth
-    count, fetches = prod(grid), float(grid.rows)
-    if is_one_block:
-        fetches = min(fetches, 1 + 1 / (grid.batch * grid.columns * grid.depth))
-    work: float = m * n * (depth + _STORING_COST) + m * _SEAM_COST * (grid.columns - 1) * grid.depth
-    work += depth * (n * costs.right * fetches + m * costs.left * grid.columns)
-    crossings: float = costs.is_crossed[0] * (grid.rows - 1) * grid.columns
-    crossings += costs.is_crossed[1] * (grid.columns - 1) * fetches
+    (batch, m, n, depth), (batches, rows, columns, parts) = whole, grid
+    left, right, (crosses_left, crosses_right) = costs
+    count, fetches = batches * rows * columns * parts, float(rows)
+    if chunk[0] == 1 and min(chunk[3], depth) <= block_depth:
+        fetches = min(fetches, 1 + 1 / (batches * columns * parts))
+    work: float = m * n * (depth + _STORING_COST) + m * _SEAM_COST * (columns - 1) * parts
+    work += depth * (n * right * fetches + m * left * columns)
+    crossings = crosses_left * (rows - 1) * columns + crosses_right * (columns - 1) * fetches
     work += depth * crossings * _CROSSING_COST
-    if grid.depth > 1:
-        work += m * n * _SUMMING_COST * grid.depth
+    if parts > 1:
+        work += m * n * _SUMMING_COST * parts
     work = batch * work + count * _CHUNK_COST
     if count == 1:
         return work
-    largest = work * prod(map(min, chunk, whole)) / prod(whole)
-    busiest = min(ceil_div(count, 2) * largest, (work + largest) / 2)
-    return busiest + _IDLE_SHARE * largest + _SHARING_COST * (1 + (grid.depth > 1))
+    largest = work * prod(map(min, chunk, whole)) / (batch * m * n * depth)
+    busiest = min((count + 1) // 2 * largest, (work + largest) / 2)
+    return busiest + _IDLE_SHARE * largest + _SHARING_COST * (1 + (parts > 1))
 
 
 def _parts_within(count: int, most: int) -> int:
@@ -131,4 +134,4 @@ def _parts_within(count: int, most: int) -> int:
 
 def chunk_grid(whole: Sizes, chunk: Sizes) -> Sizes:
     """The number of chunks along each axis."""
-    return Sizes(*(larger(ceil_div(*axis), 1) for axis in zip(whole, chunk, strict=True)))
+    return Sizes(*[ceil_div(count or 1, size) for count, size in zip(whole, chunk, strict=True)])

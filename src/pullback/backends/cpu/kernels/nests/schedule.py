@@ -58,15 +58,15 @@ def lanes_of(target: Target, nest: Nest) -> int:
 
 def vectors_at_once(nest: Nest, lanes: int, *, is_in_loop: bool) -> int:
     """A long formula is a chain that the processor cannot see past, so several go side by side."""
-    if nest.size < _INTERLEAVED_FROM or nest.shape[-1] < 8 * lanes or len(nest.values) > 64:
-        return 1
     names = [value.name for value in nest.values if type(value) is Instruction]
     chains = sum(formulas.instruction_cost(name) > 8 for name in names)
     is_plain = all(-1 <= steps[-1] <= 1 for steps in nest.all_strides()) and not any(
         type(item) is Position or getattr(item, "terms", ()) or getattr(item, "is_running", False)
         for item in (*nest.values, *nest.stores)
     )
-    if not (chains and is_plain):
+    if not (chains and is_plain) or len(nest.values) > 64:
+        return 1
+    if nest.size < _INTERLEAVED_FROM or nest.shape[-1] < 8 * lanes:
         return 1
     repays_compiling = nest.size >= 32 * _INTERLEAVED_FROM or (is_in_loop and chains > 1)
     is_large = repays_compiling and nest.shape[-1] >= 32 * lanes
