@@ -133,7 +133,7 @@ def graphs():
 def memory():
     """The resident memory while one function meets 10,000 sizes, in no order. It needs Linux."""
     weights = pb.ones((16, 16))
-    function = pb.compile(pb.grad(lambda x: pb.softmax(pb.tanh(x @ weights), -1)[1:].mean()))
+    function = pb.compile(pb.grad(lambda x: pb.nn.softmax(pb.tanh(x @ weights), -1)[1:].mean()))
     resident = []
     for at, rows in enumerate(np.random.default_rng(0).permutation(10_000).tolist(), 1):
         function(pb.ones((rows + 3, 16)))

@@ -72,7 +72,7 @@ def test_enable_grad_inside_no_grad(wrap):
     yield [y.backward()[weight] for y in results]
 
 
-@scenario(recordings=3)
+@scenario(recordings=1)
 def test_a_weight_frozen_for_a_while_with_patterns_of_other_sizes(wrap):
     weight = pb.ones((3, 2), requires_grad=True)
 

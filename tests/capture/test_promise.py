@@ -480,7 +480,7 @@ def test_what_cannot_be_replayed_is_refused_by_the_second_call(make, cause):
     [
         lambda x: x * x[0].item(),
         lambda x: x if x[0] else -x,
-        lambda x: x[x > 1],
+        lambda x: pb.unique_values(x),
         lambda x: x.numpy(),
         lambda x: x * pb.evaluate(X),
     ],
@@ -542,7 +542,7 @@ def test_calls_that_never_repeat_run_plain_and_warn_once():
 
 
 def test_many_shapes_that_do_repeat_are_all_compiled():
-    f = pb.compile(lambda x: x.sum())
+    f = pb.compile(lambda x: x.sum(), dynamic=False)
     for _ in range(6):
         assert [f(pb.ones(n)).item() for n in range(2, 18)] == list(range(2, 18))
     assert f.recordings == 16

@@ -94,10 +94,19 @@ def uneven(like):
     return pb.tensor(np.asarray(weights), like.dtype, like.device)
 
 
-def values_and_gradients(row, *operands):
+def uneven_for_any_size(like):
+    """`uneven`, made of operations, so that a recording of it holds for other sizes too."""
+    return (
+        ((pb.arange(like.size, device=like.device) * 3 % 7 - 2.5) / 4)
+        .reshape(like.shape)
+        .astype(like.dtype)
+    )
+
+
+def values_and_gradients(row, *operands, seed=uneven):
     """The results, and the gradients of a weighted sum of them."""
     function, varying = of_inexact(row, operands)
     if not (row.order and varying):
         return row.function(*operands), ()
     results, pull = pb.vjp(function, *varying)
-    return row.function(*operands), pull([uneven(y) for y in results])
+    return row.function(*operands), pull([seed(y) for y in results])

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 
 import numpy as np
@@ -57,6 +57,19 @@ class Row:
         rng = np.random.default_rng([zlib.crc32(self.name.encode()), seed])
         operands = [Draw(each) if isinstance(each, tuple) else each for each in sample]
         return [each.array(rng, dtype) if isinstance(each, Draw) else each for each in operands]
+
+
+def grown_samples(sample):
+    """The sample with one of its sizes made larger wherever it occurs, for each size."""
+    draws = [Draw(each) if isinstance(each, tuple) else each for each in sample]
+    sizes = {size for each in draws if isinstance(each, Draw) for size in each.shape if size > 1}
+    for grown in sorted(sizes):
+        for added in (3, 18):
+
+            def larger(draw, grown=grown, added=added):
+                return replace(draw, shape=tuple(n + added * (n == grown) for n in draw.shape))
+
+            yield [larger(each) if isinstance(each, Draw) else each for each in draws]
 
 
 def like_numpy(

@@ -19,6 +19,7 @@ from pullback.core.primitive import PRIMITIVES
 from pullback.ir.dtypes import INEXACT
 from tests.ops import checks
 from tests.ops.checks import assert_close, assert_matches_reference, dtypes_of, tensors
+from tests.ops.rows import grown_samples
 from tests.ops.table import all_rows
 
 ROWS = all_rows()
@@ -138,6 +139,23 @@ def test_plans(row, device):
     for dtype, arrays in compiled_cases(row, 1):
         run = pb.compile(partial(checks.values_and_gradients, row))
         assert_agrees_with_twins(row, run, arrays, dtype, device)
+
+
+@for_rows(lambda row: row.traces)
+def test_recordings_with_symbols(row):
+    """One recording meets the first sample, and then that with each of its sizes made larger."""
+    function = partial(checks.values_and_gradients, row, seed=checks.uneven_for_any_size)
+    compiled, dtype, sample = pb.compile(function, dynamic=True), dtypes_of(row)[0], row.samples[0]
+    with use_kernels("native" if IS_FULL else "twin"):
+        compiled(*tensors(row.arrays(sample, dtype)))
+        assert "with a symbol for a size" not in compiled.explain()
+        for grown in list(grown_samples(sample))[: None if IS_FULL else 2]:
+            try:
+                operands = tensors(row.arrays(grown, dtype))
+                expected = function(*operands)
+            except (ValueError, IndexError):
+                continue
+            assert_close(compiled(*operands), expected, dtype, 4 * row.slack)
 
 
 @for_rows(lambda row: not row.traces)

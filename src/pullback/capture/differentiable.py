@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from pullback.autodiff.sweep import sweep
@@ -20,6 +19,7 @@ from pullback.core.spec import Spec
 from pullback.core.tape import History, Leaf, Step
 from pullback.core.tensor import Tensor, constant, wrap
 from pullback.ops.elementwise.arithmetic import add
+from pullback.ops.shapes.movement import filled
 
 if TYPE_CHECKING:
     from pullback.compiler.sized import SizedRunner
@@ -59,6 +59,14 @@ def runner_of(
     from pullback.compiler.sized import SizedRunner
 
     return SizedRunner(graph, scope, updates)
+
+
+def _for_sizes(graph: Graph, sizes: tuple[int, ...]) -> Graph:
+    if not sizes:
+        return graph
+    from pullback.ir.substitution import Substitution
+
+    return Substitution(sizes)(graph)
 
 
 class _Reverse:
@@ -152,7 +160,6 @@ class Differentiable(Primitive):
         self.forward = runner_of(Graph(graph.inputs, [*graph.outputs, *self._residuals]), scope)
         self._call: Call | None = None
         self._guards = len(scope.guards) if scope else 0
-        self._at = lru_cache(8)(self._for_sizes)
 
     def infer(self, *specs: Spec, sizes: tuple[int, ...], results: list[Spec]) -> list[Spec]:
         return results
@@ -177,17 +184,21 @@ class Differentiable(Primitive):
         if given not in self._reverses:
             self._reverses[given] = _Reverse(self, given)
         reverse, sizes = self._reverses[given], step.params["sizes"]
-        inputs = [*step.operands[: len(self.graph.inputs)], *(gs[at] for at in given)]
+        reached, cotangents = set(reverse.reached), [gs[at] for at in given]
+        if not self._fits(sizes):  # The sweep from all of the outputs fits every call.
+            given, reverse = next(iter(self._reverses.items()))
+            zeros = [filled(spec, 0) for spec in step.call.results]
+            cotangents = [zeros[at] if gs[at] is None else gs[at] for at in given]
+        inputs = [*step.operands[: len(self.graph.inputs)], *cotangents]
         is_taped = modes.grad_enabled and any(history_of(x) is not None for x in inputs)
         is_watched = modes.recording or modes.observer or any(array_of(x) is None for x in inputs)
-        if is_taped or is_watched or not self._fits(sizes):
-            reverse = _Reverse(self._at(sizes), given) if self.scope else reverse
-            gradients = reverse.whole.replay(inputs)
+        if is_taped or is_watched:
+            gradients = _for_sizes(reverse.whole, sizes).replay(inputs)
         else:
             runner = reverse.runner(self._residuals).at(sizes)
             gradients = runner([*inputs, *step.results[len(self.ends) :]])
         found = dict(zip(reverse.reached, gradients, strict=True))
-        return [found.get(at) for at in range(len(step.needs))]
+        return [found[at] if at in reached else None for at in range(len(step.needs))]
 
     def _fits(self, sizes: tuple[int, ...]) -> bool:
         """A sweep from fewer of the outputs may add guards, which earlier calls have not met."""
@@ -197,16 +208,3 @@ class Differentiable(Primitive):
 
         substitute, added = Substitution(sizes), list(self.scope.guards.values())[self._guards :]
         return all(substitute(guard) == guard.value for guard in added)
-
-    def _for_sizes(self, sizes: tuple[int, ...]) -> Differentiable:
-        """The same function for fixed sizes, with a tape of its own."""
-        from pullback.ir.substitution import Substitution
-
-        graph = Substitution(sizes)(self.graph)
-        inputs = [wrap(Node(node.spec)) for node in graph.inputs]
-        with switched(recording=None, observer=None, grad_enabled=True):
-            for x, leaf in zip(inputs, self._leaves, strict=False):
-                x.requires_grad_(history_of(leaf) is not None)
-            results = graph.replay(inputs)
-        graph = Graph(list(map(node_of, inputs)), list(map(node_of, results)))
-        return Differentiable(self.name, graph, list(map(history_of, results)), inputs, [])

@@ -1,7 +1,7 @@
 """Turning a graph into a program's launches, and placing its outputs."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 from pullback.backends import Backend
 from pullback.compiler import control
@@ -63,14 +63,18 @@ def _launch(
     primitive.launch(backend, program, results, *operands, **dict(params))
 
 
-class _Twin(NamedTuple):
+class _Twin:
     """A call as the function of a step in Python."""
 
-    call: Call
+    def __init__(self, call: Call) -> None:
+        self.call = call
+
+    def substituted(self, substitute: Callable[[Call], Call]) -> "_Twin":
+        return _Twin(substitute(self.call))
 
     def __call__(self, arrays: list[Any]) -> Sequence[Any]:
         results = self.call.twin(arrays)
-        return [results] if self.call.is_single else results  # type: ignore[no-any-return]
+        return [results] if self.call.is_single else results
 
 
 class Lowering:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from math import copysign
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from pullback.core.numbers import number
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, constant, resolve, wrap
 from pullback.ir.dtypes import COMPLEX, DType, number_array, uint64
-from pullback.ir.symbols import Symbol
+from pullback.ir.symbols import is_symbol
 
 _MOST_LITERALS = 1024
 _literals: dict[tuple[Any, ...], Tensor] = {}
@@ -101,8 +101,8 @@ def _first_item(data: Any) -> Any:
 
 def literal(value: Scalar, dtype: DType, device: Device) -> Tensor:
     """A Python number as a 0-d operand. The handle is shared, so never give it to a user."""
-    if type(value) is Symbol:
-        return number(value, dtype, device)
+    if is_symbol(value):
+        return number(cast(float, value), dtype, device)
     key = (value, dtype, device) if value else (repr(value), dtype, device)
     found = _literals.get(key)
     if found is None:

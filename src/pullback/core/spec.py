@@ -12,7 +12,7 @@ import numpy as np
 from pullback.core.devices import Device
 from pullback.core.dtypes import as_dtype
 from pullback.ir.dtypes import DType
-from pullback.ir.symbols import Symbol, SymbolicShape, as_size
+from pullback.ir.symbols import Symbol, SymbolicShape, as_size, is_symbol
 from pullback.ir.views import Shape
 
 if TYPE_CHECKING:
@@ -92,8 +92,10 @@ class SizedSpec(Spec):
         spec = object.__new__(cls)
         spec.shape, spec.dtype, spec.device = shape, dtype, device
         spec.ndim, spec.size = len(shape), prod(shape)
+        # The key is hashed again when the spec goes, and that must not pin its symbols.
+        key = (*[(id(size),) if is_symbol(size) else size for size in shape], dtype, device)
         with _lock:
-            return cast(SizedSpec, _interned.setdefault((tuple(shape), dtype, device), spec))
+            return cast(SizedSpec, _interned.setdefault(key, spec))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Spec) or isinstance(other, StackSpec):

@@ -67,7 +67,7 @@ class Substitution:
             return deferred(symbol.function, *arguments)
         if symbol.arguments:
             return self.sizes[symbol.arguments[0]]
-        known = symbol.scope.symbols
+        known: list[Any] = symbol.scope.symbols
         return sum(
             factor * prod(self(known[at]) for at in each) for each, factor in symbol.terms.items()
         )

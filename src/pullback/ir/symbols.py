@@ -48,7 +48,7 @@ class Symbol:
     least: float
     """A bound below its value, for any sizes."""
 
-    @property  # type: ignore[misc]
+    @property
     def __class__(self) -> type:  # type: ignore[override]
         """`isinstance` asks this when the real type does not match."""
         return type(self.value)
@@ -64,7 +64,7 @@ class Symbol:
         return hash(self.pin())
 
     def __bool__(self) -> bool:
-        return bool(self != 0)
+        return bool(self.scope.apply(operator.ne, self, 0))
 
     def __neg__(self) -> Any:
         return self.scope.apply(operator.mul, self, -1)
@@ -139,8 +139,9 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     setattr(Symbol, f"__{_name}__", _binary(getattr(operator, _name), False))
 for _function in (math.floor, math.ceil, math.trunc, round):
     setattr(Symbol, f"__{_function.__name__}__", _rounding(_function))
-for _function in (operator.index, operator.invert, int, float, complex):
-    setattr(Symbol, f"__{_function.__name__}__", _conversion(_function))
+_CONVERSIONS: list[Any] = [operator.index, operator.invert, int, float, complex]
+for _convert in _CONVERSIONS:
+    setattr(Symbol, f"__{_convert.__name__}__", _conversion(_convert))
 
 
 def is_symbol(value: object) -> bool:

@@ -13,7 +13,7 @@ from pullback.backends.cpu.program import CpuProgram, Launch
 from pullback.backends.cpu.runtime import native, pool
 from pullback.backends.cpu.runtime.executable import CpuExecutable
 from pullback.backends.cpu.runtime.template import CpuTemplate
-from pullback.codegen.routine import routine
+from pullback.codegen.routine import Word, routine
 from pullback.codegen.targets import Target
 from pullback.ir.dtypes import int64, uint8
 from pullback.ir.failures import Unsupported
@@ -30,7 +30,7 @@ _CALL = routine(native.call_table, None, 0, 0).code
 class _Renaming(Substitution):
     """Turns the buffers that it meets into a subprogram's arguments, in that order."""
 
-    def __init__(self, sizes: Sequence[int], arguments: dict[tuple[int, int], Buffer]) -> None:
+    def __init__(self, sizes: Sequence[Any], arguments: dict[tuple[int, int], Buffer]) -> None:
         super().__init__(sizes)
         self._arguments = arguments
         self.buffers: list[Buffer] = []
@@ -76,7 +76,7 @@ class _Subprogram:
 
 
 def _can_fail(executable: CpuExecutable | None) -> bool | None:
-    return executable and executable.can_fail
+    return None if executable is None else executable.can_fail
 
 
 def _address(executable: CpuExecutable) -> int:
@@ -132,6 +132,6 @@ class _SizedProgram(CpuProgram):
     def _call(self, callee: Any, can_fail: bool, buffers: Sequence[Buffer]) -> None:
         own = View(Buffer(deferred(_frame_bytes, callee)), int64, (frame.WORDS,), (1,))
         arrays = [View(buffer, uint8, (), ()) for buffer in buffers]
-        words = [pool.address(), deferred(_address, callee), 0, own, *arrays]
+        words: list[Word] = [pool.address(), deferred(_address, callee), 0, own, *arrays]
         error = (RuntimeError, "a subprogram failed") if can_fail else None
         self.steps.append(Launch(_CALL, 1, words, error, callee=callee))
