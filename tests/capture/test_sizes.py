@@ -1,5 +1,6 @@
 """Sizes as symbols: one recording serves many, and Python cannot tell."""
 
+import gc
 import json
 import math
 import tracemalloc
@@ -243,12 +244,12 @@ def test_an_error_on_the_way_to_a_size_may_be_caught():
 
 
 def test_memory_does_not_grow_with_the_sizes_met():
-    compiled, table = pb.compile(lambda x: (x * x).sum(), dynamic=True), pb.ones(2000)
-    held = []
+    compiled, held = pb.compile(lambda x: (x * x).sum(), dynamic=True), []
     tracemalloc.start()
     for sizes in (range(300, 700), range(700, 1100)):
-        assert all(compiled(table[:size]).item() == size for size in sizes)
+        assert all(compiled(pb.ones(size)).item() == size for size in sizes)
         pb.core.calls.forget()
+        gc.collect()
         held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert held[1] - held[0] < 100_000

@@ -18,7 +18,7 @@ from pullback.core.primitive import NATIVE_FROM, Primitive
 from pullback.core.spec import Spec
 from pullback.ir import dtypes
 from pullback.ir.dtypes import INEXACT
-from pullback.ir.symbols import first_symbol
+from pullback.ir.symbols import is_symbol
 
 if TYPE_CHECKING:
     from pullback.ir.substitution import Substitution
@@ -99,7 +99,7 @@ class Call:
     def is_sized(self) -> bool:
         """Whether it depends on symbols. Then it can only be recorded."""
         specs = (*self.operands, *self.results)
-        return any(x.is_sized for x in specs) or first_symbol(self.params.values()) is not None
+        return any(spec.is_sized for spec in specs) or any(map(_is_sized, self.params.values()))
 
     def substituted(self, substitute: Substitution) -> Call:
         operands, params = substitute(self.operands), substitute(self.params)
@@ -199,6 +199,13 @@ class Call:
         found = executable_for(self.backend, self.primitive, self.operands, self.params, layout)
         # A bound method is a cheaper call than a callable object.
         return None if found is None else found.__call__
+
+
+def _is_sized(param: Any) -> bool:
+    """A param may be a spec or a graph, which know."""
+    if isinstance(param, tuple):
+        return any(map(_is_sized, param))
+    return is_symbol(param) or getattr(param, "is_sized", False)
 
 
 def bind(primitive: Primitive, operands: Sequence[Spec], params: dict[str, Any]) -> Call:

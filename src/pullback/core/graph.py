@@ -92,6 +92,11 @@ class Graph:
                     values.pop(operand.op, None)
         return [value_of(node) for node in self.outputs]
 
+    @property
+    def is_sized(self) -> bool:
+        """Whether it depends on symbols."""
+        return any(x.spec.is_sized for x in self.inputs) or any(op.call.is_sized for op in self.ops)
+
     def substituted(self, substitute: "Substitution") -> "Graph":
         """The same ops for other sizes. Each is checked again."""
         calls = [op.call for op in self.ops]

@@ -40,6 +40,13 @@ class Variable(Node):
         super().__init__(value.spec)
         self.name, self.value = name, value
 
+    def substituted(self, substitute: Substitution) -> Node:
+        if not self.spec.is_sized:
+            return self
+        variable = Variable(self.name, self.value)
+        variable.spec = substitute(self.spec)
+        return variable
+
 
 class Op:
     """One use of a primitive in a graph.

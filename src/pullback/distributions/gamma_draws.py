@@ -38,7 +38,7 @@ class LogGammaDraw(Primitive):
     """
 
     def infer(self, concentration: Spec, draw: Spec) -> Spec:
-        if concentration is not draw or draw.dtype is not float64:
+        if concentration != draw or draw.dtype is not float64:
             raise TypeError(f"{self.name}: needs float64 of one shape, got {concentration}, {draw}")
         return draw
 

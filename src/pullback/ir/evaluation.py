@@ -4,20 +4,11 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from pullback.ir.scopes import Scope, polynomial_text, symbols_in
+from pullback.ir.scopes import INFIX, Scope, parts_of, polynomial_text, symbols_in
 from pullback.ir.symbols import Symbol
 
 Evaluator: TypeAlias = Callable[[Sequence[int]], list[Any] | None]
 """From sizes to the values of some symbols, or to None if a guard fails."""
-
-_TEMPLATES: dict[Any, str] = {
-    operator.add: "{} + {}",
-    operator.floordiv: "{} // {}",
-    operator.mod: "{} % {}",
-    operator.lt: "{} < {}",
-    operator.eq: "{} == {}",
-    operator.getitem: "{}[{}]",
-}
 
 
 def evaluator(scope: Scope, wanted: Sequence[Any] = (), level: int | None = None) -> Evaluator:
@@ -67,12 +58,12 @@ class _Writer:
     def _write_parts(self, symbol: Symbol) -> None:
         """Writes all that `symbol` follows from, without recursion: a chain may be long."""
         found: dict[int, Symbol] = {}
-        waiting = _parts(symbol)
+        waiting = parts_of(symbol)
         while waiting:
             part = waiting.pop()
             if part.number not in self._written and part.number not in found:
                 found[part.number] = part
-                waiting += _parts(part)
+                waiting += parts_of(part)
         for number in sorted(found):
             self._write(found[number])
 
@@ -87,12 +78,8 @@ class _Writer:
                 f"sizes[{symbol.arguments[0]}]" if is_size else polynomial_text(symbol, self.text)
             )
         arguments = list(map(self.text, symbol.arguments))
-        if symbol.function in _TEMPLATES:
-            return _TEMPLATES[symbol.function].format(*arguments)
+        if symbol.function in INFIX:
+            return f" {INFIX[symbol.function]} ".join(arguments)
+        if symbol.function is operator.getitem:
+            return f"{arguments[0]}[{arguments[1]}]"
         return f"{self.text(symbol.function)}({', '.join(arguments)})"
-
-
-def _parts(symbol: Symbol) -> list[Symbol]:
-    if symbol.arguments:
-        return symbols_in(symbol.arguments)
-    return [symbol.scope.symbols[at] for each in symbol.terms for at in each]

@@ -12,6 +12,14 @@ from pullback.ir.symbols import Symbol
 SMALLEST = 2
 """No smaller size is a symbol, since sizes 0 and 1 change what broadcasting and indexing do."""
 
+INFIX: dict[Any, str] = {
+    operator.add: "+",
+    operator.floordiv: "//",
+    operator.mod: "%",
+    operator.lt: "<",
+    operator.eq: "==",
+}
+
 _COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 
@@ -29,6 +37,20 @@ def symbols_in(item: Any) -> list[Symbol]:
     if type(item) is Symbol:
         return [item]
     return [x for each in item for x in symbols_in(each)] if isinstance(item, tuple | list) else []
+
+
+def parts_of(symbol: Symbol) -> list[Symbol]:
+    """The symbols that it is computed from directly."""
+    if symbol.arguments:
+        return symbols_in(symbol.arguments)
+    return [symbol.scope.symbols[at] for each in symbol.terms for at in each]
+
+
+def sizes_behind(symbol: Symbol) -> set[int]:
+    """The positions of the sizes that it follows from."""
+    if symbol.function is None and symbol.arguments:
+        return set(symbol.arguments)
+    return set().union(*map(sizes_behind, parts_of(symbol)))
 
 
 def _terms(number: Any) -> Polynomial:
@@ -51,8 +73,8 @@ class Scope:
     No user's code ever sees the symbols of a scope that `is_private`.
     """
 
-    def __init__(self, *, is_private: bool = False) -> None:
-        self.is_private = is_private
+    def __init__(self, *, is_private: bool = False, prints_names: bool = False) -> None:
+        self.is_private, self.prints_names = is_private, prints_names
         self.is_sealed = False
         """Whether the guards have been collected, so that another would come too late."""
         self.sizes: list[Symbol] = []
@@ -65,13 +87,13 @@ class Scope:
 
     def size(self, value: int, *, is_free: bool = True) -> Any:
         """A symbol for one more size. If that is not free, or is too small, it is pinned."""
-        symbol = self._new(value, None, (len(self.sizes),))
+        symbol: Any = self._new(value, None, (len(self.sizes),))
         self.sizes.append(symbol)
         symbol.level = len(self.sizes)
         if value < SMALLEST or not is_free:
             return self.pin(symbol)
         self.apply(operator.ge, symbol, SMALLEST)
-        symbol.least = SMALLEST
+        symbol.least, (symbol - SMALLEST).least = SMALLEST, 0
         return symbol
 
     def pin(self, symbol: Symbol) -> Any:
@@ -188,10 +210,13 @@ class Scope:
     def name(self, symbol: Symbol) -> str:
         """The expression, for people. Call this where symbols print as their names."""
         if symbol.function is not None:
-            return f"{symbol.function.__name__}({', '.join(map(str, symbol.arguments))})"
+            arguments = list(map(str, symbol.arguments))
+            if symbol.function in INFIX:
+                return f"({arguments[0]}) {INFIX[symbol.function]} {arguments[1]}"
+            return f"{symbol.function.__name__}({', '.join(arguments)})"
         if symbol.arguments:
             return f"n{symbol.arguments[0]}"
-        return polynomial_text(symbol, str)
+        return polynomial_text(symbol, lambda x: f"({x})" if x.function in INFIX else str(x))
 
 
 def polynomial_text(symbol: Symbol, name: Callable[[Symbol], str]) -> str:

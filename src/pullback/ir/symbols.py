@@ -92,7 +92,8 @@ class Symbol:
         return type(self.value), (self.pin(),)
 
     def __repr__(self) -> str:
-        return self.scope.name(self) if getattr(_printing, "names", False) else repr(self.pin())
+        is_named = self.scope.prints_names or getattr(_printing, "names", False)
+        return self.scope.name(self) if is_named else repr(self.pin())
 
     def __format__(self, style: str) -> str:
         return format(self.pin(), style) if style else repr(self)

@@ -83,7 +83,9 @@ _PRODUCT_COLUMNS = _ProductColumns("sparse_product_columns", register=False)
 
 def _run(primitive: Primitive, *arrays: Indices, **params: int) -> Any:
     specs = [Spec(array.shape, array.dtype, CPU) for array in arrays]
-    return Call(primitive, specs, params).run(list(arrays))
+    return Call(primitive, specs, {key: int(size) for key, size in params.items()}).run(
+        list(arrays)
+    )
 
 
 def transpose(indptr: Indices, indices: Indices, columns: int) -> list[Indices]:

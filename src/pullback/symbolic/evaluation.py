@@ -20,6 +20,7 @@ from pullback.core.tensor import Tensor, constant, wrap
 from pullback.ir.dtypes import COMPLEX, FLOAT, INEXACT, DType, complex_of, real_part
 from pullback.ops.operands import as_tensor
 from pullback.ops.values.conversion import astype, cast
+from pullback.symbolic.free_axes import at_sizes, present_sizes
 
 
 class _Evaluation:
@@ -30,7 +31,7 @@ class _Evaluation:
         self.variables = [leaf for leaf in leaves if isinstance(leaf, Variable)]
         if any(leaf.data is None and not isinstance(leaf, Variable) for leaf in leaves):
             raise escaped()
-        graph = Graph(self.variables, nodes)
+        graph = at_sizes(Graph(self.variables, nodes))
         graph = graph if dtype is None else _in_dtype(graph, dtype)
         calls = [op.call for op in graph.ops]
         work = sum(call.primitive.work(call.operands, call.results, call.params) for call in calls)
@@ -103,7 +104,7 @@ def evaluate(y: Tensor | Sequence[Tensor], dtype: DTypeLike | None = None) -> An
         return []
     wanted = None if dtype is None else as_dtype(dtype)
     nodes, owner = [node_of(tensor) for tensor in tensors], id(tensors[0])
-    key = (settings.kernels, str(wanted), *nodes)
+    key = (settings.kernels, str(wanted), present_sizes(), *nodes)
     with switched(recording=None, grad_enabled=False):
         known, evaluation = _evaluations.get(owner, (None, None))
         if evaluation is None:

@@ -17,17 +17,25 @@ from pullback.core.node import Node, Op, Variable, leaves_behind
 from pullback.core.tensor import Tensor, TensorLike, wrap
 from pullback.ir.dtypes import INEXACT
 from pullback.ops.elementwise.arithmetic import MULTIPLY, SMOOTH_SQUARES, SQUARE, smooth_square
-from pullback.ops.operands import as_tensor
+from pullback.ops.operands import ShapeLike, as_axes, as_tensor
 from pullback.ops.shapes.movement import filled
 from pullback.symbolic.elements import alias, readable
+from pullback.symbolic.free_axes import make_free
 
 Sweep = Callable[[Sequence[Tensor], Tensor], list[Tensor]]
 
 
 def variable(
-    data: TensorLike, name: str, *, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+    data: TensorLike,
+    name: str,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    free_axes: ShapeLike = (),
 ) -> Tensor:
     """A named value. Operations on it compute nothing, and build an expression instead.
+
+    Along its `free_axes`, `.set()` takes a value of any size, and expressions follow that.
 
     >>> x = pb.variable([1.0, 2.0], "x")
     >>> print(pb.sin(x) * x)
@@ -35,9 +43,10 @@ def variable(
     """
     if not isinstance(name, str) or not name:
         raise TypeError(f"variable: needs data and then a name, got the name {name!r:.60}")
-    return wrap(
-        Variable(name, concrete(Tensor(data, dtype, device), "makes a variable of a value"))
-    )
+    node = Variable(name, concrete(Tensor(data, dtype, device), "makes a variable of a value"))
+    if axes := as_axes("variable", free_axes, node.spec.ndim):
+        make_free(node, axes)
+    return wrap(node)
 
 
 def identity_of(node: Node) -> Any:

@@ -27,6 +27,7 @@ from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, constant, wrap
 from pullback.ir.dtypes import int64
 from pullback.ops.shapes.stacks import layout_of, stacked
+from pullback.symbolic.free_axes import at_sizes
 
 VERSION = 1
 MOST_HEADER_BYTES = 1 << 26
@@ -216,7 +217,7 @@ def save_graph(path: str | os.PathLike[str], expressions: Mapping[str, Tensor]) 
                 f"save_graph: two different things are named {leaf.name!r}. Rename one"
             )
     writer = _Writer()
-    header = json.dumps({"names": list(named), **writer.graph(graph)}).encode()
+    header = json.dumps({"names": list(named), **writer.graph(at_sizes(graph))}).encode()
     if len(header) > MOST_HEADER_BYTES:
         raise ValueError(f"save_graph: the operations take more than {MOST_HEADER_BYTES:,} bytes")
     checksum = 0

@@ -20,6 +20,7 @@ from pullback.ops.shapes.movement import expanded, filled
 from pullback.ops.values.conversion import asarray
 from pullback.symbolic.evaluation import in_precision, replayed_in
 from pullback.symbolic.expressions import identity_of
+from pullback.symbolic.free_axes import at_sizes
 from pullback.transforms.vectorize import vmap
 
 _LARGEST_COMPARED = 1024
@@ -146,6 +147,12 @@ class _Function:
         if len(values) != len(inputs):
             raise TypeError(f"lambdify: needs {len(inputs)} arguments, got {len(values)}")
         graph = self._graph
+        if graph.is_sized:
+            shapes = [as_tensor(value).shape for value in values]
+            own = [(1,) * x.spec.ndim + shape for x, shape in zip(inputs, shapes, strict=True)]
+            graph = at_sizes(
+                graph, {x: y[len(y) - x.spec.ndim :] for x, y in zip(inputs, own, strict=True)}
+            )
         if any(map(_is_more_precise, values, inputs)):
             graph = _in_double(graph)
         results = list(map(own_handle, _on_batch(graph, values)))

@@ -94,6 +94,6 @@ ROWS = [
     ),
     like_numpy("isin", [[(2, 9), (4,)], [(2,), (0,)]], ALL, order=0),
     like_numpy("count_nonzero", LINES, ALL, axis=1, order=0),
-    like_numpy("nonzero", LINES, ALL, order=0, traces=False),
+    Row("nonzero", pb.nonzero, np.nonzero, LINES, ALL, order=0, batches=False),
     Row("unique_all", pb.unique_all, unique_all, LINES, ALL, traces=False),
 ]

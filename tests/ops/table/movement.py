@@ -111,5 +111,5 @@ ROWS = [
         [[(3, 3, 2), REPEATED[:3, None], np.array([1, 0], np.uint8)]],
     ),
     *indexing("column", lambda at: np.s_[1:, at], [[(3, 4, 2), np.array(-3)]]),
-    *indexing("mask", lambda mask: mask, [[(3, 2), REPEATED[:3] != 0]], traces=False),
+    *indexing("mask", lambda mask: mask, [[(3, 2), REPEATED[:3] != 0]], batches=False),
 ]

@@ -23,6 +23,7 @@ from pullback.core.tape import Leaf
 from pullback.core.tensor import Tensor, TensorLike, resolve
 from pullback.core.unread import replace_value
 from pullback.ir.dtypes import INEXACT, bool_
+from pullback.ir.symbols import is_symbol
 from pullback.ops.elementwise.logic import where
 from pullback.ops.indexing.gather import SCATTER
 from pullback.ops.indexing.subscripts import Selection, select
@@ -85,9 +86,23 @@ def set_whole(x: Tensor, value: TensorLike) -> None:
     set_value(x, value)
 
 
+def _has_free_axes(x: Tensor) -> bool:
+    return spec_of(x).is_sized and isinstance(node_of(x), Variable)
+
+
+def _resized(x: Tensor, value: TensorLike) -> Tensor:
+    fitted = _fitted("set", x, value)
+    pairs = zip(x.shape, fitted.shape, strict=False)
+    if fitted.ndim != x.ndim or not all(is_symbol(own) or own == size for own, size in pairs):
+        raise ValueError(
+            f"set: needs a value of the variable's shape {x.shape}, got {fitted.shape}"
+        )
+    return fitted
+
+
 def set_value(x: Tensor, value: TensorLike) -> None:
     x = resolve(x)
-    value = _like("set", x, value)
+    value = _resized(x, value) if _has_free_axes(x) else _like("set", x, value)
     node = node_of(value)
     if node.data is None or modes.recording is not None:
         node = node_of(detach(value))

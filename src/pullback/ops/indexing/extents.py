@@ -44,7 +44,7 @@ def slice_bounds(given: slice, size: int) -> tuple[int, int, int]:
     start = clipped(given.start, least if step > 0 else greatest)
     stop = clipped(given.stop, greatest if step > 0 else least)
     count = max(-((start - stop) // step) if step > 0 else -((stop - start) // -step), 0)
-    return start if count else 0, count, step if count > 1 else 1
+    return start if count else 0, count, step if step == 1 or count > 1 else 1
 
 
 def _index(bound: object) -> int:

@@ -104,7 +104,7 @@ def copy(x: Tensor) -> Tensor:
 
 def detach(x: Tensor) -> Tensor:
     node = node_of(resolve(x))
-    if node.data is not None:
+    if node.data is not None or (node.op and node.op.call.primitive.is_constant):
         return wrap(node)
     with no_grad():  # A graph must remember where gradients stop.
         return apply(IDENTITY, x)
@@ -229,7 +229,9 @@ _HOST = Node(Spec((), bool_, CPU))
 
 def _is_array(obj: Any) -> bool:
     """Whether NumPy reads `obj` as an array with a dtype of its own."""
-    return hasattr(obj, "__array__") or isinstance(obj, memoryview | bytearray)
+    return (hasattr(obj, "__array__") and not is_symbol(obj)) or isinstance(
+        obj, memoryview | bytearray
+    )
 
 
 def only_item(x: Tensor, name: str) -> Any:

@@ -186,7 +186,7 @@ def fori_loop(
         # The difference of bounds in the wrong order could wrap round.
         schedule = Schedule("counted", maximum(first, stop) - first)
     else:
-        schedule = Schedule(max(operator.index(upper) - operator.index(lower), 0))
+        schedule = Schedule(max(as_size(upper) - as_size(lower), 0))
     dtypes = [bound.dtype for bound in (lower, upper) if isinstance(bound, Tensor)]
     dtype = result_type(*dtypes) if dtypes else int64
 

@@ -34,7 +34,7 @@ def random_states(body: Graph) -> dict[int, int]:
     drawn = inputs_behind([x for op in drawing for x in op.operands if x.spec.dtype is uint64])
     found = {}
     for at, node in enumerate(body.outputs):
-        if any(node.spec is x.spec for x in drawn) and (states := drawn & inputs_behind([node])):
+        if any(node.spec == x.spec for x in drawn) and (states := drawn & inputs_behind([node])):
             found[at] = min(map(body.inputs.index, states))
     return found
 
