@@ -60,7 +60,7 @@ def recordings(function, arguments=lambda n: [rows(n)], sizes=SIZES, **options):
     ],
 )
 def test_a_size_works_as_a_number(function):
-    assert recordings(function, sizes=[5, 7, 12, 8, 40, 9]) == 2
+    assert recordings(function, sizes=[15, 17, 12, 18, 40, 9]) == 2
 
 
 def test_dynamic_chooses_when_sizes_become_symbols():

@@ -5,7 +5,7 @@ from typing import Any
 
 from pullback.codegen import formulas
 from pullback.ir.control import Write
-from pullback.ir.dtypes import COMPLEX, float64, int64, word_of, working
+from pullback.ir.dtypes import COMPLEX, DType, float64, int64, word_of, working
 from pullback.ir.formula import Formula
 from pullback.ir.formula import single as one_instruction
 from pullback.ir.nest import Fold, Load, Nest, Store
@@ -28,10 +28,14 @@ def fused(program: Program, results: Sequence[View], *operands: View, formula: F
 
 def number(program: Program, results: Sequence[View], *, value: float, **_: Any) -> None:
     """Launches the store of a number that may be a symbol."""
-    word, dtype = program.scratch((), int64), results[0].dtype
-    stored = float64 if dtype in COMPLEX else dtype
+    program.copy(results[0], number_view(program, value, results[0].dtype))
+
+
+def number_view(program: Program, value: float, dtype: DType) -> View:
+    """Scratch that holds a number which may be a symbol."""
+    word, stored = program.scratch((), int64), float64 if dtype in COMPLEX else dtype
     program.steps.append(Write(word, deferred(word_of, value, stored)))
-    program.copy(results[0], word.reinterpret(stored))
+    return program.contiguous(word.reinterpret(stored), dtype)
 
 
 def write_slice(

@@ -9,7 +9,7 @@ from pullback.core.node import Node
 from pullback.core.protocols import Container
 from pullback.core.tape import Leaf
 from pullback.core.tensor import Tensor, wrap
-from pullback.ir.symbols import is_symbol
+from pullback.ir.symbols import SMALLEST, is_symbol
 
 _MOST_FORMS = 32
 
@@ -97,10 +97,10 @@ class Axes:
         self._dynamic = dynamic
         self._seen: dict[Any, tuple[list[int], set[int]]] = {}
 
-    def free(self, form: Any, numbers: list[int], kinds: list[Kind]) -> set[int]:
-        """Notes one more call, and gives the positions of the numbers that should be symbols."""
+    def free(self, form: Any, numbers: list[int], kinds: list[Kind]) -> dict[int, int]:
+        """Notes one more call. For each number that should be a symbol: the least it may be."""
         if self._dynamic is False:
-            return set()
+            return {}
         if form not in self._seen and len(self._seen) >= _MOST_FORMS:
             self._seen.clear()
         first, changed = self._seen.setdefault(form, (numbers, set()))
@@ -111,4 +111,5 @@ class Axes:
             if kind is Kind.HELD or (kind is Kind.AXIS and (self._dynamic or at in changed))
         }
         sizes = {(first[at], numbers[at]) for at in axes & changed}
-        return axes | {at for at in changed if (first[at], numbers[at]) in sizes}
+        axes |= {at for at in changed if (first[at], numbers[at]) in sizes}
+        return {at: 0 if kinds[at] is Kind.HELD else SMALLEST for at in axes}

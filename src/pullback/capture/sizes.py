@@ -1,6 +1,6 @@
 """Recording a function with symbols for its sizes, and finding those sizes in a later call."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,6 @@ from pullback.core.graph import Graph
 from pullback.core.recording import Recording
 from pullback.core.tensor import Tensor
 from pullback.ir.evaluation import Evaluator, evaluator
-from pullback.ir.scopes import SMALLEST
 from pullback.ir.symbols import is_symbol
 
 
@@ -23,9 +22,12 @@ class FixedSizes(Exception):
 
 
 def sized_trace(
-    fixed: TracedCall, numbers: Sequence[int], free: Collection[int], skipped: Collection[int] = ()
+    fixed: TracedCall,
+    numbers: Sequence[int],
+    free: Mapping[int, int],
+    skipped: Collection[int] = (),
 ) -> TracedCall:
-    """The call that `fixed` recorded, with symbols at the positions `free` among its numbers.
+    """The call that `fixed` recorded, with symbols for the numbers that `Axes.free` gave.
 
     Python can tell a symbol from an `int`, by `type` for one. So this raises `FixedSizes` unless
     both recordings are the same for the present sizes.
@@ -34,7 +36,7 @@ def sized_trace(
     recording.measures = recording.is_sized = True
     scope = recording.open_scope()
     sizes = [
-        scope.size(number) if at in free and number >= SMALLEST else number
+        scope.size(number, least=free[at]) if at in free and number >= free[at] else number
         for at, number in enumerate(numbers)
     ]
     if not (fixed.measured or any(map(is_symbol, sizes))):

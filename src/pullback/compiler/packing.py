@@ -21,6 +21,7 @@ from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, constant
 from pullback.ir.dtypes import float32, float64
 from pullback.ir.program import Program, Unsupported
+from pullback.ir.symbols import estimate, first_symbol
 from pullback.ir.views import View
 from pullback.ops.shapes.movement import TRANSPOSE
 
@@ -119,7 +120,8 @@ def with_packed_weights(
         call, varies = op.call, [(x.op or x) in varying for x in op.operands]
         if any(varies):
             varying.add(op)
-        if (packed := _PACKED.get(call.primitive.kernel or "")) and varies[0]:
+        packed = _PACKED.get(call.primitive.kernel or "")
+        if packed and varies[0] and first_symbol(call.params.values()) is None:
             source, order = _behind_transposes(op.operands[1])
             at = positions.get(source)
             if at is not None and (packer := _packer(packed, op, weights[at], order)):
@@ -154,7 +156,9 @@ def _behind_transposes(node: Node) -> tuple[Node, tuple[int, ...]]:
 
 def _packer(packed: Packed, op: Op, weight: Tensor, order: tuple[int, ...]) -> Packer | None:
     backend, call = weight.device.backend, op.call
-    shapes = {"other": call.operands[0].shape, "output": call.results[0].shape}
+    # Where sizes are symbols, the first ones choose the form. It is right for any others.
+    other, output = (tuple(map(estimate, x.shape)) for x in (call.operands[0], call.results[0]))
+    shapes = {"other": other, "output": output}
     results: list[View] = []
     try:
         program = backend.program()

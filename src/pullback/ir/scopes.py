@@ -7,10 +7,7 @@ from typing import Any
 
 from pullback.ir import polynomials
 from pullback.ir.polynomials import Polynomial
-from pullback.ir.symbols import Symbol
-
-SMALLEST = 2
-"""No smaller size is a symbol, since sizes 0 and 1 change what broadcasting and indexing do."""
+from pullback.ir.symbols import SMALLEST, Symbol
 
 INFIX: dict[Any, str] = {
     operator.add: "+",
@@ -85,15 +82,15 @@ class Scope:
         """The positions of sizes that the guards tie to earlier ones, or fix, and what to."""
         self._made: dict[Any, Any] = {}
 
-    def size(self, value: int, *, is_free: bool = True) -> Any:
+    def size(self, value: int, *, is_free: bool = True, least: int = SMALLEST) -> Any:
         """A symbol for one more size. If that is not free, or is too small, it is pinned."""
         symbol: Any = self._new(value, None, (len(self.sizes),))
         self.sizes.append(symbol)
         symbol.level = len(self.sizes)
-        if value < SMALLEST or not is_free:
+        if value < least or not is_free:
             return self.pin(symbol)
-        self.apply(operator.ge, symbol, SMALLEST)
-        symbol.least, (symbol - SMALLEST).least = SMALLEST, 0
+        self.apply(operator.ge, symbol, least)
+        symbol.least, (symbol - least).least = least, 0
         return symbol
 
     def pin(self, symbol: Symbol) -> Any:

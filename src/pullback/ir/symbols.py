@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
+SMALLEST = 2
+"""As a rule no smaller size is a symbol, since 0 and 1 change what broadcasting and indexing do."""
+
 _printing = threading.local()
 
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from pullback.core.graph import Graph
 from pullback.core.node import Node, Variable
-from pullback.ir.scopes import SMALLEST, Scope, sizes_behind
+from pullback.ir.scopes import Scope, sizes_behind
 from pullback.ir.substitution import Substitution
-from pullback.ir.symbols import Symbol
+from pullback.ir.symbols import SMALLEST, Symbol
 from pullback.ir.views import Shape
 
 _scope = Scope(prints_names=True)

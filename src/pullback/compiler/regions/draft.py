@@ -17,6 +17,7 @@ from pullback.ir.program import Unsupported
 from pullback.ir.region import Block, Step
 from pullback.ir.sizes import ceil_div
 from pullback.ir.sweep import ZERO, Affine, Read, Term, terms_in
+from pullback.ir.symbols import is_symbol
 from pullback.ir.views import Shape, row_major
 
 MOST_INSTRUCTIONS = 6000
@@ -46,6 +47,8 @@ class Array:
     data: Any = None
     is_written: bool = False
     must_be_contiguous: bool = False
+    symbol: float | None = None
+    """For a scalar that depends on sizes: its value."""
 
 
 @dataclass(eq=False)
@@ -199,6 +202,8 @@ class Draft:
 
     def size(self, number: int, like: Spec) -> int:
         """An int64 that is not built into the code unless it is small."""
+        if is_symbol(number):
+            return self.tensor(self.whole(Array(like.like((), int64), symbol=number)))
         return self.tensor(self.constant(Node(like.like((), int64), np.array(number, int64))))
 
     def tensor(self, value: Held) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from pullback.backends import launchers
+from pullback.backends import launchers, portable
 from pullback.compiler.control import stacks
 from pullback.compiler.control.sites import Site
 from pullback.compiler.regions import translation
@@ -48,6 +48,8 @@ def _view_of(program: Program, array: Array, operands: Sequence[View], batch: Sh
     """An operand that is only read, a constant, or else new memory."""
     if array.data is not None:
         return program.constant(array.data)
+    if array.symbol is not None:
+        return portable.number_view(program, array.symbol, array.spec.dtype)
     if array.operand is not None and not array.is_written:
         view = operands[array.operand]
         return program.contiguous(view) if array.must_be_contiguous else view

@@ -12,9 +12,10 @@ from pullback.codegen import formulas, matrices
 from pullback.codegen.language import Builder, Complex, Value
 from pullback.codegen.targets import AVX2
 from pullback.compiler.regions import is_small
-from pullback.compiler.regions.draft import Draft, Held
+from pullback.compiler.regions.draft import Array, Draft, Held
 from pullback.core.calls import Call, bind
 from pullback.core.node import Op
+from pullback.core.numbers import NUMBER
 from pullback.ir.dtypes import COMPLEX, DType, bool_, int64, real_part, working
 from pullback.ir.failures import ERRORS
 from pullback.ir.formula import single
@@ -45,6 +46,8 @@ def translate(draft: Draft, op: Op, values: Sequence[Held]) -> list[Held]:
         total = added(draft, op, _moved(draft, window, operands[:1])[0], values[1])
         written = bind(WRITE_SLICE, call.operands, {"bounds": params["bounds"]})
         return _moved(draft, written, [operands[0], draft.tensor(total)])
+    if primitive is NUMBER:
+        return [draft.whole(Array(spec, symbol=params["value"]))]
     if primitive in _MOVEMENTS:
         return _moved(draft, call, operands)
     if primitive.name in matrices.NAMES:

@@ -41,7 +41,7 @@ def check_indices(name: str, arrays: Sequence[Spec], entries: int, *, columns: i
     indptr, *others = arrays
     if any(spec.dtype != int32 or spec.ndim != 1 for spec in arrays) or not indptr.size:
         raise TypeError(f"{name}: a pattern needs 1-D int32 arrays, got {list(arrays)}")
-    if any(spec.size != entries for spec in others) or (entries and not columns):
+    if any(spec.size != entries for spec in others) or (not columns and entries):
         raise ValueError(f"{name}: needs a pattern with {entries} entries, got {list(arrays)}")
     return indptr.size - 1
 

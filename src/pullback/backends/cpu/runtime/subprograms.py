@@ -17,10 +17,10 @@ from pullback.codegen.routine import Word, routine
 from pullback.codegen.targets import Target
 from pullback.ir.dtypes import int64, uint8
 from pullback.ir.failures import Unsupported
-from pullback.ir.scopes import SMALLEST, Scope
+from pullback.ir.scopes import Scope
 from pullback.ir.sizes import Expression
 from pullback.ir.substitution import Substitution
-from pullback.ir.symbols import Symbol, deferred, guarded
+from pullback.ir.symbols import SMALLEST, Symbol, deferred, guarded
 from pullback.ir.variants import Variants
 from pullback.ir.views import Buffer, View
 
