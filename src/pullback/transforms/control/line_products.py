@@ -15,7 +15,7 @@ from pullback.core.modes import switched
 from pullback.core.node import Node, Op
 from pullback.core.tensor import Tensor, constant
 from pullback.ops.indexing.gather import GATHER
-from pullback.ops.indexing.windows import WINDOW, Place, place_of
+from pullback.ops.indexing.windows import PADDED, WINDOW, Place, by_axis, place_of
 from pullback.ops.products.matmul import MATMUL, product
 from pullback.ops.shapes.movement import RESHAPE, TRANSPOSE, swap_last_axes
 from pullback.ops.shapes.slicing import SLICE
@@ -65,7 +65,7 @@ def _lines(node: Node, depth: int, invariants: Invariants) -> _Lines | None:
     if invariants.includes(node):
         return _Lines(node, depth, Place(tuple((0, x, 1) for x in shape), ("none",) * 2), ())
     is_line = shape[1 - depth] == 1
-    while (op := node.op) and op.passes_gradients:
+    while (op := node.op) and op.passes_gradients and op.operands:
         primitive = op.call.primitive
         if primitive in (WINDOW, GATHER):
             matrix, *scalars = op.operands
@@ -78,10 +78,19 @@ def _lines(node: Node, depth: int, invariants: Invariants) -> _Lines | None:
             return _Lines(matrix, depth, place, scalars) if is_whole else None
         if primitive is TRANSPOSE and op.call.params["order"] == (1, 0):
             depth = 1 - depth
-        elif not (primitive is RESHAPE and is_line):
+        elif not ((primitive is RESHAPE and is_line) or _pads_again(op)):
             return None
         node = op.operands[0]
     return None
+
+
+def _pads_again(op: Op) -> bool:
+    """Whether an op puts padding just where the window that it reads has it."""
+    source = op.operands[0].op
+    if op.call.primitive is not PADDED or not source or source.call.primitive is not WINDOW:
+        return False
+    spans = by_axis(source.call.params["moves"], source.operands[1:])
+    return any(x == op.call.params["axis"] and z[1:] == op.operands[1:] for x, _, z in spans)
 
 
 def _factors(op: Op, steps: int, invariants: Invariants) -> tuple[_Lines, _Lines] | None:
