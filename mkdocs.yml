@@ -22,6 +22,7 @@ nav:
       - cuda.md
       - distributed.md
       - files.md
+      - export.md
       - inspecting.md
   - Measurements:
       - performance.md

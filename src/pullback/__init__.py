@@ -186,6 +186,7 @@ _LAZY = {
     "evaluate": "symbolic.evaluation",
     "substitute": "symbolic.substitution",
     "lambdify": "symbolic.substitution",
+    "export": "io.export",
     "fast_matmul": "ops.products.strassen",
     "fft": "fft",
     "finfo": "ops.values.inspection",
@@ -206,6 +207,7 @@ _LAZY = {
     "jvp": "autodiff.forward",
     "linalg": "linalg",
     "load": "io.checkpoints",
+    "load_function": "io.export",
     "load_graph": "symbolic.storage",
     "meshgrid": "ops.shapes.tiling",
     "nan_to_num": "ops.elementwise.numerics",
@@ -304,6 +306,7 @@ if _typing.TYPE_CHECKING:
     from pullback.drawing.files import draw
     from pullback.interop.pytorch.modules import from_torch
     from pullback.io.checkpoints import load, save
+    from pullback.io.export import export, load_function
     from pullback.nn.precision import autocast
     from pullback.ops.elementwise.numerics import allclose, angle, isclose, nan_to_num
     from pullback.ops.indexing.segments import index_add, segment_max, segment_mean

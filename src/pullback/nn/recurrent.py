@@ -67,7 +67,7 @@ class _Recurrent(Module):
             state = self._cell(now, recalled, state)
             return state, state[0]
 
-        if len(x) == 1:  # As in decoding, where recording a loop would cost more than the step.
+        if x.shape[0] == 1:  # As in decoding, where recording a loop would cost more than the step.
             state, output = step(state, given[0])
             return pb.stack([output]), state
         dtype = pb.result_type(given, *state)

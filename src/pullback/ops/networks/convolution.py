@@ -93,7 +93,7 @@ def convolution_transpose(
         space = tuple(
             size - step + span - sum(pair) + extra for size, step, span, pair, extra in axes
         )
-    if min(*space, *x.shape[1:-1]) < 1:
+    if any(size < 1 for size in (*space, *x.shape[1:-1])):
         raise ValueError(f"{name}: nothing is left of x of shape {x.shape} with padding {padding}")
     return apply(
         INPUT_GRADIENT, x, kernel, stride=stride, dilation=dilation, padding=padding, groups=groups,

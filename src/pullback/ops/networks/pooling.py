@@ -1,11 +1,9 @@
 """Max and average pooling of channels-last images."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache, reduce
+from functools import reduce
 from math import prod
 from typing import Any
-
-import numpy as np
 
 from pullback.core.dispatch import apply
 from pullback.core.handles import spec_of
@@ -17,6 +15,7 @@ from pullback.ir.dtypes import REAL, working
 from pullback.ir.symbols import guarded
 from pullback.ir.views import Shape
 from pullback.ir.windows import Axis, Padding, axes_of
+from pullback.ops.elementwise.arithmetic import maximum, minimum, multiply
 from pullback.ops.networks.convolution_primitives import CONVOLUTION
 from pullback.ops.networks.windows import (
     PaddingLike,
@@ -32,6 +31,7 @@ from pullback.ops.operands import as_tensor
 from pullback.ops.promotion import inexact
 from pullback.ops.shapes.movement import all_batched, filled, reshaped
 from pullback.ops.values.conversion import cast
+from pullback.ops.values.creation import positions
 
 
 class Pooling(Primitive):
@@ -109,16 +109,12 @@ def _pooled(x: Spec, params: Any) -> Spec:
 
 
 def _check_cells(name: str, axes: Sequence[Axis]) -> None:
-    _cells_in_windows(name, axes)
-
-
-def _cells_in_windows(name: str, axes: Sequence[Axis]) -> list[Any]:
-    """For each axis, how many cells each window holds. Raises if one holds none."""
+    """Raises if a window holds no cell."""
     # The first and last windows come first, since a mistake in the padding can make very many.
     if all(axis.overlaps_at_both_ends for axis in axes):
-        counts = [stops - firsts for firsts, stops in (axis.taps_of_outputs() for axis in axes)]
-        if all(each.min() > 0 for each in counts):
-            return counts
+        taps = (axis.taps_of_outputs() for axis in axes)
+        if all((firsts < stops).all() for firsts, stops in taps):
+            return
     raise ValueError(
         f"{name}: every window must hold a cell of the input, but some windows of "
         f"{tuple(axis.window for axis in axes)} hold only padding. Use less padding"
@@ -212,7 +208,7 @@ def avg_pool(
     given, dtype = params["padding"], inexact(x.dtype)
     if ceil_mode:
         params["padding"] = _padding_to_ceiling(x.shape, params)
-    counts = _divisors(x.shape, given if count_include_pad else None, **params)
+    counts = _divisors(x, given if count_include_pad else None, **params)
     wide, window, channels = cast(x, working(dtype)), params.pop("window"), x.shape[-1]
     # Dividing by a power of two is exact, so it can be done first, and needs no pass of its own.
     is_folded = isinstance(counts, int) and counts.bit_count() == 1
@@ -224,14 +220,20 @@ def avg_pool(
     return cast(sums / (counts if isinstance(counts, int) else counts.astype(wide.dtype)), dtype)
 
 
-@lru_cache(64)
-def _divisors(image: Shape, counted: Padding | None, **params: Any) -> Any:
-    """How many cells each window averages: one integer if all agree, or else an array."""
-    axes = axes_of(image, _shape(image, params, "avg_pool"), **params)
-    if counted is not None:
-        pairs = zip(axes, counted, strict=True)
-        axes = [axis._replace(size=axis.size + sum(pair), before=0) for axis, pair in pairs]
-    counts = _cells_in_windows("avg_pool", axes)
-    if all(each.min() == each.max() for each in counts):
-        return prod(int(each[0]) for each in counts)
-    return reduce(np.multiply.outer, counts)[..., None]
+def _divisors(x: Tensor, counted: Padding | None, **params: Any) -> Any:
+    """How many cells each window averages: one integer if all padding counts, or else a tensor."""
+    axes = axes_of(x.shape, _shape(x.shape, params, "avg_pool"), **params)
+    counted = counted or ((0, 0),) * len(axes)
+    if counted == params["padding"]:
+        return prod(params["window"])
+    axes = [
+        axis._replace(size=axis.size + before + after, before=axis.before - before)
+        for axis, (before, after) in zip(axes, counted, strict=True)
+    ]
+    guarded(_check_cells, "avg_pool", axes)
+    counts = []
+    for at, axis in enumerate(axes):
+        starts = positions(axis.outputs, x.device) * axis.stride - axis.before
+        cells = minimum(starts + axis.window, axis.size) - maximum(starts, 0)
+        counts.append(reshaped(cells, (axis.outputs, *[1] * (len(axes) - at))))
+    return reduce(multiply, counts)

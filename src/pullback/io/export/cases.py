@@ -1,0 +1,113 @@
+"""A recording for some sizes, and whether its graph would do for another's too."""
+
+from typing import Any, NamedTuple
+
+from pullback.core.arrays import to_numpy
+from pullback.core.calls import Call
+from pullback.core.graph import Graph
+from pullback.core.node import Node, Op
+from pullback.core.tensor import constant
+from pullback.io.export.formulas import Formulas, evaluate
+from pullback.io.export.probes import Sizes
+from pullback.ir.substitution import Substitution
+from pullback.ir.symbols import is_symbol
+
+_ONLY_REARRANGE = ("reshape", "copy", "identity", "barrier", "broadcast")
+
+
+class Case(NamedTuple):
+    """One recording. The inputs of `graph` are the arguments' tensors, and then `weights`."""
+
+    sizes: list[Any]
+    """The symbols for the free axes, or their values where those are fixed."""
+    example: Sizes
+    formulas: Formulas
+    graph: Graph
+    weights: list[str]
+    results: Any
+
+    def covers(self, sizes: Sizes) -> bool:
+        return evaluate(self.formulas.rows, sizes) is not None
+
+    def fixed(self) -> set[int]:
+        """The positions of the sizes for which this case takes one value alone."""
+        values = (x.scope.solved.get(at) if is_symbol(x) else x for at, x in enumerate(self.sizes))
+        return {at for at, value in enumerate(values) if type(value) is int}
+
+    def serves(self, other: "Case") -> bool:
+        """Whether this graph computes the same as that of `other`, for all the sizes of that."""
+        pairs = zip(self.sizes, other.sizes, strict=True)
+        if any(not is_symbol(own) and _key(own) != _key(size) for own, size in pairs):
+            return False
+        try:
+            graph = Substitution(other.sizes)(self.graph)
+        except (ValueError, TypeError, IndexError, ArithmeticError):
+            return False
+        numbering, arguments = _Numbering(), range(len(graph.inputs) - len(self.weights))
+        found = numbering.outputs(graph, [*arguments, *self.weights])
+        return found == numbering.outputs(other.graph, [*arguments, *other.weights])
+
+
+def merged(cases: list[Case]) -> list[list[Case]]:
+    """The cases in groups, for all of which the graph of the group's first is right."""
+    groups: list[list[Case]] = []
+    for case in cases:
+        if group := next((each for each in groups if each[0].serves(case)), None):
+            group.append(case)
+        else:
+            groups.append([case])
+    return groups
+
+
+def _key(item: Any) -> Any:
+    """Equal only for equal expressions. Comparing symbols themselves would compare values."""
+    if is_symbol(item):
+        return "symbol", item.number
+    return tuple(map(_key, item)) if isinstance(item, tuple | list) else item
+
+
+def _keeps_order(call: Call) -> bool:
+    """Whether the result has just the elements of the operand, in their order."""
+    name = call.primitive.name
+    if name == "transpose":
+        moved = [axis for axis in call.params["order"] if _key(call.operands[0].shape[axis]) != 1]
+        return moved == sorted(moved)
+    if name == "slice" and any(_key(step) != 1 for _, _, step in call.params["bounds"]):
+        return False
+    is_view = name in (*_ONLY_REARRANGE, "slice")
+    return is_view and _key(call.operands[0].size) == _key(call.results[0].size)
+
+
+class _Numbering:
+    """Gives one number to the values, in any graphs, that hold the same elements in one order."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Any, int] = {}
+
+    def _number(self, *key: Any) -> int:
+        return self._numbers.setdefault(key, len(self._numbers))
+
+    def outputs(self, graph: Graph, inputs: list[Any]) -> list[Any]:
+        """The number and the shape of each output, given a name for each input."""
+        named = [self._number("input", name) for name in inputs]
+        numbers = graph.walk(named, self._on_op, self._on_constant)
+        return [
+            (at, _key(node.spec.shape)) for at, node in zip(numbers, graph.outputs, strict=True)
+        ]
+
+    def _on_constant(self, node: Node) -> int:
+        return self._number(node.spec.dtype, to_numpy(constant(node)).tobytes())
+
+    def _on_op(self, op: Op, operands: list[int]) -> list[int]:
+        call = op.call
+        if _keeps_order(call):
+            return operands
+        params = tuple((name, self._param(value)) for name, value in call.params.items())
+        shapes = _key([spec.shape for spec in call.operands])
+        key = call.primitive, params, shapes, *operands
+        return [self._number(*key, index) for index in range(len(call.results))]
+
+    def _param(self, value: Any) -> Any:
+        if isinstance(value, Graph):
+            return tuple(self.outputs(value, [("local", at) for at in range(len(value.inputs))]))
+        return tuple(map(self._param, value)) if isinstance(value, tuple) else _key(value)

@@ -1,0 +1,1 @@
+"""Writing ONNX. Graphs are decomposed into the operations that it has, and then translated."""
