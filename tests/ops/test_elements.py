@@ -1,5 +1,6 @@
 """Keys of integers and slices, which eager code takes straight to the array."""
 
+import linecache
 import threading
 
 import numpy as np
@@ -111,3 +112,15 @@ def test_a_number_that_is_too_large_becomes_infinite_in_silence():
     x = pb.zeros(2)
     x[0], x[1] = 1e300, float("nan")
     assert_array_equal(x.numpy(), [np.inf, np.nan])
+
+
+@pytest.mark.parametrize("shape", [(3,), (3, 2)])
+def test_a_write_into_a_view_warns_at_its_line_unless_the_view_is_read(shape):
+    a = pb.ones(shape)
+    with pytest.warns(UserWarning, match="did not reach") as caught:
+        for row in a:
+            row *= 2
+    assert linecache.getline(caught[0].filename, caught[0].lineno).strip() == "row *= 2"
+    assert len(caught) == 1 and row.max() == 2
+    a[1] *= 3
+    assert a.sum() == 5 * a[0].size
