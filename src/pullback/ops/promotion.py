@@ -22,9 +22,12 @@ from pullback.core.primitive import Primitive
 from pullback.core.protocols import Overloading
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.ir.dtypes import INEXACT, DType, float32
+from pullback.ir.dtypes import INEXACT, INTEGER, DType, float32
 from pullback.ops.operands import as_tensor, holds_tensor
 from pullback.ops.values.conversion import asarray, cast
+
+_HOLDERS = {float: INEXACT, np.float64: INEXACT, int: {*INEXACT, *INTEGER}}
+"""For the usual types of number, the dtypes that they take beside a tensor."""
 
 
 def inexact(dtype: DType) -> DType:
@@ -99,11 +102,11 @@ def binary(
         if isinstance(y, Tensor):
             if spec_of(y).dtype is spec.dtype and (then is None or spec.dtype in INEXACT):
                 return dispatch(primitive, (x, y), NO_PARAMS)[0]
-        elif (type(y) is float or type(y) is int) and spec.dtype in INEXACT:
+        elif spec.dtype in _HOLDERS.get(type(y), ()) and (then is None or spec.dtype in INEXACT):
             return dispatch(primitive, (x, literal(y, spec.dtype, spec.device)), NO_PARAMS)[0]
-    elif (type(x) is float or type(x) is int) and isinstance(y, Tensor):
+    elif isinstance(y, Tensor):
         spec = spec_of(y)
-        if spec.dtype in INEXACT:
+        if spec.dtype in _HOLDERS.get(type(x), ()) and (then is None or spec.dtype in INEXACT):
             return dispatch(primitive, (literal(x, spec.dtype, spec.device), y), NO_PARAMS)[0]
     for operand in (x, y):
         if isinstance(operand, Overloading):
