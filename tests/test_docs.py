@@ -24,10 +24,13 @@ BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 def test_the_code_of_a_page_runs_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, names, default = page.read_text("utf-8"), {"__name__": "__main__"}, pb.get_default_dtype()
+    code = ""
+    for block in BLOCK.finditer(text):  # Each block keeps the line numbers that it has in the page.
+        code += "\n" * (text.count("\n", 0, block.start(1)) - code.count("\n")) + block[1]
+    script = tmp_path / f"{page.name}.py"  # `pb.loops` reads a function's source.
+    script.write_text(code, "utf-8")
     try:
-        for block in BLOCK.finditer(text):
-            padding = "\n" * text.count("\n", 0, block.start(1))
-            exec(compile(padding + block[1], str(page), "exec"), names)
+        exec(compile(code, str(script), "exec"), names)
     finally:
         pb.set_default_dtype(default)
 
