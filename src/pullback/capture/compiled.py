@@ -197,8 +197,10 @@ class Compiled(Generic[Parameters, Result]):
             self._credit = min(self._credit + _REFUND, _CREDIT)
         else:  # A captured array changes with every call.
             self._credit -= 1
-        for watch in (*watches, *entry.trace.reach.unnamed):
+        for watch in watches:
             watch.accept()
+        for attributes in entry.trace.reach.unnamed:
+            attributes.accept()
         if entry.trace.change or reads_more(entry.trace, trace):
             entry = self._put_first(self._sized(trace) or Entry(trace), replacing=entry)
         if not self._checks:

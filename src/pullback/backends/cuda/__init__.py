@@ -5,8 +5,7 @@
 | `backend`, `namespace` | One GPU's memory and transfers, and the `xp` that twins run on |
 | `program`, `source`, `arithmetic` | Steps, and the CUDA C++ that stands for each kernel |
 | `kernels/` | A launcher in Python beside each header of device code |
-| `compiler`, `cublas` | The calls into NVRTC and cuBLAS |
-| `executable`, `calls`, `staging`, `replay` | Running a program, directly or as CUDA graphs |
+| `runtime/` | The calls into NVRTC and cuBLAS, and running a program, directly or as CUDA graphs |
 """
 
 import ctypes

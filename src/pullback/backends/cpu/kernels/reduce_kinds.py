@@ -1,44 +1,27 @@
 """What each kind of reduction keeps while it runs, and how two such states become one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from pullback.backends.cpu.kernels.strided import Carried, from_parts, halves_of_runs, parts_of
-from pullback.codegen import formulas
+from pullback.codegen import reducers
 from pullback.codegen.formulas import casts
-from pullback.codegen.language import Arithmetic, Builder, Complex, Value
-from pullback.ir.dtypes import COMPLEX, DType, int32, int64, real_part, working
+from pullback.codegen.language import Builder, Complex, Value
+from pullback.ir.dtypes import COMPLEX, DType, int32, int64, real_part
 from pullback.ir.formula import Formula
-from pullback.ir.nest import identity_of
-from pullback.ir.program import Unsupported
 from pullback.ir.views import Shape
 
 State: TypeAlias = list[Any]
 """The value so far. `argmax` and `argmin` add its int32 position within the piece at hand."""
 
-_PRIMITIVES = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
-
-@dataclass(frozen=True)
-class Reducer:
-    """A kind of reduction, and the dtype that it computes in."""
-
-    kind: str
-    dtype: DType
-
-    @property
-    def finds_position(self) -> bool:
-        return self.kind in ("argmax", "argmin")
+class Reducer(reducers.Reducer):
+    """A reduction whose states are vectors."""
 
     @property
     def dtypes(self) -> list[DType]:
         """Those of a state."""
         return [self.dtype, int32] if self.finds_position else [self.dtype]
-
-    @property
-    def identity(self) -> float:
-        return identity_of(self.kind, self.dtype)
 
     def empty(self, k: Builder, lanes: int) -> State:
         """The state before any element."""
@@ -64,10 +47,6 @@ class Reducer:
     def _beats(self, challenger: Value, holder: Value) -> Value:
         holds = challenger <= holder if self.kind == "argmax" else challenger >= holder
         return ~holds & (holder == holder)
-
-    def combine(self, k: Arithmetic, earlier: Any, later: Any) -> Any:
-        """Two values as one, for a kind that finds no position."""
-        return formulas.find(_PRIMITIVES[self.kind], [self.dtype])(k, earlier, later)
 
     def join(self, k: Builder, earlier: State, later: State) -> State:
         """The state of two runs of elements, one after the other."""
@@ -115,15 +94,7 @@ class Reducer:
 
 
 def reducer_for(kind: str, formula: Formula, shape: Shape, result: DType) -> Reducer:
-    """How any backend reduces a formula's output of `shape`. It raises if none can."""
-    formulas.check(formula)
-    element = formula.dtype_of(formula.outputs[0])
-    reducer = Reducer(kind, working(element if kind.startswith("arg") else result))
-    if reducer.dtype in COMPLEX and kind not in ("sum", "prod"):
-        raise Unsupported(f"{kind} has no kernel for {reducer.dtype}")
-    if reducer.finds_position and 0 in shape:
-        raise ValueError(f"{kind}: needs at least one element along the axis, got shape {shape}")
-    return reducer
+    return Reducer(kind, reducers.reducer_for(kind, formula, shape, result).dtype)
 
 
 def _pick(k: Builder, state: State, lanes: Sequence[int], beyond: State | None = None) -> State:

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from pullback.backends.cpu.kernels.reduce_kinds import Reducer, reducer_for
 from pullback.backends.cuda.arithmetic import Statements, text_of
 from pullback.backends.cuda.kernels import elementwise, packs
 from pullback.backends.cuda.program import WARP, CudaProgram, power_of_two
 from pullback.backends.cuda.source import Array, written
 from pullback.codegen import formulas
+from pullback.codegen.reducers import Reducer, reducer_for
 from pullback.ir.dtypes import int64, real_part
 from pullback.ir.formula import Formula, Instruction
 from pullback.ir.sizes import ceil_div
