@@ -8,6 +8,10 @@ import pytest
 import pullback as pb
 from pullback.backends import cuda
 
+pytestmark = pytest.mark.skipif(
+    cuda._survey.__module__ != cuda.__name__, reason="the emulation answers for the driver"
+)
+
 
 def pretend(monkeypatch, *, has_extra=True, has_libraries=True, version=13_000, status=0, count=1):
     def answer(number):

@@ -65,8 +65,8 @@ def distribution(xp, x):
 
 
 def causal_mask(xp, x):
-    rows, columns = xp.arange(x.shape[0])[:, None], xp.arange(x.shape[1])
-    return [xp.where(columns <= rows, x, 0)]
+    rows, columns = (xp.arange(size, device=x.device) for size in x.shape)
+    return [xp.where(columns <= rows[:, None], x, 0)]
 
 
 ONE_NEST = [

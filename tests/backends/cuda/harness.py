@@ -50,12 +50,13 @@ def wide(array):
 
 
 def log_softmax(x, axis=None):
-    with np.errstate(invalid="ignore"):
-        return x - np.logaddexp.reduce(x, axis, keepdims=True)
+    shifted = x - x.max(axis, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
 def softmax(x, axis=None):
-    return np.exp(log_softmax(x, axis))
+    powers = np.exp(x - x.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
 
 
 def assert_close(got, wanted, roundings=16):

@@ -9,6 +9,7 @@ from pullback.backends.cuda.runtime.compiler import images
 from pullback.ir.dtypes import bfloat16, float32
 
 
+@pytest.mark.skipif(images.__module__ != compiler.__name__, reason="the emulation builds instead")
 def test_kernels_are_built_once_for_each_architecture(tmp_path, monkeypatch):
     monkeypatch.setenv("PULLBACK_CACHE_DIR", str(tmp_path))
     program = CudaProgram(processors=1)
