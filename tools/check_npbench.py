@@ -4,8 +4,9 @@
 
 CHECKOUT holds spcl/npbench. Each gradient is taken by all float and complex arrays that a kernel
 reads, of a random sum of all that it returns or writes. It is compared in double precision with
-central differences of NumPy's own run. Its cost is the time for the results and the gradient
-together, over that of the compiled kernel.
+central differences of NumPy's own run. Where those are all zero or do not settle, as for a
+saturated softmax, random inputs replace the suite's. The cost is the time for the results and the
+gradient together, over that of the compiled kernel.
 """
 
 import argparse
@@ -14,6 +15,8 @@ import json
 import statistics
 import sys
 import time
+from contextlib import suppress
+from itertools import combinations
 from pathlib import Path
 from types import ModuleType
 
@@ -23,7 +26,7 @@ import pullback as pb
 import pullback.numpy
 
 MOST_ERROR, MOST_COST = 1e-5, 4.0
-STEPS = (1e-6, 1e-8, 1e-4, 1e-10)
+STEPS = (1e-6, 1e-8, 1e-4, 1e-7, 1e-5, 1e-10, 1e-12)
 """A kernel with kinks needs a short step, and one that loses digits a long one."""
 
 
@@ -55,7 +58,9 @@ class Kernel:
         self.values = {key: values[key] for key in info["input_args"]}
         self.arrays = {key: values[key] for key in info["array_args"]}
         self.inputs = {key: x for key, x in self.arrays.items() if is_inexact(x)}
-        self.written = info["output_args"]
+        after = {key: x.copy() for key, x in self.arrays.items()}
+        self.function(*(self.values | after).values())
+        self.written = [key for key, x in self.arrays.items() if not np.array_equal(x, after[key])]
 
     def outputs(self, function, arrays):
         """What it returns and writes that could have a gradient."""
@@ -99,31 +104,50 @@ def inner(first, second):
     return sum(np.vdot(x, y).real for x, y in zip(first, second, strict=True))
 
 
+def differences(kernel, inputs, weights, key, direction):
+    """Estimates of the slope along a direction in one input, with one step after another."""
+    for step in STEPS:
+        with suppress(np.linalg.LinAlgError):  # A long step may leave the kernel's domain.
+            ahead, behind = (
+                kernel.in_numpy(inputs | {key: inputs[key] + sign * step * direction})
+                for sign in (1, -1)
+            )
+            yield inner(weights, map(np.subtract, ahead, behind)) / (2 * step)
+
+
+def distance(x, y):
+    return 0.0 if x == y else abs(x - y) / max(abs(x), abs(y))
+
+
 def error_of(kernel, inputs, weights, rng):
-    """How far the gradient along a random direction is from finite differences, relatively."""
+    """The largest relative error of a slope, or None if finite differences cannot tell."""
     kernel.module.np = InDoublePrecision(pullback.numpy)
     gradient = kernel.with_gradient()(*kernel.arguments(inputs, weights))[1]
-    direction = {key: random_like(rng, x) * (np.abs(x).mean() or 1) for key, x in inputs.items()}
-    slope, errors = inner((gradient[key].numpy() for key in inputs), direction.values()), []
-    for step in STEPS:
-        ahead, behind = (
-            kernel.in_numpy({key: x + sign * step * direction[key] for key, x in inputs.items()})
-            for sign in (1, -1)
-        )
-        expected = inner(weights, map(np.subtract, ahead, behind)) / (2 * step)
-        errors.append(np.nan_to_num(abs(slope - expected) / abs(expected), nan=np.inf))
-        if errors[-1] < MOST_ERROR:
-            break
-    return min(errors)
+    if not all(np.isfinite(x.numpy()).all() for x in gradient.values()):
+        return np.inf
+    errors, slopes = [], []
+    for key, x in inputs.items():
+        direction = random_like(rng, x) * (np.abs(x).mean() or 1)
+        slope, estimates = inner([gradient[key].numpy()], [direction]), []
+        for estimate in differences(kernel, inputs, weights, key, direction):
+            estimates.append(estimate)
+            if distance(slope, estimate) < MOST_ERROR:
+                break
+        else:
+            if not any(x and distance(x, y) < MOST_ERROR for x, y in combinations(estimates, 2)):
+                return None
+        errors.append(min(distance(slope, estimate) for estimate in estimates))
+        slopes.append(estimates[-1])
+    return max(errors) if any(slopes) else None
 
 
 def seconds(function, arguments):
     """The best time of a compiled function. Its first two calls record it."""
-    times = []
+    times, clock = [], time.process_time if pb.get_num_threads() == 1 else time.perf_counter
     while len(times) < 5 or (len(times) < 50 and sum(times[2:]) < 0.1):
-        given, start = arguments(), time.perf_counter()
+        given, start = arguments(), clock()
         function(*given)
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times[2:])
 
 
@@ -136,7 +160,7 @@ def times_of(kernel, weights):
 
 
 def check(kernel):
-    """The gradient's error and the two times, or None if there is nothing to differentiate."""
+    """The error, the two times and whether the inputs were random, if there is a gradient."""
     rng = np.random.default_rng(0)
     inputs = {
         key: x.astype(np.promote_types(x.dtype, np.float64)) for key, x in kernel.inputs.items()
@@ -144,12 +168,13 @@ def check(kernel):
     if not inputs or not (outputs := kernel.in_numpy(inputs)):
         return None
     weights = [random_like(rng, x) for x in outputs]
-    narrow = [w.astype(np.float32) if is_single(kernel) else w for w in weights]
-    return error_of(kernel, inputs, weights, rng), *times_of(kernel, narrow)
-
-
-def is_single(kernel):
-    return all(x.dtype == np.float32 for x in kernel.inputs.values())
+    error = error_of(kernel, inputs, weights, rng)
+    if is_random := error is None:
+        inputs = {key: random_like(rng, x) / np.sqrt(len(x)) for key, x in inputs.items()}
+        error = error_of(kernel, inputs, weights, rng)
+    if all(x.dtype == np.float32 for x in kernel.inputs.values()):
+        weights = [x.astype(np.float32) for x in weights]
+    return np.inf if error is None else error, *times_of(kernel, weights), is_random
 
 
 def main():
@@ -175,11 +200,11 @@ def main():
         if found is None:
             print(f"{name:26}has no float arrays to differentiate by, or none as results")
             continue
-        error, alone, together = found
+        error, alone, together, is_random = found
         costs.append(together / alone)
         wrong += [] if error < MOST_ERROR else [name]
         line = f"{name:26}{error:8.0e}{alone * 1e3:11.3f}{together * 1e3:13.3f}{costs[-1]:7.1f}"
-        print(line, flush=True)
+        print(line + "  (random inputs)" * is_random, flush=True)
     cost = statistics.geometric_mean(costs) if costs else np.inf
     print(f"{len(costs)} gradients cost {cost:.2f} times their kernels. Wrong: {wrong or 'none'}")
     return bool(wrong) or cost > MOST_COST

@@ -25,6 +25,7 @@ from pullback.capture.loops.windows import Window
 from pullback.core.arrays import concrete
 from pullback.core.dtypes import kind_of
 from pullback.core.handles import node_of, set_node
+from pullback.core.modes import modes
 from pullback.core.tensor import Tensor, resolve
 from pullback.ir.dtypes import INTEGER, bool_
 from pullback.ops.elementwise.logic import where
