@@ -11,6 +11,7 @@ nav:
       - control-flow.md
       - symbolic.md
       - compiling.md
+      - sizes.md
       - networks.md
       - convolution.md
       - pytorch.md

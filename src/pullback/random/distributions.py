@@ -1,7 +1,6 @@
 """From random bits to distributions."""
 
 import math
-import operator
 from functools import cache, partial
 from typing import Any
 
@@ -12,6 +11,7 @@ from pullback.core.dtypes import DTypeLike, as_dtype, dtype_or_default
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir import dtypes
 from pullback.ir.dtypes import COMPLEX, FLOAT, INTEGER, DType, float64, int64, uint64
+from pullback.ir.symbols import as_size
 from pullback.ir.views import Shape
 from pullback.ops.elementwise import arithmetic, transcendental
 from pullback.ops.elementwise.base import fuse
@@ -156,7 +156,7 @@ def integers(
     """
     sizes, dtype = as_shape("integers", shape), as_dtype(dtype)
     try:
-        low, high = map(operator.index, (0, low) if high is None else (low, high))
+        low, high = map(as_size, (0, low) if high is None else (low, high))
     except TypeError:
         raise TypeError(f"integers: the bounds must be integers, got {low!r}, {high!r}") from None
     if dtype not in INTEGER:
@@ -205,7 +205,7 @@ def permutation(
         sizes = as_shape("permutation", int(x))
         return sorting.argsort(_long_words(stream_for(generator, device), sizes))
     rows = as_tensor(x, device_or_cpu(device))
-    return rows[permutation(len(rows), device=rows.device, generator=generator)]
+    return rows[permutation(rows.shape[0], device=rows.device, generator=generator)]
 
 
 def categorical(

@@ -89,7 +89,7 @@ def bicgstab(
 
 def cg_by_columns(A: Operator, b: Tensor) -> Tensor:
     """`cg` for a function that maps each column of `b` apart from the others."""
-    rtol, maxiter = _DEFAULT_RTOL[b.dtype], _ITERATIONS_PER_UNKNOWN * len(b)
+    rtol, maxiter = _DEFAULT_RTOL[b.dtype], _ITERATIONS_PER_UNKNOWN * b.shape[0]
     return CG.solve(A, lambda x: x, b, pb.zeros_like(b), rtol=rtol, maxiter=maxiter, axes=(-2,))
 
 
@@ -135,7 +135,7 @@ def _solved(
     operator = _as_operator(name, A, wide, axis)
     inverse = (lambda x: x) if M is None else _as_operator(name, M, wide, axis)
     right, guess = (pb.broadcast_to(each.astype(wide), shape) for each in (right, guess))
-    settings = {"rtol": rtol, "maxiter": index(maxiter), "axes": axes}
+    settings = {"rtol": rtol, "maxiter": as_size(maxiter), "axes": axes}
     if restart is not None:
         settings["restart"] = min(restart, unknowns)
     return method.solve(operator, inverse, right, guess, **settings).astype(dtype)

@@ -15,6 +15,7 @@ from pullback.core.graph import as_recorded, run_op
 from pullback.core.node import Node, Op
 from pullback.core.tensor import Tensor, constant
 from pullback.ir.dtypes import HALF
+from pullback.ir.symbols import estimate
 from pullback.ops.elementwise.arithmetic import add
 from pullback.ops.products.matmul import MATMUL, product
 from pullback.ops.shapes.movement import RESHAPE, reshaped
@@ -80,9 +81,9 @@ class Projections:
 
     def _projection(self, op: Op, side: int) -> _Projection | None:
         thin, weight, result = op.operands[side], op.operands[1 - side], op.call.results[0]
-        if result.ndim != 2 or not 0 < thin.spec.shape[side] <= _THINNEST:
+        if result.ndim != 2 or not 0 < estimate(thin.spec.shape[side]) <= _THINNEST:
             return None
-        if weight.spec.size < _FEWEST_WEIGHTS or not self._invariants.includes(weight):
+        if estimate(weight.spec.size) < _FEWEST_WEIGHTS or not self._invariants.includes(weight):
             return None
         pieces = [thin] if self._is_early(thin) or result.dtype in HALF else _pieces(thin, 1 - side)
         is_early = list(map(self._is_early, pieces))

@@ -11,6 +11,7 @@ from pullback.core.modes import switched
 from pullback.core.node import Node, leaves_behind, ops_behind
 from pullback.core.spec import Spec, StackSpec
 from pullback.core.tensor import Tensor
+from pullback.ir.symbols import estimate
 from pullback.ops.elementwise.base import Pointwise
 from pullback.ops.indexing.gather import GATHER
 from pullback.ops.indexing.windows import WINDOW
@@ -104,7 +105,9 @@ class Reversal:
         wanted = behind(nodes, lambda node: node in inputs or node.op in forward)[1]
 
         def cost(node: Node) -> int:
-            return 0 if node in free or node.data is not None else bytes_to_save(node.spec)
+            return (
+                0 if node in free or node.data is not None else estimate(bytes_to_save(node.spec))
+            )
 
         return cheapest_cut(wanted, cost, lambda x: x.op in self._padded or _is_recomputed(x))
 
