@@ -27,8 +27,7 @@ def _dense(b: Row, corrections: Sequence[Row]) -> list[Row]:
         ones = (at + 1) // 2
         factor = (-1) ** ones * polyfromroots([0] * (at // 2) + [1] * ones)
         powers[: at + 1] += np.outer(factor, term)
-    rows: list[Row] = powers.tolist()
-    return rows
+    return [*powers.tolist()]
 
 
 # fmt: off

@@ -39,7 +39,7 @@ def diags(
         each if isinstance(each, int | float | complex) else as_tensor(each) for each in given
     ]
     tensors = [each for each in vectors if isinstance(each, pb.Tensor)]
-    dtype = pb.result_type(*(tensors or [pb.get_default_dtype()]), *vectors, 1.0)
+    dtype = pb.result_type(*vectors, 1.0, *([] if tensors else [pb.get_default_dtype()]))
     device = tensors[0].device if tensors else None
     bands = [pb.asarray(each, dtype, device=device) for each in vectors]
     if shape is None:

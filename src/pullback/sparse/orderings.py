@@ -1,14 +1,17 @@
 """An order of elimination that keeps a factor sparse."""
 
+from math import isqrt
+
 import numpy as np
+from numpy.typing import NDArray
 
 from pullback.sparse.checks import scipy_module
 from pullback.sparse.structure import Indices
 
 
-def is_crowded(indptr: Indices) -> Indices:
+def is_crowded(indptr: Indices) -> NDArray[np.bool]:
     """The rows so long that a minimum degree ordering would take quadratic time over them."""
-    return np.diff(indptr) > 10 * (indptr.size - 1) ** 0.5
+    return np.diff(indptr) > 10 * isqrt(indptr.size - 1)
 
 
 def minimum_degree(name: str, indptr: Indices, indices: Indices) -> Indices:

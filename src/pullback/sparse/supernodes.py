@@ -43,24 +43,24 @@ class Supernodes:
         # In a postorder the fill is the same, and the columns of a supernode are neighbours.
         visited, columns = inverse_of(places), np.arange(size)
         parents = np.append(places, np.int32(size))[parents[visited]]
-        self.order, lengths = order[visited], lengths[visited]
-        self.matrix = indptr, indices, self.order, inverse_of(self.order)
+        order, lengths = order[visited], lengths[visited]
+        self.position = inverse_of(order)
+        self.matrix = indptr, indices, order, self.position
 
         continues = np.append(False, (parents[:-1] == columns[1:]) & (np.diff(lengths) == -1))
-        is_first = (columns - np.maximum.accumulate(np.where(continues, 0, columns))) % _WIDEST == 0
+        run_starts = np.maximum.accumulate(np.where(continues, 0, columns))
+        is_first = (columns - run_starts) % _WIDEST == 0
         firsts, heights = np.append(columns[is_first], size), lengths[is_first]
         row_starts, block_starts = _starts(heights), _starts(heights * np.diff(firsts))
         self.owners = np.cumsum(is_first, dtype=int32) - 1
 
-        rows, starts = (
-            np.empty(row_starts[-1], int32),
-            np.where(is_first, row_starts[self.owners], -1),
-        )
+        rows = np.empty(row_starts[-1], int32)
+        starts = np.where(is_first, row_starts[self.owners], -1)
         _launch("elimination.rows", [rows], parents, starts, *self.matrix)
         self.structure = firsts, row_starts, block_starts, rows
         steps = (columns - firsts[self.owners]) * (heights[self.owners] + 1)
-        self.diagonal = block_starts[self.owners] + steps
-        """Where the diagonal entries lie in the blocks."""
+        self.diagonal = (block_starts[self.owners] + steps)[self.position]
+        """Where the diagonal entry for each row of the matrix lies in the blocks."""
 
 
 class DefiniteFactor:
@@ -75,8 +75,8 @@ class DefiniteFactor:
 
     def pivots(self) -> NDArray[Any]:
         """One for each row of `A`."""
-        roots: NDArray[Any] = self._blocks[self._supernodes.diagonal[self._supernodes.matrix[3]]]
-        return roots**2
+        pivots: NDArray[Any] = self._blocks[self._supernodes.diagonal] ** 2
+        return pivots
 
     def solve(self, right: NDArray[Any], *, adjoint: bool = False) -> Any:
         if right.dtype.kind == "c":
@@ -84,8 +84,8 @@ class DefiniteFactor:
         size, count = len(right), right.size // len(right)
         lanes = 1 if count <= 2 else _LANES
         padded = np.zeros((size, count + -count % lanes))
-        padded[self._supernodes.matrix[3], :count] = right.reshape(size, count)
+        padded[self._supernodes.position, :count] = right.reshape(size, count)
         x = np.ascontiguousarray(padded.reshape(size, -1, lanes).swapaxes(0, 1))
         _launch("supernodal.solve", [x], self._blocks, *self._supernodes.structure)
-        solved = x.swapaxes(0, 1).reshape(size, -1)[self._supernodes.matrix[3], :count]
+        solved = x.swapaxes(0, 1).reshape(size, -1)[self._supernodes.position, :count]
         return solved.reshape(right.shape)

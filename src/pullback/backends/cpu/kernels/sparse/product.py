@@ -3,11 +3,11 @@
 `pattern` starts with `indptr` and `indices`. What follows them is there for the reverse rules.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pullback.backends.cpu.kernels.sparse import driver
-from pullback.backends.cpu.kernels.sparse.rows import dots_with_vector
+from pullback.backends.cpu.kernels.sparse.rows import dots_with_vector, short_dots_with_vector
 from pullback.backends.cpu.kernels.sparse.shares import (
     Shares,
     SharesInKernel,
@@ -28,6 +28,7 @@ _PREFETCH_FROM_BYTES = 1 << 20
 _STRADDLING_FROM_BYTES = 1 << 17
 """Except that rows of several vectors that straddle cache lines are slow even from there."""
 _BYTES_AHEAD = 4 << 10
+_SHORT_ROW = 8
 
 
 def matmul(
@@ -41,9 +42,8 @@ def matmul(
     """Launches `A @ dense`, for a `[columns, width]` operand."""
     shares, arguments, layout = _plan(program, dense, pattern)
     values = program.contiguous(values)
-    if _suits_gathers(program, shares, dense):
-        vector = program.contiguous(dense)
-        reduce = driver.reducer(dots_with_vector, dense.dtype, arguments[0], values, vector)
+    if dots := _vector_method(program, shares, dense):
+        reduce = driver.reducer(dots, dense.dtype, arguments[0], values, program.contiguous(dense))
     else:
         reduce = driver.reducer(sweep, dense.dtype, *arguments, values, None, layout=layout)
     launch = driver.launch(program, results, shares, reduce, dense.dtype, epilogue=epilogue)
@@ -84,11 +84,14 @@ def matmul_and_sampled(
     driver.round_into(program, results[1], dots)
 
 
-def _suits_gathers(program: CpuProgram, shares: Shares, dense: View) -> bool:
+def _vector_method(program: CpuProgram, shares: Shares, dense: View) -> Callable[..., None] | None:
     """A gather beats loading lanes one by one only on AVX-512, and only if rows fill vectors."""
-    is_vector = dense.shape[1] == 1 and dense.dtype in (float32, float64)
+    if dense.shape[1] != 1 or dense.dtype not in (float32, float64):
+        return None
+    if shares.entries < _SHORT_ROW * shares.rows:
+        return short_dots_with_vector
     has_long_rows = shares.entries >= 2 * program.target.lanes(dense.dtype) * shares.rows
-    return is_vector and has_long_rows and program.target.name == AVX512.name
+    return dots_with_vector if has_long_rows and program.target.name == AVX512.name else None
 
 
 def _plan(

@@ -119,6 +119,29 @@ def dots_with_vector(
         out[row - part.first_row] = k.fold(total.value, add)
 
 
+def short_dots_with_vector(
+    k: Builder,
+    out: Pointer,
+    part: Part,
+    pattern: tuple[Pointer, Pointer, Value, Value],
+    values: Pointer,
+    vector: Pointer,
+) -> None:
+    """The same in scalars, for rows too short to repay the sum of a vector's lanes."""
+    indptr, indices, _, highest_column = pattern
+
+    def dot(start: Value, stop: Value) -> Value:
+        total, entry = k.variable(k.constant(0, values.dtype)), k.variable(start)
+        for _ in k.unrolled_while(lambda: entry.value < stop, 4):
+            column = clamped(k, indices[entry.value], highest_column)
+            total.value = k.fma(values[entry.value], vector[column], total.value)
+            entry.value += 1
+        return total.value
+
+    for row, start, stop in part.rows(k, indptr):
+        out[row - part.first_row] = dot(start, stop)
+
+
 def _peaks(k: Builder, out: Pointer, part: Part, indptr: Pointer, values: Pointer) -> None:
     for row, start, stop in part.rows(k, indptr):
         peak = _filled(k, float("-inf"), values.dtype)

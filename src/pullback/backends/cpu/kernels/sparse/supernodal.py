@@ -54,7 +54,8 @@ class _Supernode:
         self.rows, self.block = rows + row_starts[at], blocks + block_starts[at]
 
     def column(self, at: Value) -> Pointer:
-        return self.block + at * self.height
+        column: Pointer = self.block + at * self.height
+        return column
 
 
 class _Queues:
@@ -114,7 +115,8 @@ def _update(
 
     def is_inside() -> Value:
         row = k.index(source.rows[k.smaller(stop.value, source.height - 1)])
-        return (stop.value < source.height) & (row < target.end)
+        inside: Value = (stop.value < source.height) & (row < target.end)
+        return inside
 
     with k.repeat_while(is_inside):
         stop.value += 1
@@ -130,9 +132,9 @@ def _update(
             for at, total in enumerate(total for row in sums.rows for total in row):
                 products[Span(at * lanes, lanes)] = total.value
             rows, length = source.rows + top, k.smaller(source.height - top, width)
-            for at in k.plain_range(k.smaller(stop.value - left, _TILE.rows)):
-                column = target.column(k.index(source.rows[left + at]) - target.first)
-                _subtract(k, column, products + at * width, rows, length, places)
+            for line in k.plain_range(k.smaller(stop.value - left, _TILE.rows)):
+                column = target.column(k.index(source.rows[left + line]) - target.first)
+                _subtract(k, column, products + line * width, rows, length, places)
     return stop.value
 
 
