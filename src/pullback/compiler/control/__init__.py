@@ -23,6 +23,6 @@ def lower(call: Call, site: Site) -> list[View]:
     if isinstance(call.primitive, Branching):
         return lower_branch(call.params["bodies"], site)
     loop, is_cpu = call.params["loop"], call.backend.kind == "cpu"
-    if is_cpu and (region := launching.region_of(loop, tuple(call.operands))):
+    if is_cpu and (region := launching.region_of(loop, tuple(call.operands), site.constants())):
         return launching.lower_loop(loop, region, site)
     return lower_loop(loop, site)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from pullback.core.graph import Graph
+from pullback.ir.dtypes import int64
 from pullback.ir.program import Program
 from pullback.ir.views import View
 
@@ -41,6 +42,15 @@ class Site(NamedTuple):
         sharing = sum(other.buffer is view.buffer for other in self.operands)
         is_alone = sharing == 1 and view.fills_buffer
         return position in self.dead and is_alone and self.can_hold_results(view)
+
+    def constants(self) -> tuple[tuple[int, int], ...]:
+        """The position and the value of each operand that is a known int64 on the host."""
+        return tuple(
+            (at, int(view.buffer.data))
+            for at, view in enumerate(self.operands)
+            if view.dtype == int64 and view.buffer.data is not None and not view.buffer.data.ndim
+            if not view.ndim
+        )
 
     def can_hold_results(self, view: View) -> bool:
         return view.is_contiguous and view.settled().offset % self.program.alignment == 0

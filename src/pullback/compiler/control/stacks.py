@@ -60,9 +60,20 @@ def _buffer(stack: View) -> Stack:
     return stack.buffer
 
 
-def _stored(stack: View) -> View:
+def stored(stack: View) -> View:
     """What the stack's own buffer holds."""
     return stack if _buffer(stack).inner is None else View(stack.buffer, int64, (0, 2), (2, 1))
+
+
+def inner_of(stack: View) -> View:
+    """The rows of all the stacks in a stack of stacks."""
+    inner = _buffer(stack).inner
+    assert inner is not None
+    return inner
+
+
+def rows_of(stack: View) -> Size:
+    return _buffer(stack).rows
 
 
 def set_rows(program: Program, stack: View, count: Size) -> None:
@@ -81,19 +92,19 @@ def _row_bytes(stack: View) -> int:
 
 def reserve(program: Program, stack: View, count: Size) -> None:
     """Makes room for `count` rows."""
-    row_bytes = max(_row_bytes(_stored(stack)), 1)
+    row_bytes = max(_row_bytes(stored(stack)), 1)
     nbytes = smaller(count, _MOST_BYTES // row_bytes) * row_bytes  # It must not overflow.
     program.steps.append(Reserve(stack.buffer, nbytes))
 
 
 def pad(program: Program, stack: View, count: Size) -> None:
     """Makes the first `count` rows readable. Those past the end of the stack are zero, or empty."""
-    rows, stored = _buffer(stack).rows, _stored(stack)
-    if _row_bytes(stored):
+    rows, own = _buffer(stack).rows, stored(stack)
+    if _row_bytes(own):
         with program.when(less(rows, count), "if the stack is too short"):
             reserve(program, stack, count)
             with program.counting(count - rows) as extra:
-                program.copy(stored.row(rows + extra), program.constant(np.zeros((), stored.dtype)))
+                program.copy(own.row(rows + extra), program.constant(np.zeros((), own.dtype)))
 
 
 def row_at(program: Program, sequence: View, index: Size) -> View:
@@ -101,7 +112,7 @@ def row_at(program: Program, sequence: View, index: Size) -> View:
     inner = sequence.buffer.inner if isinstance(sequence.buffer, Stack) else None
     if inner is None:
         return sequence.row(index)
-    start, count = (program.read(_stored(sequence).row(index).row(at)) for at in (0, 1))
+    start, count = (program.read(stored(sequence).row(index).row(at)) for at in (0, 1))
     row = View(Stack(), inner.dtype, inner.shape, inner.strides)
     _copy_rows(program, (row, 0), (inner, start), count)
     set_rows(program, row, count)
@@ -112,7 +123,7 @@ def push(program: Program, stack: View, index: Size, row: View) -> None:
     """Makes the stack `row` a row of `stack`."""
     inner, count = _buffer(stack).inner, _buffer(row).rows
     assert inner is not None
-    start, place = _buffer(inner).rows, _stored(stack).row(index)
+    start, place = _buffer(inner).rows, stored(stack).row(index)
     program.steps += [Write(place.row(0), start), Write(place.row(1), count)]
     _copy_rows(program, (inner, start), (row, 0), count)
     set_rows(program, inner, start + count)

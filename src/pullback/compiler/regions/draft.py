@@ -47,6 +47,9 @@ class Array:
     data: Any = None
     is_written: bool = False
     must_be_contiguous: bool = False
+    within: "Array | None" = None
+    """For the rows of a stack of stacks: that stack. Each step writes at most `rows_each`."""
+    rows_each: int = 0
     symbol: float | None = None
     """For a scalar that depends on sizes: its value."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import compress
 
 from pullback.backends import launchers, portable
 from pullback.compiler.control import stacks
@@ -25,14 +26,16 @@ _MOST_DOUBLED = 800
 
 
 @lru_cache(256)
-def region_of(held: Loop | Body, specs: tuple[Spec, ...] = ()) -> Region | None:
+def region_of(
+    held: Loop | Body, specs: tuple[Spec, ...] = (), constants: translation.Constants = ()
+) -> Region | None:
     """The region for a body, or for a loop on operands of these `specs`, if there can be one."""
     try:
         if isinstance(held, Body):
             return translation.of_graph(translation.plain(held))
         if held.length == 0 or (held.length == "while" and held.sliced):
             return None
-        return translation.of_loop(held, specs)
+        return translation.of_loop(held, specs, constants)
     except Unsupported:
         return None
 
@@ -67,7 +70,8 @@ def _views(region: Region, site: Site) -> list[View]:
         view = site.operands[array.operand]
         return view if site.is_spare(array.operand) else site.copied(view)
 
-    return list(map(of, region.arrays))
+    views = {array: of(array) for array in region.arrays if array.within is None}
+    return [stacks.inner_of(views[x.within]) if x.within else views[x] for x in region.arrays]
 
 
 def lower_loop(loop: Loop, region: Region, site: Site) -> list[View]:
@@ -76,15 +80,28 @@ def lower_loop(loop: Loop, region: Region, site: Site) -> list[View]:
         return _lower_pausing(loop, region, site)
     arrays = _views(region, site)
     results = [arrays[at] for at in region.outputs]
-    if loop.length == "counted" and (makes_rows or loop.sliced):
-        count = larger(program.read(site.operands[-1]), 0)
-        for sequence in loop.parts(site.operands)[1]:
+    rows = [*loop.parts(loop.body.inputs)[1], *loop.body.outputs[loop.carried :]]
+    are_stacks = [isinstance(loop.stacked(row.spec), StackSpec) for row in rows]
+    if any(are_stacks):
+        is_known = isinstance(loop.length, int)
+        count = loop.length if is_known else larger(program.read(site.operands[-1]), 0)
+        for sequence in compress(loop.parts(site.operands)[1], are_stacks):
             stacks.pad(program, sequence, count)
-        for stack in results[loop.carried :]:
+        for stack in compress(results[loop.carried :], are_stacks[loop.sliced :]):
             stacks.reserve(program, stack, count)
             stacks.set_rows(program, stack, count)
-    _launch(program, region, arrays)
+        for array, view in zip(region.arrays, arrays, strict=True):
+            if array.within and array.is_written:
+                stacks.set_rows(program, view, count * array.rows_each)
+            if array.within:  # A row past the end is read in place of one that is missing.
+                stacks.reserve(program, view, stacks.rows_of(view) + 1)
+    pairs = zip(region.arrays, arrays, strict=True)
+    _launch(program, region, [stacks.stored(x) if _is_stack(array) else x for array, x in pairs])
     return results
+
+
+def _is_stack(array: Array) -> bool:
+    return isinstance(array.spec, StackSpec)
 
 
 def _lower_pausing(loop: Loop, region: Region, site: Site) -> list[View]:

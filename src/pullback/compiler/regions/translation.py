@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from pullback.compiler.ordering import reads_first
-from pullback.compiler.regions import indexing, large, operations, windows
+from pullback.compiler.regions import indexing, large, operations, stacks, windows
 from pullback.compiler.regions.draft import Array, Draft, Held, Region
 from pullback.compiler.regions.scopes import Key, Scope, key_of
 from pullback.compiler.regions.sweeping import SweepingDraft
@@ -20,10 +20,11 @@ from pullback.core.calls import Call
 from pullback.core.control import Body, Branching, Loop, Looping, calls_within
 from pullback.core.graph import Graph
 from pullback.core.node import Op
-from pullback.core.spec import Spec
+from pullback.core.spec import Spec, StackSpec
 from pullback.ir.dtypes import int64
 from pullback.ir.program import Unsupported
 from pullback.ir.region import Block
+from pullback.ir.sweep import Affine
 from pullback.ir.views import Shape
 from pullback.ops.indexing.gather import GATHER, SCATTER
 from pullback.ops.indexing.windows import PADDED, WINDOW, WRITE_WINDOW
@@ -40,6 +41,9 @@ _ENDLESS = 1 << 62
 
 _WINDOWS = (WINDOW, WRITE_WINDOW, PADDED)
 
+Constants = tuple[tuple[int, int], ...]
+"""The position and the value of the int64 operands that are known. They are still passed."""
+
 
 def of_graph(graph: Graph) -> Region:
     """A simplified graph as a region. Each small output has an array of its own."""
@@ -48,18 +52,21 @@ def of_graph(graph: Graph) -> Region:
     return _finished(draft, _translate(draft, graph, inputs, _large(draft, inputs)))
 
 
-def of_loop(loop: Loop, specs: Sequence[Spec]) -> Region:
+def of_loop(loop: Loop, specs: Sequence[Spec], constants: Constants = ()) -> Region:
     """A loop as a region. It alone may read and make stacks.
 
     A while loop that makes stacks takes one more operand, the most steps that they have room for,
     and gives one more output, the steps that it took.
     """
+    rows = [node.spec for node in loop.body.outputs[loop.carried :]]
+    if not isinstance(loop.length, int) and any(isinstance(row, StackSpec) for row in rows):
+        raise Unsupported("the room for a stack of stacks is set aside for a known length")
     try:
-        return _of_loop(Draft(), loop, specs)
+        return _of_loop(Draft(), loop, specs, constants)
     except Unsupported:
         if not any(map(_is_indexing, calls_within([op.call for op in loop.body.ops]))):
             raise
-    return _of_loop(SweepingDraft(), loop, specs)
+    return _of_loop(SweepingDraft(), loop, specs, constants)
 
 
 def _is_indexing(call: Call) -> bool:
@@ -67,9 +74,13 @@ def _is_indexing(call: Call) -> bool:
     return is_by_scalars or call.primitive in _WINDOWS
 
 
-def _of_loop(draft: Draft, loop: Loop, specs: Sequence[Spec]) -> Region:
+def _of_loop(draft: Draft, loop: Loop, specs: Sequence[Spec], constants: Constants) -> Region:
     pauses = loop.length == "while" and len(loop.body.outputs) > loop.carried
     inputs = _operands(draft, [*specs, specs[0].like((), int64)] if pauses else specs)
+    for at, number in constants:
+        # A loop that pauses starts again from the carry that it had reached.
+        if not (pauses and at < loop.carried):
+            draft.integers.define(draft.tensor(inputs[at]), Affine(number))
     results = _loop(draft, loop, inputs, _large(draft, inputs))
     return _finished(draft, results if pauses else results[:-1])
 
@@ -120,7 +131,10 @@ def _translate(
         if scope.readers(key) + (key in homes_of) > 1:
             draft.prepare_to_share(value)
         for home in homes_of.pop(key, ()):
-            draft.assign(home, value)
+            if isinstance(home, stacks.Slot):
+                stacks.deliver(home, value)
+            else:
+                draft.assign(home, value)
         scope.note(value, key)
         return value
 
@@ -140,8 +154,11 @@ def _call(
 ) -> list[Held]:
     """The results of `op`. It may compute some straight into their places in `wishes`."""
     call, primitive = op.call, op.call.primitive
-    if not call.results or not all(spec.size for spec in (*call.operands, *call.results)):
-        raise Unsupported("a region holds no empty tensor, and no stack but its own loop's")
+    specs = [*call.operands, *call.results]
+    if isinstance(primitive, Looping) and call.params["loop"].length == "counted":
+        specs = [spec.row if isinstance(spec, StackSpec) else spec for spec in specs]
+    if not call.results or not all(spec.size for spec in specs):
+        raise Unsupported("a region holds no empty tensor, and only counted loops have stacks")
     if isinstance(primitive, Looping):
         loop = call.params["loop"]
         free = scope.claim(op, operands, _in_memory(draft, loop))
@@ -242,9 +259,12 @@ def _loop(
     loop: Loop,
     operands: Sequence[Held],
     free: Collection[Array | None],
-    wishes: Mapping[int, Held] = {},
+    wishes: Mapping[int, Held] | None = None,
 ) -> list[Held]:
-    """The results of a loop, and then the number of steps that it took."""
+    """The results of a loop, and then the number of steps that it took.
+
+    The region's own loop has no `wishes`.
+    """
     body, (carry, sequences, fixed) = plain(loop.body), loop.parts(operands)
     number = loop.body.inputs[0].spec if loop.body.inputs else loop.body.outputs[0].spec
     number = number.like((), int64)
@@ -257,13 +277,11 @@ def _loop(
     carry = [_writable(draft, x, free) if at in stored else x for at, x in enumerate(carry)]
     starts = [draft.tensor(carry[at]) for at in moving]
     row_specs = [node.spec for node in body.outputs[loop.carried :]]
-    stacks = [
-        wishes[at]
-        if at in wishes and wishes[at].term is not None
-        else draft.whole(Array(loop.stacked(row), is_written=True))
+    made = [
+        _new_rows(draft, loop.stacked(row), most, wishes, at)
         for at, row in enumerate(row_specs, loop.carried)
     ]
-    for value in (*sequences, *stacks):
+    for value in (*sequences, *made):
         draft.place(value)
     for value in fixed:
         draft.prepare_to_repeat(value)
@@ -278,11 +296,9 @@ def _loop(
                 draft.integers.note_counter(counter, form(start), step, form(most))
         inputs = _with_tensors(draft, carry, dict(zip(moving, numbers, strict=True)))
         for source, node in zip(sequences, body.inputs[len(carry) :], strict=False):
-            inputs.append(draft.row(source, row, node.spec))
-            if draft.fits(node.spec):
-                inputs[-1] = draft.in_registers(node.spec, draft.tensor(inputs[-1]))
+            inputs.append(_read_row(draft, source, row, node.spec, is_outermost=wishes is None))
         inputs += [_inner(draft, value) for value in fixed]
-        homes = [draft.row(stack, row, x) for stack, x in zip(stacks, row_specs, strict=True)]
+        homes = [_row(draft, stack, row, x) for stack, x in zip(made, row_specs, strict=True)]
         outputs = _translate(draft, body, inputs, {carry[at].array for at in stored}, homes)
         ends = [draft.tensor(outputs[at]) for at in moving]
         _deliver(draft, [(carry[at], outputs[at]) for at in stored])
@@ -295,7 +311,34 @@ def _loop(
         reverse=loop.reverse,
     )  # fmt: skip
     results = _with_tensors(draft, carry, dict(zip(moving, lasts, strict=True)))
-    return [*results, *stacks, draft.in_registers(number, taken)]
+    return [*results, *made, draft.in_registers(number, taken)]
+
+
+def _new_rows(
+    draft: Draft, spec: Spec, count: int, wishes: Mapping[int, Held] | None, at: int
+) -> Held:
+    """Where a loop stacks the rows of its result `at`."""
+    wish = wishes.get(at) if wishes else None
+    if isinstance(spec, StackSpec) and wishes is not None:
+        return stacks.new(draft, spec.row, count, wish)
+    return wish if wish and wish.term is not None else draft.whole(Array(spec, is_written=True))
+
+
+def _row(draft: Draft, sequence: Held, turn: int, spec: Spec) -> Held:
+    if isinstance(spec, StackSpec):
+        return stacks.slot(draft, sequence, turn, spec)
+    return draft.row(sequence, turn, spec)
+
+
+def _read_row(draft: Draft, sequence: Held, turn: int, spec: Spec, *, is_outermost: bool) -> Held:
+    if isinstance(sequence, stacks.InnerStack):
+        return stacks.row_of(draft, sequence, turn, spec)
+    if isinstance(sequence.spec, StackSpec) and not is_outermost:
+        raise Unsupported("only the stacks of the region's own loop are made long enough")
+    row = _row(draft, sequence, turn, spec)
+    if isinstance(row, stacks.Slot):
+        return stacks.opened(draft, row)
+    return draft.in_registers(spec, draft.tensor(row)) if draft.fits(spec) else row
 
 
 def _deliver(draft: Draft, pairs: Sequence[tuple[Held, Held]]) -> None:
