@@ -1,7 +1,7 @@
 """The stacks of loops inside a region, which cannot grow while its function runs.
 
-So such a loop must have a known most steps. If the region's own loop stacks that stack in turn, each
-of its steps has room for so many rows, and they are written where they will stay.
+So the steps of such a loop must have a known bound. If the region's own loop stacks that stack in
+turn, each of its steps has room for so many rows, and they are written where they will stay.
 """
 
 from dataclasses import dataclass
