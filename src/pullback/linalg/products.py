@@ -18,7 +18,7 @@ def cross(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
     tensor([0, 0, 1])
     """
     a, b = (unstack(x, -1) for x in paired_vectors("cross", x1, x2, axis))
-    if a.shape[0] != 3:
+    if len(a) != 3:
         raise ValueError(f"cross: needs vectors of 3 elements, got {len(a)}")
     return stack([a[at - 2] * b[at - 1] - a[at - 1] * b[at - 2] for at in range(3)], axis)
 

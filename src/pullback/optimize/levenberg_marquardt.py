@@ -103,7 +103,7 @@ def least_squares(
     the cosines between `fun` and the columns of `jac` are under `gtol`. All are 1e-8 by default.
     A failure raises `RuntimeError`, or with `throw=False` makes `success` false.
 
-    >>> fit = pb.optimize.least_squares(lambda x: x - pb.tensor([1.0, 2.0, 6.0]), 0.0)
+    >>> fit = pb.optimize.least_squares(lambda x: x - pb.tensor([1.0, 2.0, 6.0]), pb.zeros(()))
     >>> round(fit.x.item(), 3), round(fit.cost.item(), 3)
     (3.0, 7.0)
     """

@@ -17,7 +17,7 @@ BINARY = COMPARISONS | BITWISE | {"add", "subtract", "multiply", "divide", "chai
 BINARY |= {"floor_divide", "remainder", "maximum", "minimum", "copysign", "nextafter"}
 BINARY |= {"atan2", "hypot", "chain_divide"}
 ON_FLOATS = set(real_numbers.FORMULAS) - BITWISE - {"where", "complex"}
-ON_INTEGERS = BINARY - {"divide", "copysign", "nextafter", "atan2", "hypot"}
+ON_INTEGERS = BINARY - {"divide", "chain_divide", "copysign", "nextafter", "atan2", "hypot"}
 ON_INTEGERS |= {"negative", "abs", "sign"}
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 0.5, 2.5, 1e-40, 1e-7, 88, -100, 7e4, 3e38]
 
