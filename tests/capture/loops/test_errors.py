@@ -24,7 +24,10 @@ def compiled(*lines):
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        (["if x[0] > 0:", "    y = 1", "return y"], r"'y' is set on only some.*:2: if.*:4: return y"),
+        (
+            ["if x[0] > 0:", "    y = 1", "return y"],
+            r"'y' is set on only some.*:2: if.*:4: return y",
+        ),
         (["for i in range(n):", "    y = x", "return y"], r"'y' is set on only some.*Give it a"),
         (["ys = []", "for i in range(n):", "    ys.append(i)"], r"append.*:4: ys.append.*unrolled"),
         (["for i in range(n):", "    x += [1, 2][i]"], r"needs the value.*:3: x \+="),
@@ -40,6 +43,7 @@ def compiled(*lines):
         (["row = TABLE[n:]", "row += 1"], "into a NumPy array"),
         (["return 1 if n < 1 else n * f(x, n - 1)"], "nest over 40 deep.*while loop"),
         (["if n:", "    raise KeyError(1)", "return x"], "raises KeyError at.*:3:"),
+        (["for i in range(n):", "    x += np.random.rand()"], "rand.*:3:"),
         (["assert n > 0"], "changes no tensor"),
     ],
 )
@@ -100,7 +104,7 @@ def test_a_traceback_shows_the_users_source():
 def test_without_source_it_says_so():
     names = {}
     exec("def f(x):\n    return 2 * x", names)
-    with pytest.raises(pb.CompileError, match="source is not at hand.*notebook"):
+    with pytest.raises(pb.CompileError, match=r"source is not at hand.*notebook"):
         pb.loops(names["f"])
 
     @pb.compile
@@ -161,7 +165,13 @@ def f(x):
 @pytest.mark.parametrize(
     "change",
     [
-        *("SCALE = 3.0", "STEPS = 2", "options.T = 5.0", "weights['a'][0] = 2.0", "Offset.size = 1"),
+        *(
+            "SCALE = 3.0",
+            "STEPS = 2",
+            "options.T = 5.0",
+            "weights['a'][0] = 2.0",
+            "Offset.size = 1",
+        ),
         *("helper = make(4.0)", "helper.__closure__[0].cell_contents = 7.0", "offset.size = 2"),
         *("helper.__defaults__ = (3.0,)", "def helper(x): return -x", "range = lambda n: [0]"),
     ],

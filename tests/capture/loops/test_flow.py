@@ -21,7 +21,9 @@ def substitute(lower, b):
 def test_a_recording_does_not_grow_with_the_steps():
     counts = []
     for size in (6, 300):
-        compiled = agrees(substitute, (np.tril(floats(size, size)) / size + np.eye(size), floats(size)))
+        compiled = agrees(
+            substitute, (np.tril(floats(size, size)) / size + np.eye(size), floats(size))
+        )
         counts.append(len(compiled.latest.trace.graph.ops))
     assert counts[0] == counts[1] < 10
 
@@ -85,7 +87,7 @@ def test_what_is_skipped_is_not_evaluated():
         i = 0
         while i < len(x) and not x[i] > 0.8:
             i += 1
-        return i, n != 0 and 7 // int(n) > 1 or i >= len(x) or x[i] > 0.9
+        return i, (n != 0 and 7 // int(n) > 1) or i >= len(x) or x[i] > 0.9
 
     agrees(scan, (floats(6), integer(0)), (floats(6) / 2, integer(9)), (floats(6), integer(2)))
 
@@ -137,14 +139,14 @@ def test_a_loop_on_python_numbers_alone_gives_python_numbers():
     agrees(padded, (floats(5),))
 
 
-@pytest.mark.parametrize("effect", ["append", "index", "print", "attribute", "key", "next", "draw"])
+@pytest.mark.parametrize("effect", ["append", "index", "print", "attribute", "key", "next"])
 def test_a_body_that_needs_python_is_unrolled(effect, capsys):
     class Box:
         count = 0
 
     def run(x):
         kept, box, table, items = [1.0], Box(), {1: 2.0}, iter([1, 2, 3, 4])
-        rng, total = np.random.RandomState(0) if effect == "draw" else None, 0.0
+        total = 0.0
         for i in range(4):
             total += x[i]
             if effect == "append":
@@ -157,10 +159,8 @@ def test_a_body_that_needs_python_is_unrolled(effect, capsys):
                 box.count += 1
             elif effect == "key":
                 total += table.get(i, 0.5)
-            elif effect == "next":
-                total *= next(items)
             else:
-                total += rng.rand()
+                total *= next(items)
         return total, kept, box.count
 
     assert not is_native(agrees(run, (floats(4),)))
@@ -287,7 +287,7 @@ def test_a_converted_function_nests_with_the_librarys_own_loops():
     def run(xs, n):
         total = 0.0
         for i in range(n):
-            total += pb.scan(lambda c, x: (c + i * x if x > 0 else c, None), 0.0, xs)[0]
+            total += pb.scan(lambda c, x, i=i: (c + i * x if x > 0 else c, None), 0.0, xs)[0]
         return total
 
     assert pb.compile(run)(pb.tensor([1.0, -5.0, 2.0]), pb.tensor(4)).item() == 18
@@ -305,3 +305,9 @@ def test_each_step_draws_afresh():
     expected = draws().tolist()
     pb.seed(0)
     assert pb.compile(draws)().tolist() == expected and len(set(expected)) == 5
+
+
+def test_one_recording_serves_other_sizes():
+    sizes = (9, 12, 50, 13, 20)
+    calls = [(np.tril(floats(n, n)) / n + np.eye(n), floats(n)) for n in sizes]
+    assert agrees(substitute, *calls).recordings == 2

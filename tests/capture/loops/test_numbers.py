@@ -17,7 +17,9 @@ INTEGER_OPERATORS = ["+", "-", "*", "//", "%", "**", "<<", ">>", "&", "|", "^", 
 
 
 def staged(expression, kind):
-    source = f"import math\ndef f(x, y):\n    a, b = {kind}(x), {kind}(y)\n    return {expression}\n"
+    source = (
+        f"import math\ndef f(x, y):\n    a, b = {kind}(x), {kind}(y)\n    return {expression}\n"
+    )
     function = run_cell(source)["f"]
     return function, pb.compile(pb.loops(function))
 
@@ -35,12 +37,16 @@ def compare(expression, kind, pairs):
                 raise OverflowError
         except (ArithmeticError, ValueError) as error:
             is_power = "**" in expression
-            with pytest.raises((ArithmeticError, ValueError) if is_power else type(error), match="<cell"):
+            with pytest.raises(
+                (ArithmeticError, ValueError) if is_power else type(error), match="<cell"
+            ):
                 compiled(*given)
         else:
             got = compiled(*given).item()
             assert type(got) is type(expected), pair
-            assert got == (pytest.approx(expected, 1e-14, 0, True) if type(got) is float else expected), pair
+            assert got == (
+                pytest.approx(expected, 1e-14, 0, True) if type(got) is float else expected
+            ), pair
 
 
 @pytest.mark.parametrize("symbol", INTEGER_OPERATORS)
@@ -58,7 +64,14 @@ def test_functions_of_integers(expression):
     "expression",
     [
         *("a / b", "a // b", "a % b", "a ** b", "min(a, b)", "max(a, b)", "a and b", "int(a)"),
-        *("round(a)", "math.floor(a)", "math.sqrt(a)", "math.log(a)", "math.exp(a)", "math.isnan(a)"),
+        *(
+            "round(a)",
+            "math.floor(a)",
+            "math.sqrt(a)",
+            "math.log(a)",
+            "math.exp(a)",
+            "math.isnan(a)",
+        ),
     ],
 )
 def test_floats_raise_where_pythons_do(expression):
@@ -123,7 +136,9 @@ def test_a_number_that_grad_has_made_a_tensor_is_still_immutable():
 def test_float_and_math_keep_the_gradient():
     gradient = pb.grad(pb.loops(lambda x: math.sin(x[0]) * float(x[1])))
     for way in (gradient, pb.compile(gradient)):
-        np.testing.assert_allclose(way(pb.tensor([0.5, 3.0])), [3 * math.cos(0.5), math.sin(0.5)], 1e-6)
+        np.testing.assert_allclose(
+            way(pb.tensor([0.5, 3.0])), [3 * math.cos(0.5), math.sin(0.5)], 1e-6
+        )
 
 
 def test_questions_about_a_staged_number():

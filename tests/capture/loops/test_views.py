@@ -14,8 +14,23 @@ def function_of(parameters, *lines):
 
 
 VIEWS = [
-    *("a[1]", "a[:, ::-2]", "a[1:][n]", "a[n:, None, 1:]", "a[..., 0]", "a.T", "a.T[n]", "a.real"),
-    *("a.reshape(-1)[2:]", "a[1:].ravel()", "np.flip(a, 0)", "np.swapaxes(a, 0, 1)", "np.asarray(a)"),
+    *(
+        "a[1]",
+        "a[:, ::-2]",
+        "a[1:][int(n)]",
+        "a[n:, None, 1:]",
+        "a[..., 0]",
+        "a.T",
+        "a.T[int(n)]",
+        "a.real",
+    ),
+    *(
+        "a.reshape(-1)[2:]",
+        "a[1:].ravel()",
+        "np.flip(a, 0)",
+        "np.swapaxes(a, 0, 1)",
+        "np.asarray(a)",
+    ),
     *("np.split(a, 2)[1]", "np.expand_dims(a, 0)", "list(a)[2]", "[*a][0]", "a[:n].T"),
 ]
 COPIES = ["a.flatten()", "a[[0, 1]]", "a.copy()", "np.array(a)", "a + 0", "a[n, 1]", "a[:n].copy()"]
@@ -90,7 +105,9 @@ def test_a_carried_view_is_unrolled_or_raises():
         pb.compile(pb.loops(run))(pb.tensor(floats(5, 2)), pb.tensor(5))
 
 
-@pytest.mark.parametrize("view", ["a.T.reshape(-1)", "np.diagonal(a)", "np.broadcast_to(a, (2, 3, 3))"])
+@pytest.mark.parametrize(
+    "view", ["a.T.reshape(-1)", "np.diagonal(a)", "np.broadcast_to(a, (2, 3, 3))"]
+)
 def test_a_write_that_numpy_may_not_pass_on_raises(view):
     function = pb.loops(function_of("a", f"view = {view}", "view[0] = 1"))
     for way in (function, pb.compile(function)):
@@ -100,7 +117,12 @@ def test_a_write_that_numpy_may_not_pass_on_raises(view):
 
 VARYING = [
     *("x[:i].sum()", "np.prod(x[i:])", "x[: i + 1].max()", "np.argmin(x[i:])", "x[: i + 1].mean()"),
-    *("np.std(x[i:], ddof=0)", "np.linalg.norm(x[:i])", "np.cumsum(x[i:])[-1]", "x[i : i + 2].size"),
+    *(
+        "np.std(x[i:], ddof=0)",
+        "np.linalg.norm(x[:i])",
+        "np.cumsum(x[i:])[-1]",
+        "x[i : i + 2].size",
+    ),
     *("np.dot(np.flip(x[:i]), m[i, :i])", "(m[:i, :i] @ x[:i]).sum()", "(x @ m[:, i:]).min()"),
     *("np.outer(x[:i], x[i:]).sum()", "np.where(x[:i] > 0, x[:i], i).sum()", "x[k[:i]].sum()"),
     *("np.sum(m[:i].sum(axis=0) * x)", "m[i:].max(axis=1).sum()", "np.log(x[x > 0.1 * i]).sum()"),
@@ -147,8 +169,8 @@ def test_the_padding_of_a_slice_spoils_no_gradient():
         ("x[:n][n]", IndexError),
         ("x[1:][-n - 3]", IndexError),
         ("x[3 * n]", IndexError),
-        ("np.sort(x[:n])[0]", pb.CompileError),
-        ("x[:n]", pb.CompileError),
+        ("np.sort(x[:n])[0] if x[0] > 0 else x[0]", pb.CompileError),
+        ("x[:n].fill(0)", pb.CompileError),
     ],
 )
 def test_a_mistake_with_a_varying_slice_raises(expression, error):
@@ -162,3 +184,13 @@ def test_what_a_varying_slice_cannot_do_is_unrolled():
             x[i] = np.sort(x[:i])[i // 2] + x[i]
 
     assert not is_native(agrees(medians, (floats(5),)))
+
+
+def test_outside_loops_a_varying_array_can_do_all_that_others_can():
+    def run(x, y, n):
+        y[y > 0] = x[: len(y[y > 0])][::-1]
+        return np.sort(x[:n]), x[x > 0], x[x > 0][0], np.median(x[x < 0])
+
+    agrees(
+        run, (floats(7), floats(7, seed=1), integer(3)), (floats(7, seed=2), floats(7), integer(5))
+    )

@@ -26,6 +26,16 @@ def loops(function: Callable[Parameters, Result]) -> Callable[Parameters, Result
     Inside it, and in the functions of yours that it calls, code means what it means in Python and
     NumPy, or raises. So a write into a view reaches the array that it came from. Wrap the result in
     `compile` for speed, and in `grad` or `vmap` as any other function.
+
+    >>> @pb.compile
+    ... @pb.loops
+    ... def first_negative(x):
+    ...     for i in range(len(x)):
+    ...         if x[i] < 0:
+    ...             return i
+    ...     return -1
+    >>> first_negative(pb.tensor([3.0, 1.0, -4.0, -1.0]))
+    tensor(2)
     """
     inner: Any = function
     while isinstance(inner, partial | MethodType):

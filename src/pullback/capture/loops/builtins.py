@@ -79,7 +79,7 @@ def _complex(*args: Any, **options: Any) -> Any:
 
 
 def _length(value: Any) -> Any:
-    return value.length(0) if isinstance(value, Varying) else len(value)
+    return value.shape[0] if isinstance(value, OURS) and value.ndim else len(value)
 
 
 def _extreme(native: Any, *args: Any, **options: Any) -> Any:

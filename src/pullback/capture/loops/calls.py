@@ -48,7 +48,7 @@ _ITERATING = (
     map,
     filter,
 )
-_PURE = (range, slice, dict, callable, issubclass, id, getattr, hasattr, partial, super, object)
+_PURE = (range, slice, dict, callable, issubclass, id, getattr, hasattr, super, object)
 _OF_VALUES = (str, repr, format, hash, chr, bin, hex)
 _IMMUTABLE = (str, bytes, int, float, complex, tuple, frozenset, range, slice, np.generic, np.dtype)
 _READING = {"get", "keys", "values", "items", "index", "count", "copy", "format"}
@@ -75,6 +75,8 @@ def callee(function: Any, runtime: ModuleType) -> Any:
             return callee(original, runtime)
         if _is_users(function):
             return _users(function, runtime)
+    if function is partial:
+        return function
     if kind is partial:
         return partial(callee(function.func, runtime), *function.args, **function.keywords)
     if isinstance(function, Compiled) and modes.recording is not None:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pullback.capture.loops.aliases import point_at
+from pullback.capture.loops.containers import arrays_in, mapped
 from pullback.capture.loops.errors import refusal
-from pullback.capture.loops.library import arrays_in, mapped
+from pullback.capture.loops.measured import exact
 from pullback.capture.loops.numbers import plain
 from pullback.capture.loops.session import Session, current, is_staged, produced
-from pullback.capture.loops.varying import Varying, unsupported
 from pullback.core.handles import history_of, is_view, node_of, scope_of, set_node
 from pullback.core.modes import modes
 from pullback.core.tape import Leaf
@@ -30,7 +30,7 @@ def evaluate(function: Callable[[], Any], arguments: Any = ()) -> Any:
         if is_inside:
             return function()
         before = [node_of(resolve(x)) for x in tensors]
-        result = mapped(_for_outside, function())
+        result = mapped(lambda x: plain(exact(x)), function())
         if state.passed is None or not is_staged(state.passed):
             return result
         written = [
@@ -52,12 +52,6 @@ def _taken_in(state: Session, arguments: Any) -> list[Tensor]:
     if tensors and not state.has_tensors:
         state.has_tensors, state.device = True, tensors[0].device
     return tensors
-
-
-def _for_outside(value: Any) -> Any:
-    if isinstance(value, Varying):
-        raise unsupported("it returns")
-    return plain(value)
 
 
 def _after_checks(passed: Tensor, result: Any, arguments: Sequence[Tensor]) -> Any:

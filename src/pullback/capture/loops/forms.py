@@ -23,6 +23,7 @@ from pullback.core.recording import Recording
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import FLOAT, DType, bool_, complex_of, int64
+from pullback.ir.symbols import is_symbol
 from pullback.ops.operands import as_tensor
 from pullback.ops.shapes.movement import filled
 from pullback.ops.values.conversion import cast, moved
@@ -58,7 +59,7 @@ class Fixed:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Fixed) or type(self.value) is not type(other.value):
             return False
-        is_plain = isinstance(self.value, _COMPARED_BY_VALUE)
+        is_plain = isinstance(self.value, _COMPARED_BY_VALUE) and not is_symbol(self.value)
         return self.value is other.value or (is_plain and repr(self.value) == repr(other.value))
 
 

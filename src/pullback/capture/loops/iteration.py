@@ -37,7 +37,8 @@ class Frame(Jumps):
     """What the rewritten statements of one call of a function steer by.
 
     A loop's `variables` are those that it assigns, and of them those that are live as a step
-    begins, between steps and after the loop. It `may_leave` if it has a `break` or a `return`.
+    begins, between steps, before its `else` and after it all. It `may_leave` if it has a `break` or
+    a `return`.
     """
 
     def iterate(
@@ -58,7 +59,8 @@ class Frame(Jumps):
 class _Loop:
     def __init__(self, frame: Frame, body: Any, may_leave: bool, variables: Iterable[Any]) -> None:
         self._frame, self._body, self._may_leave = frame, body, may_leave
-        self._cells, self._entering, self._head, self._after = map(cells_of, variables)
+        self._cells, *live = map(cells_of, variables)
+        self._entering, self._head, self._ended, self._after = live
         self._attempts = 0 if modes.recording is None else _ATTEMPTS
         self._obstacle: str | None = None
         """Why it could not be staged."""
@@ -87,14 +89,14 @@ class _Loop:
             user_site().warn(f"this long loop is being unrolled, because of {self._obstacle}")
         self._step(*item)
 
-    def _unless_jumping(self, rest: Body) -> None:
-        self._frame.unless_jumping(rest, self._cells, self._head)
+    def _unless_jumping(self, other_steps: Body) -> None:
+        self._frame.unless_jumping(other_steps, self._cells, self._ended)
 
     def in_python(self, source: Any) -> None:
         frame = self._frame
         for item in source:
             if isinstance(frame.jump, Number):
-                self._unless_jumping(partial(self._unrolled_step, item))
+                frame.unless_jumping(partial(self._unrolled_step, item), self._cells, self._head)
             else:
                 self._unrolled_step(item)
             if ONWARD not in frame.possible:
@@ -143,7 +145,7 @@ class _Loop:
             self._unless_jumping(rest)
 
         if isinstance(flag, Number):
-            self._frame.choose(flag, steps, None, self._cells, self._head)
+            self._frame.choose(flag, steps, None, self._cells, self._ended)
         else:
             steps()
 

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from pullback.capture.loops import contractions, views
+from pullback.capture.loops.containers import arrays_in, mapped
+from pullback.capture.loops.measured import or_measured
 from pullback.capture.loops.numbers import (
     COMPLEX,
     FLOAT,
@@ -28,9 +30,7 @@ from pullback.core.modes import modes
 from pullback.core.tensor import Tensor, resolve
 from pullback.ir.dtypes import ALL
 from pullback.ops.operands import as_axes, as_tensor
-from pullback.ops.values.conversion import copy
-
-_MOST_NESTING = 8
+from pullback.ops.values.conversion import copy, moved
 
 _ELEMENTWISE = {
     *("where", "clip", "round", "around", "isclose", "nan_to_num", "sinc", "angle", "astype"),
@@ -42,9 +42,10 @@ _ELEMENTWISE = {
     ),
 }
 _COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
-_BLANK = {"zeros", "ones", "empty", "full", "ndarray", "eye", "identity"}
-_BLANK |= {f"{name}_like" for name in _BLANK}
-_MAKE_ARRAYS = _BLANK | {"array", "asarray", "tensor", "Tensor", "Parameter", "variable"}
+_BLANK = {"zeros", "ones", "empty", "full", "ndarray", "eye", "identity", "linspace"}
+_BLANK |= {f"{name}_like" for name in ("zeros", "ones", "empty", "full")}
+_CONVERTING = {"array", "asarray", "asanyarray", "ascontiguousarray"}
+_MAKE_ARRAYS = _BLANK | _CONVERTING | {"tensor", "Tensor", "Parameter", "variable"}
 _WRITE_THEIR_FIRST = {"at", "copyto", "put", "place", "putmask", "put_along_axis", "fill_diagonal"}
 
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
@@ -58,32 +59,6 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "count_nonzero": contractions.count_nonzero,
     "cumsum": contractions.running_sum,
 }
-
-
-def mapped(function: Callable[[Any], Any], value: Any, depth: int = _MOST_NESTING) -> Any:
-    """`function` of each item of nested lists, tuples and dicts, which are copied if need be."""
-    if not depth or not (type(value) in (list, dict) or isinstance(value, tuple)):
-        return function(value)
-    items = list(value.values() if isinstance(value, dict) else value)
-    new = [mapped(function, item, depth - 1) for item in items]
-    if all(map(operator.is_, new, items)):
-        return value
-    if isinstance(value, dict):
-        return dict(zip(value, new, strict=True))
-    return type(value)(*new) if hasattr(value, "_fields") else type(value)(new)
-
-
-def arrays_in(value: Any) -> list[Any]:
-    """The tensors and varying arrays in nested lists, tuples and dicts."""
-    found = []
-
-    def note(x: Any) -> Any:
-        if isinstance(x, Tensor | Varying):
-            found.append(x)
-        return x
-
-    mapped(note, value)
-    return found
 
 
 def call_method(name: str, owner: Any, /, *args: Any, **options: Any) -> Any:
@@ -107,9 +82,11 @@ def call_function(function: Any, /, *args: Any, **options: Any) -> Any:
     is_ours = name in _ELEMENTWISE and module.startswith(("pullback.ops", "pullback.special"))
     if is_ours and all(map(is_number, args)):
         args = tuple(map(_in_default_dtype, args))
+    if module == "numpy" and _makes_tensor(name, args, options):
+        function = partial(_as_ours, function)
+    elif isinstance(function, type) and issubclass(function, np.number) and arrays_in(args):
+        return produced(call_method("astype", plain(args[0]), function))
     result = _call(name, function, args, options)
-    if type(result) is np.ndarray and _should_be_tensor(name, result):
-        return as_tensor(result, session().device)
     return (
         made(result) if isinstance(result, list | dict) or _is_new_array(result, args) else result
     )
@@ -124,14 +101,30 @@ def _in_default_dtype(x: Any) -> Any:
     return tensor(x, default_of_kind(kind(x))) if is_inexact else x
 
 
-def _should_be_tensor(name: str, array: Any) -> bool:
-    """Whether NumPy itself has made an array that tensors' values may be written into."""
-    is_blank = name in _BLANK or (name in ("array", "linspace") and array.dtype.kind in "fc")
-    return (
-        is_blank and array.dtype in ALL and (session().has_tensors or modes.recording is not None)
-    )
+def _makes_tensor(name: str, args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Whether NumPy's own function would make an array where a tensor may be needed.
+
+    These do not ask their arguments, as its others do. A blank array is there to be written into.
+    """
+    if name not in _BLANK | _CONVERTING:
+        return False
+    position = {"full": 2, "full_like": 2, "eye": 3, "linspace": 5}.get(name, 1)
+    dtype = options.get("dtype", args[position] if len(args) > position else None)
+    if np.dtype(dtype) not in ALL:
+        return False
+    if arrays_in(args):
+        return True
+    is_needed = session().has_tensors or modes.recording is not None
+    is_float = name == "array" and np.asarray(*args[:1], dtype=dtype).dtype.kind in "fc"
+    return is_needed and (name in _BLANK or is_float)
 
 
+def _as_ours(function: Any, /, *args: Any, **options: Any) -> Any:
+    result = tensor(0).__array_function__(function, (Tensor,), args, options)
+    return moved(as_tensor(result), session().device)
+
+
+@or_measured
 def _call(name: str, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     found = arrays_in((args, options))
     if any(isinstance(x, Varying) for x in found):

@@ -18,8 +18,9 @@ from pullback.core.dtypes import kind_of, kind_of_scalar
 from pullback.core.handles import history_of, node_of
 from pullback.core.tensor import Tensor, resolve, wrap
 from pullback.ir.dtypes import INTEGER, DType, bool_, complex128, float64, int64, uint64
+from pullback.ir.symbols import as_size, is_symbol
 from pullback.ops.elementwise.arithmetic import floor, maximum, minimum
-from pullback.ops.elementwise.logic import isfinite, where
+from pullback.ops.elementwise.logic import isfinite, isinf, where
 from pullback.ops.values.conversion import cast
 
 BOOL, INT, FLOAT, COMPLEX = range(4)
@@ -49,7 +50,7 @@ Numeric: TypeAlias = bool | int | float | complex | Number
 
 
 def is_number(value: Any) -> bool:
-    return type(value) in TYPES or isinstance(value, Number)
+    return type(value) in TYPES or is_symbol(value) or isinstance(value, Number)
 
 
 def kind(value: Numeric) -> int:
@@ -93,13 +94,13 @@ def plain(value: Any) -> Any:
 
 
 def known(value: Any) -> Affine:
-    return value.known if isinstance(value, Number) else Affine.constant(int(value))
+    return value.known if isinstance(value, Number) else Affine.constant(as_size(value))
 
 
 def as_integer(value: Any) -> Integer:
     """`operator.index(value)`, which is staged if `value` is."""
     if not is_staged(value):
-        return operator.index(value)
+        return as_size(value)
     if isinstance(value, Number) and kind(value) <= INT:
         return value if kind(value) == INT else number(tensor(value, int64), value.known)
     if value.ndim or value.dtype not in INTEGER:
@@ -178,6 +179,8 @@ def _inexact(name: str, a: Numeric, b: Numeric, dtype: DType) -> Tensor:
     may_be_zero = b == 0 if not isinstance(b, Number) else kind(b) > INT or b.known.may_be(0)
     if name in ("truediv", "floordiv", "mod") and may_be_zero:
         y = required(y, y != 0, ZeroDivisionError, "division by zero")
+    if name == "floordiv":  # Tensors follow the Array API at infinities, and Python does not.
+        return where(isinf(x), np.nan, where(isinf(y) & (x * y < 0), -1.0, x // y))
     if name != "pow":
         result: Tensor = getattr(operator, name)(x, y)
         return result

@@ -11,6 +11,7 @@ from pullback.capture.loops import contractions, numbers
 from pullback.capture.loops.aliases import OVERLAPS
 from pullback.capture.loops.errors import refusal
 from pullback.capture.loops.logic import both, negation, truth
+from pullback.capture.loops.measured import or_measured
 from pullback.capture.loops.numbers import COMPARISONS, Number, is_number
 from pullback.capture.loops.session import changing, is_scalar, is_staged, produced, session
 from pullback.capture.loops.subscripts import overwrite
@@ -41,6 +42,7 @@ def weakened(operands: Sequence[Any], *, compares: bool = False) -> list[Any]:
     return [weak(x) if isinstance(x, Number) else x for x in operands]
 
 
+@or_measured
 def binary(name: str, a: Any, b: Any) -> Any:
     function = getattr(operator, name)
     if not (isinstance(a, OURS) or isinstance(b, OURS)):

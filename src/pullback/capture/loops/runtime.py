@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pullback.capture.loops import calls, library, sequences, views
+from pullback.capture.loops.containers import mapped
 from pullback.capture.loops.entries import evaluate
 from pullback.capture.loops.errors import refusal
 from pullback.capture.loops.forms import Unset
@@ -109,7 +110,7 @@ def _holds(key: Any, test: Callable[[Any], bool]) -> bool:
 
 def _python_key(owner: Any, key: Any) -> Any:
     is_container = isinstance(owner, list | tuple | dict | str | range | np.ndarray)
-    return library.mapped(as_python, key) if is_container else key
+    return mapped(as_python, key) if is_container else key
 
 
 class Items:
@@ -204,7 +205,7 @@ def entering(context: Any) -> Any:
 
 
 def matched(subject: Any) -> Any:
-    return library.mapped(as_python, subject)
+    return mapped(as_python, subject)
 
 
 def raising(error: Any) -> Any:

@@ -39,7 +39,7 @@ class Counted:
                 "Python must run over a number of items that is not known while it is recorded",
                 "Write a for statement, over a range or an array.",
             )
-        return self.count
+        return int(self.count)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.at, range(len(self)))

@@ -21,6 +21,7 @@ from pullback.ir.failures import ERRORS
 from pullback.ops.values.checks import REQUIRE
 from pullback.ops.values.conversion import cast
 from pullback.transforms.control.staging import Schedule, choose_trace, run_trace
+from pullback.transforms.control.streams import own_states
 
 MOST_DEPTH = 40
 """How deeply staged blocks may nest. Each `elif` is one deeper than the branch before it."""
@@ -157,7 +158,8 @@ class _Loop:
                 return layout.filled_with(
                     dict(zip(layout.slots, map(Tensor.item, results), strict=True))
                 )
-        results = run_trace(trace, carry, [], schedule)[len(self._own) :]
+        with own_states(trace):
+            results = run_trace(trace, carry, [], schedule)[len(self._own) :]
         return layout.values(results, self._last_pairs if self._is_certain else None)
 
     def _reads_tensors(self) -> bool:

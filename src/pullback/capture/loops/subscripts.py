@@ -1,6 +1,5 @@
 """`x[key]` and `x[key] = value` on arrays, with NumPy's views."""
 
-import operator
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -9,15 +8,19 @@ import numpy as np
 
 from pullback.capture.loops import windows
 from pullback.capture.loops.aliases import View
+from pullback.capture.loops.measured import can_be_measured, exact, or_measured
 from pullback.capture.loops.numbers import BOOL, Number, as_integer, kind, plain, tensor
 from pullback.capture.loops.session import is_staged, produced, session
 from pullback.capture.loops.varying import (
     Extent,
     Mask,
     Varying,
+    are_same,
+    as_array,
     data_of,
     extents_of,
     fitted,
+    is_broadcast,
     unsupported,
     varying,
 )
@@ -37,6 +40,7 @@ from pullback.transforms.control.loops import fori_loop
 Array = Tensor | Varying
 
 
+@or_measured
 def get_item(x: Array, key: Any) -> Any:
     entries = key if isinstance(key, tuple) else (key,)
     if not all(map(_is_basic, entries)):
@@ -73,11 +77,11 @@ def overwrite(x: Array, value: Any) -> None:
     if value.ndim != x.ndim:
         raise ValueError(f"in-place operation: the result has {value.ndim} axes, and not {x.ndim}")
     aliases, data = session().aliases, data_of(x)
-    view = aliases.view_of(data)
+    value, view = fitted(value, extents_of(x), data.shape), aliases.view_of(data)
     if view and view.window is not None:
-        set_item(x, ..., value)
+        view.write(value)
     else:
-        update(data, fitted(value, extents_of(x), data.shape))
+        update(data, value)
         aliases.written(data)
 
 
@@ -179,7 +183,7 @@ def _gathered(x: Array, entries: Sequence[Any]) -> Any:
     """Indexing by arrays, which copies."""
     if isinstance(x, Tensor) and (mask := _staged_mask(x, entries)) is not None:
         rest = x.shape[mask.ndim :]
-        picks = Mask(copy(reshaped(mask, (mask.size,))))
+        picks = Mask(_flat(mask))
         return Varying(copy(reshaped(x, (mask.size, *rest))), [picks, *[None] * len(rest)])
     if _is_varying_index(x, entries):
         index = entries[0]
@@ -193,11 +197,26 @@ def _gathered(x: Array, entries: Sequence[Any]) -> Any:
     return produced(result)
 
 
+def _follows(mask: Tensor, value: Any, ndim: int) -> bool:
+    """Whether `value` has one row for all that `mask` picks, or was picked by the same mask."""
+    value, axis = as_array(value), mask.ndim - 1 - ndim
+    if is_broadcast(value, axis):
+        return True
+    picked = extents_of(value)[axis]
+    return isinstance(picked, Mask) and are_same(node_of(picked.picks), node_of(_flat(mask)))
+
+
+def _flat(mask: Tensor) -> Tensor:
+    return copy(reshaped(mask, (mask.size,)))
+
+
 def _scatter(x: Array, entries: Sequence[Any], value: Any) -> None:
-    data, index = data_of(x), entries[0]
-    if isinstance(x, Tensor) and (mask := _staged_mask(x, entries)) is not None:
+    data, index, mask = data_of(x), entries[0], _staged_mask(x, entries)
+    if mask is not None and can_be_measured() and not _follows(mask, value, x.ndim):
+        mask, value = None, exact(value)
+    if isinstance(x, Tensor) and mask is not None:
         rows = copy(reshaped(x, (mask.size, *x.shape[mask.ndim :])))
-        extents = [Mask(copy(reshaped(mask, (mask.size,)))), *[None] * (rows.ndim - 1)]
+        extents = [Mask(_flat(mask)), *[None] * (rows.ndim - 1)]
         rows[...] = fitted(value, extents, rows.shape)
         picks = reshaped(mask, mask.shape + (1,) * (x.ndim - mask.ndim))
         update(x, where(picks, reshaped(rows, x.shape), x))
@@ -214,6 +233,6 @@ def _scatter(x: Array, entries: Sequence[Any], value: Any) -> None:
         key = _plain_key(x, entries)
         if isinstance(value, Varying):
             shape = data[key].shape
-            value = fitted(value, [None] * len(shape), list(map(operator.index, shape)))
+            value = fitted(value, [None] * len(shape), shape)
         data[key] = value
     session().aliases.written(data)

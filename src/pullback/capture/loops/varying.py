@@ -4,7 +4,6 @@ Each is held as a tensor of the most elements that it could have. Along an axis,
 are the first so many, or those that a mask picks. The others may hold anything.
 """
 
-import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeAlias
@@ -62,7 +61,7 @@ class Varying:
         return self.count(range(self.ndim))
 
     def length(self, axis: int) -> Integer:
-        extent, most = self.extents[axis], operator.index(self.data.shape[axis])
+        extent, most = self.extents[axis], self.data.shape[axis]
         if isinstance(extent, Mask):
             return number(extent.picks.sum(), Affine.between(0, most))  # type: ignore[no-any-return]
         return most if extent is None else extent
@@ -128,7 +127,7 @@ def are_same(x: Node, y: Node, depth: int = _DEEPEST_COMPARISON) -> bool:
     """Whether two values are computed in the same way from the same values."""
     if x is y or (x.op is not None and x.op is y.op and x.index == y.index):
         return True
-    if x.spec is not y.spec or x.index != y.index or not depth:
+    if x.spec != y.spec or x.index != y.index or not depth:
         return False
     if x.op is None or y.op is None:
         return (

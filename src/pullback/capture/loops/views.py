@@ -32,7 +32,7 @@ Take = Callable[[Tensor], Any]
 
 def tie(name: str, source: Tensor, take: Take, result: Any) -> Any:
     """`result`, which is `take(source)`, tied to `source` if the function `name` makes views."""
-    if name in ("asarray", "asanyarray") and spec_of(result) is spec_of(source):
+    if name in ("asarray", "asanyarray") and spec_of(result) == spec_of(source):
         return source
     is_view = name in _VIEWS and not (name == "diag" and source.ndim == 1)
     if not is_view or result is source or isinstance(source, Number) or is_scalar(source):

@@ -1,6 +1,5 @@
 """Basic indexing as arithmetic on positions, so that a view of a view is a window on their base."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,6 +20,7 @@ from pullback.capture.loops.numbers import (
     times,
 )
 from pullback.ops.elementwise.logic import where
+from pullback.ops.indexing.extents import slice_bounds
 from pullback.ops.indexing.windows import Span
 
 
@@ -38,7 +38,7 @@ Window: TypeAlias = "tuple[Run | Integer, ...]"
 
 
 def whole(lengths: Sequence[Integer], shape: Sequence[int]) -> Window:
-    pairs = zip(lengths, map(operator.index, shape), strict=True)
+    pairs = zip(lengths, shape, strict=True)
     return tuple(Run(0, n if isinstance(n, Number) else most, 1, most) for n, most in pairs)
 
 
@@ -53,7 +53,7 @@ def narrowed(window: Window, shape: Sequence[int], key: Sequence[slice | Integer
     def part(run: Run, size: int) -> Run | Integer:
         if isinstance(entry := next(entries), slice):
             return _sliced(run, entry)
-        if type(run.length) is int and run.length == size and run.step == 1:
+        if not isinstance(run.length, Number) and run.length == size and run.step == 1:
             return entry  # The read or the write wraps and checks it.
         return plus(run.start, times(_position(entry, run.length), run.step))
 
@@ -81,7 +81,7 @@ def _position(index: Integer, length: Integer) -> Integer:
     if not isinstance(index, Number) and not isinstance(length, Number):
         if not -length <= index < length:
             raise IndexError(f"index {index} is out of range for an axis of size {length}")
-        return index % length
+        return index + length if index < 0 else index
     if known(index).high < 0:
         index = plus(index, length)
     elif known(index).low >= 0 and known(length).minus(known(index)).low > 0:
@@ -105,11 +105,11 @@ def _sliced(run: Run, given: slice) -> Run:
     )
     if isinstance(step, Number):
         raise refusal("the step of a slice is not known while it is recorded", "Index in a loop.")
-    most, step = len(range(run.most)[::step]), step or 1
+    most, step = slice_bounds(slice(None, None, step), run.most)[1], step or 1
+    first: Integer
+    length: Integer
     if not any(isinstance(each, Number) for each in (start, stop, run.length)):
-        chosen = range(operator.index(run.length))[start:stop:step]
-        first: Integer = chosen.start if chosen else 0
-        length: Integer = len(chosen)
+        first, length, _ = slice_bounds(slice(start, stop, step), run.most)
     else:
         ends = (0, run.length) if step > 0 else (-1, plus(run.length, -1))
         first = ends[step < 0] if start is None else _clipped(start, run.length, *ends)

@@ -63,7 +63,7 @@ class Expressions(ast.NodeTransformer):
 
     def test(self, node: ast.expr) -> ast.expr:
         """An expression of which only the truth matters, so that its operands need not be alike."""
-        if isinstance(node, ast.BoolOp) and _can_wait(node):
+        if isinstance(node, ast.BoolOp) and _can_wait(*node.values[1:]):
             return self._short_circuit(node, [self.test(value) for value in node.values])
         return call(node, "truth", self.visit(node))
 
@@ -117,7 +117,7 @@ class Expressions(ast.NodeTransformer):
         return call(node, "chain", names, left, *map(thunk, others))
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
-        if not _can_wait(node):
+        if not _can_wait(*node.values[1:]):
             return self.generic_visit(node)
         return self._short_circuit(node, [self.visit(value) for value in node.values])
 
@@ -128,7 +128,7 @@ class Expressions(ast.NodeTransformer):
         return result
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
-        if not _can_wait(node):
+        if not _can_wait(node.body, node.orelse):
             return self.generic_visit(node)
         choices = thunk(self.visit(node.body)), thunk(self.visit(node.orelse))
         return call(node, "conditional", self.test(node.test), *choices)

@@ -130,6 +130,16 @@ def live_in_step(loop: ast.For | ast.While, head: Names, after: Names, exits: Ex
     )
 
 
+def _always_assigned(test: ast.expr) -> Names:
+    """What a test sets with `:=` before it could stop short."""
+    match test:
+        case ast.NamedExpr(target):
+            return assigned([target])
+        case ast.Compare(first) | ast.BoolOp(_, [first, *_]) | ast.UnaryOp(_, first):
+            return _always_assigned(first)
+    return NONE
+
+
 def _live_before(node: ast.stmt, live: Names, exits: Exits) -> Names:
     match node:
         case ast.Break():
@@ -139,7 +149,8 @@ def _live_before(node: ast.stmt, live: Names, exits: Exits) -> Names:
         case ast.Return() | ast.Raise():
             return read_by(node)
         case ast.If(test, body, orelse):
-            return read_by(test) | live_before(body, live, exits) | live_before(orelse, live, exits)
+            later = live_before(body, live, exits) | live_before(orelse, live, exits)
+            return read_by(test) | later - _always_assigned(test)
         case ast.For():
             return read_by(node.iter) | live_at_head(node, live, exits)
         case ast.While():

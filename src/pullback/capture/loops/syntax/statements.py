@@ -190,6 +190,7 @@ class _Function:
             node.test, node.body = at(node.test, ast.Constant(True)), [check, *node.body]
         head = liveness.live_at_head(node, live, exits) | exits.anywhere
         entering = liveness.live_in_step(node, head, live, exits) | exits.anywhere
+        ended = liveness.live_before(node.orelse, live, exits) | exits.anywhere
         body, inputs = node.body, []
         if isinstance(node, ast.For):
             place, method, inputs = node.iter, "iterate", [_ITEM]
@@ -203,7 +204,7 @@ class _Function:
         otherwise = None
         if node.orelse:
             otherwise = self._closure(node, self._block(node.orelse, live, exits), names)
-        cells = self._variables(names, entering, head, live)
+        cells = self._variables(names, entering, head, ended, live)
         return self._steered(place, method, control, step, otherwise, may_leave, *cells)
 
     def _compound(self, node: Any, live: Names, exits: Exits) -> Block:
