@@ -19,6 +19,7 @@ nav:
       - distributions.md
       - solvers.md
       - numpy.md
+      - loops.md
       - array-api.md
       - cuda.md
       - distributed.md
