@@ -27,6 +27,8 @@ def as_leaf(name: str, leaf: Any, like: Spec) -> Tensor:
 
 def on_device(name: str, leaf: Any, device: Device) -> Tensor:
     """A tensor stays where it is. Numbers and arrays go to `device`."""
+    if is_number(leaf):  # Made there, since a loop around could not hold a transfer.
+        return asarray(leaf, device=device)
     tensor = leaf_tensor(name, leaf)
     return tensor if tensor is leaf or device is CPU else asarray(tensor, device=device)
 
