@@ -87,3 +87,14 @@ def test_a_derivative_that_jumps_does_not_make_the_step_underflow():
         return fed.y.sum()
 
     assert_allclose(pb.grad(end)(0.0).item(), 2e9, rtol=1e-2)
+
+
+def test_one_recording_serves_any_number_of_states_and_times():
+    @pb.compile(dynamic=True)
+    def solve(start, times):
+        return solve_ivp(lambda t, y: -y, (0, 1), start, t_eval=times, rtol=1e-6).y
+
+    for states, times in ((5, 7), (6, 9)):
+        start, times = np.arange(1.0, states), np.linspace(0, 1, times)
+        assert_allclose(solve(start, times).numpy(), np.outer(start, np.exp(-times)), rtol=1e-5)
+    assert solve.recordings == 1

@@ -119,3 +119,8 @@ def test_without_throw_a_failure_spares_the_values_and_gradients_of_the_rest():
     (value, success), gradient = pb.value_and_grad(total, has_aux=True)(np.array([4.0, -1.0]))
     assert success.tolist() == [True, False]
     assert_allclose([value.item(), *gradient.tolist()], [2, 0.25, 0])
+
+
+def test_nested_loops_stay_on_the_device(device):
+    x = root(lambda x: x * x - 4, pb.ones(2, device=device)).x
+    assert (str(x.device), x.tolist()) == (device, [2, 2])

@@ -15,6 +15,7 @@ from pullback.integrate.probing import POSTPONED, Probed, change_of
 from pullback.integrate.radau import RADAU
 from pullback.integrate.stepping import integrate, interpolate
 from pullback.integrate.tableaus import DOP853, RK45
+from pullback.ir.substitution import Substitution
 from pullback.ops.values.checks import checked
 from pullback.optimize.problems import Problem, is_finite
 
@@ -97,6 +98,9 @@ class _Solver:
     max_step: float
     max_steps: int
 
+    def substituted(self, substitute: Substitution) -> "_Solver":
+        return substitute.attributes(self, ["graph"])
+
     def __call__(self, needs: Sequence[bool], *operands: Tensor) -> list[Tensor]:
         (span, times, atol, y0, *parameters), (_, _, _, moves, *needs) = operands, needs
         equation = Equation(lambda t, y: self.graph.replay([t, y, *parameters])[0], self.rtol, atol)
@@ -109,7 +113,7 @@ class _Solver:
         if last.log is None:
             y = pb.where(last.is_done, last.y, pb.nan)[:, None]
         else:
-            y = interpolate(last.log, times, len(y0))
+            y = interpolate(last.log, times, len(self.method.dense), y0.size)
         return [y, last.attempts, last.is_done, last.has_underflowed, last.is_finite]
 
 

@@ -8,7 +8,7 @@ one, makes no error in a step of any length. So while a solve is differentiated,
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import pullback as pb
 from pullback.autodiff.batching import (
@@ -82,6 +82,16 @@ def change_of(x: Tensor) -> Tensor:
     return pb.sin(angles).astype(x.dtype).reshape(x.shape) * pb.maximum(abs(x.detach()), 1)
 
 
+class _Batched(NamedTuple):
+    function: Callable[..., Any]
+    size: int
+    roles: tuple[Role, ...]
+
+    def __call__(self, needs: Sequence[bool], *operands: Tensor) -> list[Tensor]:
+        arguments = with_roles(operands, self.roles)
+        return map_first_axis("vmap", partial(self.function, needs), self.size, arguments)
+
+
 class Postponed(Staged):
     """`function(needs, *operands)`, where `needs` says which operands are being differentiated.
 
@@ -100,10 +110,7 @@ class Postponed(Staged):
         self, size: int, operands: Sequence[Mapped], *, function: Any, specs: Sequence[Spec]
     ) -> list[Mapped]:
         tensors, roles = zip(*operands, strict=True)
-
-        def batched(needs: Sequence[bool], *given: Tensor) -> list[Tensor]:
-            return map_first_axis("vmap", partial(function, needs), size, with_roles(given, roles))
-
+        batched = _Batched(function, size, roles)
         specs = tuple(batch_spec(spec, size) for spec in specs)
         results = apply_many(self, *tensors, function=batched, specs=specs)
         return [Mapped(result, Role.BATCHED) for result in results]

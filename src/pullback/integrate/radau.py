@@ -50,7 +50,7 @@ class _Inverses:
     """Solves with Newton's matrices, given `h·J`. A probe shares them with the state."""
 
     def __init__(self, jacobian: Tensor) -> None:
-        identity = pb.eye(len(jacobian), dtype=jacobian.dtype, device=jacobian.device)
+        identity = pb.eye(jacobian.shape[0], dtype=jacobian.dtype, device=jacobian.device)
         # Any matrix will do for Newton's method if the step is short enough.
         matrix = identity - _REAL * pb.where(pb.isfinite(jacobian), jacobian, 0).T
         self._first = pb.linalg.inv(regular(matrix)[0])
@@ -67,7 +67,7 @@ class _Inverses:
 
 
 def _times(x: Tensor, matrix: Tensor) -> Tensor:
-    return (x.reshape(-1, len(matrix)) @ matrix).reshape(x.shape)
+    return (x.reshape(-1, matrix.shape[0]) @ matrix).reshape(x.shape)
 
 
 class _Newton(NamedTuple):

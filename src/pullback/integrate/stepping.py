@@ -71,7 +71,7 @@ def _joined(y: Tensor, probe: Tensor | None) -> Tensor:
 
 def _attempted(method: Method, equation: Equation, state: State, h: Tensor) -> State:
     """`state`, with all that an attempt of length `h` decides. None of that has a derivative."""
-    t, past, size = state.t, state.past, len(state.y)
+    t, past, size = state.t, state.past, state.y.size
     if isinstance(equation, Probed):
         # A probe that jumps must not make the step underflow.
         equation = equation.heeded_if(abs(h) > 100 * _least_step(t))
@@ -133,7 +133,7 @@ def integrate(
         is_taken = ~state.past.has_failed
         h, is_done = pb.where(is_taken, h, 0), is_taken & is_last
         residual = partial(method.residual, plain, t, y, h)
-        k = implicit("solve_ivp", residual, state.past.stages[:, : len(y)], method.solve)
+        k = implicit("solve_ivp", residual, state.past.stages[:, : y.size], method.solve)
         reached = pb.where(is_done, end, t + h)
         if log is not None:
             log = logged(log, t, y, h, k, pb.where(is_taken, sign * reached, -pb.inf))
@@ -144,28 +144,28 @@ def integrate(
 
     with pb.no_grad():
         slope = equation.f(start, _joined(y0, probe)).detach()
-        length = _first_length(method, plain, start, y0, slope[: len(y0)], end - start).detach()
-    past = Past(pb.broadcast_to(slope, (len(method.c), len(slope))), pb.zeros_like(length), False)
-    log = None if times is None else _empty_log(len(times), len(method.dense), y0)
+        length = _first_length(method, plain, start, y0, slope[: y0.size], end - start).detach()
+    past = Past(pb.broadcast_to(slope, (len(method.c), slope.size)), pb.zeros_like(length), False)
+    log = None if times is None else _empty_log(times.size, len(method.dense), y0)
     last: State = pb.while_loop(goes_on, step, State(start, y0, probe, length, past, log))
     return last
 
 
 def _empty_log(count: int, degree: int, y: Tensor) -> Log:
     zeros = partial(pb.zeros, device=y.device)
-    steps = zeros((count + 1, 2 + (1 + degree) * len(y)), dtype=y.dtype)
+    steps = zeros((count + 1, 2 + (1 + degree) * y.size), dtype=y.dtype)
     return Log(steps, zeros(count + 1, dtype=pb.bool), zeros((), dtype=pb.int64))
 
 
-def interpolate(log: Log, times: Tensor, size: int) -> Tensor:
-    """The states at `times`, as `[size, time]`. Those that no step reached are NaN."""
+def interpolate(log: Log, times: Tensor, degree: int, size: int) -> Tensor:
+    """The states at `times`, as `[state, time]`. Those that no step reached are NaN."""
     # Each time belongs to the last used row that is not after its own.
     ranks = pb.cumulative_sum(log.is_used[:-1].astype(pb.int64))
     rows = log.steps[pb.searchsorted(ranks, ranks)].T
     h, elapsed = rows[1], times - rows[0]
-    is_reached = pb.arange(len(times), device=times.device) < log.passed
+    is_reached = pb.arange(times.size, device=times.device) < log.passed
     share = pb.where(is_reached, elapsed, 0) / pb.where(h == 0, 1, h)
-    y, *coefficients = (rows[at : at + size] for at in range(2, len(rows), size))
+    y, *coefficients = pb.unstack(rows[2:].reshape(1 + degree, size, times.size))
     slope = coefficients.pop()
     for coefficient in reversed(coefficients):
         slope = coefficient + share * slope

@@ -19,6 +19,7 @@ from pullback.core.graph import Graph
 from pullback.core.handles import spec_of
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INEXACT
+from pullback.ir.substitution import Substitution
 from pullback.ops.values.checks import checked
 
 Function: TypeAlias = Callable[[Tensor], Tensor]
@@ -43,6 +44,9 @@ class _Rule:
     name: str
     graph: Graph
     solve: LinearSolver
+
+    def substituted(self, substitute: Substitution) -> "_Rule":
+        return substitute.attributes(self, ["graph"])
 
     def attached(self, x: Tensor, *parameters: Tensor) -> Tensor:
         return attach(self, [x], parameters, [x.detach(), *parameters], [])[0]
@@ -69,7 +73,7 @@ class _Rule:
 def regular(matrix: Tensor) -> tuple[Tensor, Tensor]:
     """The matrix, or the identity if solving with it would raise, and which of them it is."""
     is_regular = pb.linalg.slogdet(matrix.detach())[0] != 0
-    identity = pb.eye(len(matrix), dtype=matrix.dtype, device=matrix.device)
+    identity = pb.eye(matrix.shape[0], dtype=matrix.dtype, device=matrix.device)
     return pb.where(is_regular, matrix, identity), is_regular
 
 
