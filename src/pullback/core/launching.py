@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from pullback.backends import Backend, Executable
 from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
-from pullback.ir.program import Program, Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.views import Shape, row_major
 
 if TYPE_CHECKING:
+    from pullback.ir.program import Program
     from pullback.ir.scopes import Scope
     from pullback.ir.variants import Template, Variants
 

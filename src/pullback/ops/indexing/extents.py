@@ -25,9 +25,6 @@ _MARGIN = 3
 
 def slice_bounds(given: slice, size: int) -> tuple[int, int, int]:
     """The first element that a slice takes of `size`, how many, and the step between them."""
-    if modes.recording is None and not is_symbol(size):
-        chosen = range(*given.indices(size))
-        return chosen.start if chosen else 0, len(chosen), chosen.step if len(chosen) > 1 else 1
     step = slice(0, 0, given.step).indices(0)[2]
     least, greatest = (0, size) if step > 0 else (-1, size - 1)
 

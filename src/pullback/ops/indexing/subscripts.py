@@ -14,7 +14,6 @@ from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INTEGER, bool_, int64
 from pullback.ir.symbols import as_size, estimate
 from pullback.ir.views import Bounds, Shape
-from pullback.ops.indexing.extents import slice_bounds, true_positions
 from pullback.ops.indexing.gather import GATHER, TWIN_COST
 from pullback.ops.indexing.windows import WINDOW, Moves, Span, as_position
 from pullback.ops.operands import as_tensor, common_shape
@@ -139,6 +138,21 @@ def _fits(mask: Shape, sizes: Shape) -> bool:
     return all(own in (0, size) for own, size in zip(mask, sizes, strict=True))
 
 
+def _slice_bounds(given: slice, size: int) -> tuple[int, int, int]:
+    if modes.recording is None and type(size) is int:
+        chosen = range(*given.indices(size))
+        return chosen.start if chosen else 0, len(chosen), chosen.step if len(chosen) > 1 else 1
+    from pullback.ops.indexing import extents  # It would slow down importing the package.
+
+    return extents.slice_bounds(given, size)
+
+
+def _true_positions(mask: Tensor) -> list[Tensor]:
+    from pullback.ops.indexing import extents
+
+    return extents.true_positions(mask)
+
+
 def select(x: Tensor, key: Any) -> Selection:
     if type(key) is int and x.ndim and 0 <= key < x.shape[0]:  # As in a loop that writes rows.
         rest = x.shape[1:]
@@ -173,7 +187,7 @@ def select(x: Tensor, key: Any) -> Selection:
         elif entry is ...:
             keep(x.shape[axis : axis + unused])
         elif isinstance(entry, slice):
-            bounds.append(slice_bounds(entry, x.shape[axis]))
+            bounds.append(_slice_bounds(entry, x.shape[axis]))
             shape.append(bounds[-1][1])
         elif isinstance(entry, Span):
             is_full = not isinstance(entry.count, Tensor) and entry.count == entry.most
@@ -200,7 +214,7 @@ def select(x: Tensor, key: Any) -> Selection:
                     f"index: a mask of shape {entry.shape} does not fit axes of {sizes}"
                 )
             indices.update(
-                enumerate(true_positions(entry) if entry.dtype is bool_ else [entry], len(shape))
+                enumerate(_true_positions(entry) if entry.dtype is bool_ else [entry], len(shape))
             )
             axes.extend(range(axis, axis + len(sizes)))
             keep(sizes)

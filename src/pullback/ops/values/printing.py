@@ -6,13 +6,14 @@ from pullback.core.dtypes import default_of_kind, kind_of
 from pullback.core.handles import node_of
 from pullback.core.tensor import Tensor, resolve
 from pullback.ir.dtypes import HALF, float32
-from pullback.ops.values.formula_text import formula_latex, formula_text
 
 
 def describe(x: Tensor, bare: bool = False) -> str:
     """Its values, or its formula if it is symbolic. `bare` gives the formula alone."""
     node = node_of(resolve(x))
     if node.data is None:
+        from pullback.ops.values.formula_text import formula_text
+
         text = formula_text(node)
         return text if bare else f"expression({text}, {node.spec})"
     values = x.numpy()
@@ -31,5 +32,7 @@ def describe(x: Tensor, bare: bool = False) -> str:
 
 def typeset(x: Tensor) -> str | None:
     """Its formula in LaTeX, if it is symbolic."""
+    from pullback.ops.values.formula_text import formula_latex
+
     node = node_of(resolve(x))
     return formula_latex(node) if node.data is None else None
