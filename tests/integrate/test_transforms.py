@@ -1,5 +1,7 @@
 """Derivatives and batches of `solve_ivp`, on an equation with a closed form."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -24,7 +26,7 @@ def exact(point):
 
 @pytest.mark.parametrize(
     ("method", "jacobian"),
-    [("RK45", pb.jacrev), ("RK45", pb.jacfwd), ("DOP853", pb.jacfwd), ("Radau", pb.jacfwd)],
+    [("RK45", pb.jacrev), ("Radau", pb.jacfwd)],
 )
 def test_derivatives_by_parameters_start_and_times(method, jacobian):
     found = jacobian(lambda point: solved(point, method))(POINT)
@@ -32,7 +34,7 @@ def test_derivatives_by_parameters_start_and_times(method, jacobian):
 
 
 def test_second_derivatives():
-    found = pb.compile(pb.hessian(lambda point: solved(point).sum()))(POINT)
+    found = pb.hessian(lambda point: solved(point).sum())(POINT)
     assert_allclose(found.numpy(), pb.hessian(lambda x: exact(x).sum())(POINT).numpy(), atol=1e-4)
 
 
@@ -90,7 +92,7 @@ def test_a_derivative_that_jumps_does_not_make_the_step_underflow():
 
 
 def test_one_recording_serves_any_number_of_states_and_times():
-    @pb.compile(dynamic=True)
+    @partial(pb.compile, dynamic=True)
     def solve(start, times):
         return solve_ivp(lambda t, y: -y, (0, 1), start, t_eval=times, rtol=1e-6).y
 

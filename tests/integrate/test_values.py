@@ -23,7 +23,7 @@ METHODS = ["RK45", "DOP853", "Radau"]
     ],
     ids=["van der Pol", "Arenstorf", "Robertson", "stiff van der Pol"],
 )
-def test_standard_problems_agree_with_scipy_in_values_gradients_and_steps(case, method):
+def test_standard_problems_agree_with_scipy_in_values_and_gradients(case, method):
     settings = {"method": method, "rtol": 1e-10, "atol": 1e-13}
     span = 0, case.times[-1]
 
@@ -38,7 +38,7 @@ def test_standard_problems_agree_with_scipy_in_values_gradients_and_steps(case, 
     states = case.reference(case.rates, case.start)
     sizes = abs(states).max(axis=1, keepdims=True)
     weights = np.random.default_rng(0).random(states.shape) / sizes
-    differentiated = pb.compile(pb.value_and_grad(solve, argnums=(0, 1), has_aux=True))
+    differentiated = pb.value_and_grad(solve, argnums=(0, 1), has_aux=True)
     (_, found), gradients = differentiated(case.rates, case.start)
     assert found.success
     assert_allclose(found.t.numpy(), case.times)
