@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
-from pullback.backends import Backend
 from pullback.compiler.plan import copied
 from pullback.core.calls import bind
 from pullback.core.dispatch import apply
@@ -46,12 +45,12 @@ class Packed(Primitive):
     def composition(self, *operands: Tensor, plain: Primitive, **params: Any) -> Tensor:
         return apply(plain, *operands[:2], **params)
 
-    def launch(self, backend: Backend, *arguments: Any, plain: Any, **params: Any) -> None:
-        super().launch(backend, *arguments, **_for_launcher(params))
+    def launch(self, *arguments: Any, **params: Any) -> None:
+        super().launch(*arguments, **_for_launcher(params))
 
 
 def _for_launcher(params: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in params.items() if name != "transposes"}
+    return {name: value for name, value in params.items() if name not in ("plain", "transposes")}
 
 
 _PACKED = {

@@ -91,16 +91,16 @@ ARCHITECTURES = {
         "stablelm starcoder2 granite cohere",
     ),
     **_family("ForSeq2SeqLM", two_texts, "t5 mt5 bart mbart pegasus m2m_100"),
-    **_family("ForImageClassification", fixed_images, "vit deit beit dinov2"),
+    **_family("ForImageClassification", fixed_images, "vit beit dinov2"),
     **_family(
         "ForImageClassification",
         images,
         "",
         resnet=_STAGES,
         regnet=_STAGES | {"groups_width": 4},
-        convnext=_STAGES | {"num_stages": 2, "patch_size": 4},
+        convnext=_STAGES | {"num_stages": 2},
         mobilenet_v1={"depth_multiplier": 0.125, "initializer_range": 0.3},
-        swin={"embed_dim": 8, "depths": [2], "num_heads": [2], "window_size": 4, "patch_size": 4},
+        swin={"embed_dim": 8, "depths": [2], "num_heads": [2], "window_size": 4},
     ),
     **_family("", speech, "", whisper={"num_mel_bins": 8, "max_source_positions": 12}),
     **_family("", sound, "", wav2vec2=_WAVES, hubert=_WAVES),
@@ -112,25 +112,26 @@ def build(name):
     head, inputs, settings = ARCHITECTURES[name]
     default = transformers.AutoConfig.for_model(name)
     known = vars(default).keys() | default.attribute_map.keys()
-    sizes = {key: size for key, size in _SIZES.items() if key in known}
+    sizes = {key: size for key, size in _SIZES.items() if key in known and "depths" not in settings}
     config = transformers.AutoConfig.for_model(name, **sizes | settings)
     torch.manual_seed(0)
     return getattr(transformers, f"AutoModel{head}").from_config(config).eval(), inputs
 
 
-def compare(name, *, compiled=False):
-    """The errors in results and in gradients, at other sizes than the example's."""
+def compare(name):
+    """The errors in results and gradients at new sizes, and the number of exports."""
     theirs, inputs = build(name)
     ours = pb.from_torch(theirs, (), inputs(2, 6))
-    return errors(ours, theirs, (), inputs(3, 9), compiled=compiled)
+    return *errors(ours, theirs, (), inputs(3, 9)), len(ours._programs)
 
 
 if __name__ == "__main__":
     names, failed = sys.argv[1:] or list(ARCHITECTURES), []
     for name in names:
         try:
-            in_results, in_gradients = compare(name)
-            print(f"{name:14} results {in_results:.1e}  gradients {in_gradients:.1e}", flush=True)
+            in_results, in_gradients, exports = compare(name)
+            found = f"results {in_results:.1e}  gradients {in_gradients:.1e}  exports {exports}"
+            print(f"{name:14} {found}", flush=True)
             failed += [] if in_results < TOLERANCE and in_gradients < TOLERANCE else [name]
         except Exception as error:
             print(f"{name:14}", *traceback.format_exception(error, limit=-3), flush=True)

@@ -35,7 +35,10 @@ def perceptron():
 
 @pytest.mark.parametrize("name", ["bert", "llama"])
 def test_transformers_give_pytorchs_results_and_gradients(name):
-    assert max(architectures.compare(name)) < 1e-4
+    in_results, in_gradients, exports = architectures.compare(name)
+    assert in_results < 1e-4
+    assert in_gradients < 1e-4
+    assert exports == 1
 
 
 def test_a_compiled_step_follows_the_mode_and_updates_the_statistics():

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -110,11 +111,11 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         self.add_module(ROOT, module)
         self.trace = _Trace()
-        self.arguments = lambda tensors: _arguments(call, iter(tensors))
+        self.arguments = partial(_arguments, call)
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
         module, trace = self.get_submodule(ROOT), self.trace
-        args, kwargs = self.arguments(tensors)
+        args, kwargs = self.arguments(iter(tensors))
         before = _numbers_in(module)
         with _CertainDraws():
             result = module(*args, **kwargs)

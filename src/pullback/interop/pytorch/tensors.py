@@ -7,6 +7,7 @@ import torch
 import pullback as pb
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import DType
+from pullback.ir.symbols import estimate
 
 _NAMES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
@@ -38,5 +39,5 @@ def our_tensor(tensor: Any, *, copy: bool) -> Tensor:
 
 def stand_in(x: Tensor, requires_grad: bool) -> Any:
     """A tensor for PyTorch to trace with. Its memory is never touched, so it costs none."""
-    shape = [int(size) for size in x.shape]
+    shape = [estimate(size) for size in x.shape]
     return torch.empty(shape, dtype=torch_dtype(x.dtype), requires_grad=requires_grad)
