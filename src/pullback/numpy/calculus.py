@@ -48,7 +48,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     choice("gradient", "edge_order", edge_order, (1, 2))
     (values,) = promote(f, then=inexact)
     axes = as_axes("gradient", axis, values.ndim)
-    spacings = [promote(each, then=inexact)[0] for each in varargs or [1.0]]
+    spacings = [promote(each, then=inexact)[0].to(values.device) for each in varargs or [1.0]]
     if len(spacings) == 1 and not spacings[0].ndim:
         spacings *= len(axes)
     if len(spacings) != len(axes):

@@ -161,7 +161,8 @@ def cond(x: Any, p: Any = None) -> Tensor:
         ratio = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
         return pb.where(values[..., 0] == 0, pb.inf, ratio)
     is_singular = pb.linalg.slogdet(as_tensor(x).detach())[0] == 0
-    x = pb.where(is_singular[..., None, None], pb.eye(as_tensor(x).shape[-1], dtype=bool), x)
+    identity = pb.eye(as_tensor(x).shape[-1], dtype=bool, device=is_singular.device)
+    x = pb.where(is_singular[..., None, None], identity, x)
     ratio = pb.linalg.matrix_norm(x, ord=p) * pb.linalg.matrix_norm(pb.linalg.inv(x), ord=p)
     return pb.where(is_singular, pb.inf, ratio)
 

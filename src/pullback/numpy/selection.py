@@ -192,9 +192,9 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
     if a.ndim < 2 or (a.ndim > 2 and any(size != a.shape[0] for size in a.shape)):
         raise ValueError(f"fill_diagonal: needs a matrix, or equal axes, got shape {a.shape}")
     if wrap and a.ndim == 2:
-        _write_flat(a, pb.arange(0, a.size, a.shape[1] + 1), val)
+        _write_flat(a, pb.arange(0, a.size, a.shape[1] + 1, device=a.device), val)
     elif as_tensor(val).size:
-        places = pb.arange(min(a.shape))
+        places = pb.arange(min(a.shape), device=a.device)
         write(a, (places,) * a.ndim, resize(pb.astype(val, a.dtype), places.shape))
 
 

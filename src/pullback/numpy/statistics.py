@@ -170,7 +170,7 @@ def _variables(a: Any, rowvar: bool) -> Tensor:
 
 
 def _observation_weights(weights: Any, x: Tensor) -> Tensor:
-    shares = pb.ones(x.shape[1]) if weights is None else as_tensor(weights)
+    shares = pb.ones(x.shape[1], device=x.device) if weights is None else as_tensor(weights)
     if shares.shape != x.shape[1:]:
         raise ValueError(f"cov: needs {x.shape[1]} weights, got shape {shares.shape}")
     return checked(shares, shares >= 0, "cov: weights cannot be negative").to(x.device, x.dtype)

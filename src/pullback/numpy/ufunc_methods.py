@@ -121,7 +121,9 @@ class ufunc:
             if start is None:
                 raise ValueError(f"{name}: has no identity, so this needs an initial value")
             # The initial value cannot stand for what is left out of a sum: it would count again.
-            neutral = pb.astype(start if self.identity is None else self.identity, x.dtype)
+            neutral = pb.astype(start if self.identity is None else self.identity, x.dtype).to(
+                x.device
+            )
             if is_empty:
                 x = pb.full([1 if at in axes else n for at, n in enumerate(x.shape)], neutral)
             elif self._is_associative:
@@ -131,7 +133,7 @@ class ufunc:
         if self._total is not None:
             result = pb.asarray(self._total(x, axes, keepdims=keepdims), x.dtype)
             return result if initial is None else self.function(pb.astype(initial, x.dtype), result)
-        first = None if start is None else pb.astype(start, x.dtype)
+        first = None if start is None else pb.astype(start, x.dtype).to(x.device)
         if len(axes) > 1 and not self._is_associative:
             raise ValueError(f"{name}: depends on the order, so it takes one axis")
         kept = [n for at, n in enumerate(x.shape) if at not in axes]
