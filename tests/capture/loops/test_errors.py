@@ -38,12 +38,15 @@ def compiled(*lines):
         (["global g", "if n:", "    g = 1"], r"sets a global.*:4:"),
         (["if n:", "    try:", "        x += 1", "    except ValueError:", "        pass"], "try"),
         (["for i in itertools.count():", "    if x[i] > 0:", "        break"], "over a count"),
-        (["for i in range(0, 4, n):", "    x += 1"], "step of a range"),
+        (["x[::n] += 1"], "step of a slice"),
         (["TABLE[0] = x[0]"], "into a NumPy array"),
         (["row = TABLE[n:]", "row += 1"], "into a NumPy array"),
         (["return 1 if n < 1 else n * f(x, n - 1)"], "nest over 40 deep.*while loop"),
         (["if n:", "    raise KeyError(1)", "return x"], "raises KeyError at.*:3:"),
         (["for i in range(n):", "    x += np.random.rand()"], "rand.*:3:"),
+        (["p = [1]", "q = p if n else [2]", "p[0] = 3", "return q"], "another name.*:4:"),
+        (["y = TABLE if n else np.ones(5)", "TABLE[0] = 1", "return y"], "share memory.*:3:"),
+        (["y = TABLE if n else np.ones(5)", "y[0] = 1"], "share memory.*:3:"),
         (["assert n > 0"], "changes no tensor"),
     ],
 )
@@ -68,7 +71,7 @@ def test_a_staged_raise_happens_when_it_is_reached_and_changes_nothing():
 
     double(x := pb.tensor([1.0, 2.0]))
     assert x.tolist() == [2, 4]
-    with pytest.raises(ValueError, match=r"<value> is negative, at .*test_errors.py:\d+: raise"):
+    with pytest.raises(ValueError, match=r"is negative., at .*test_errors.py:\d+: raise"):
         double(x := pb.tensor([1.0, -2.0]))
     assert x.tolist() == [1, -2]
     with pytest.raises(AssertionError, match="five"):

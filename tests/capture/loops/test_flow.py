@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -311,3 +312,33 @@ def test_one_recording_serves_other_sizes():
     sizes = (9, 12, 50, 13, 20)
     calls = [(np.tril(floats(n, n)) / n + np.eye(n), floats(n)) for n in sizes]
     assert agrees(substitute, *calls).recordings == 2
+
+
+def test_lists_and_dicts_can_be_carried():
+    def train(x):
+        weights, pair = {"w": x * 1, "b": 0.0}, [x, x * 2]
+        for _ in range(20):
+            weights = {name: value * 0.9 + x.sum() for name, value in weights.items()}
+            pair = [pair[1], pair[0] - pair[1] / 2]
+        weights["b"] = 1.0
+        return weights, pair
+
+    assert is_native(agrees(train, (floats(3),)))
+
+
+def test_grids_staged_steps_and_sums_of_terms_are_native():
+    def run(m, n):
+        for i, j in itertools.product(range(1, 4), range(n)):
+            m[i, j] += m[i - 1, j]
+        for i, j in np.ndindex(m.shape):
+            m[i, j] *= sum(m[k, j] / (k + 1) for k in range(i) if k != n)
+        for i in range(3, -1, n - 5):
+            m[i] += 1
+        width = 1
+        while width < n:
+            for i in range(0, 4 - width, 2 * width):
+                m[0, i] += m[0, i + width] + i
+            width *= 2
+
+    compiled = agrees(run, *((floats(4, 4), integer(n)) for n in (0, 2, 3, 4)))
+    assert len(compiled.latest.trace.graph.ops) < 50

@@ -126,6 +126,7 @@ VARYING = [
     *("np.dot(np.flip(x[:i]), m[i, :i])", "(m[:i, :i] @ x[:i]).sum()", "(x @ m[:, i:]).min()"),
     *("np.outer(x[:i], x[i:]).sum()", "np.where(x[:i] > 0, x[:i], i).sum()", "x[k[:i]].sum()"),
     *("np.sum(m[:i].sum(axis=0) * x)", "m[i:].max(axis=1).sum()", "np.log(x[x > 0.1 * i]).sum()"),
+    *("np.arange(i) @ x[:i]", "(np.ones((i, 2)) * m[:i, :2]).sum()"),
     *("m[x > 0.1 * i].mean()", "len(x[x > x[i]])", "(x[k[i] : k[i] + 2] * [1, 2]).sum()"),
 ]
 

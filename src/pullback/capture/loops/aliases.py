@@ -13,11 +13,18 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 from weakref import ref
 
+import numpy as np
+from numpy.typing import NDArray
+
 from pullback.capture.loops.errors import refusal
+from pullback.core.devices import CPU
 from pullback.core.handles import history_of, node_of, scope_of, set_history, set_node
 from pullback.core.modes import modes
+from pullback.core.node import Node
 from pullback.core.recording import Recording
-from pullback.core.tensor import Tensor, resolve
+from pullback.core.spec import Spec
+from pullback.core.tensor import Tensor, constant, resolve
+from pullback.ir.dtypes import bool_
 from pullback.ops.elementwise.logic import where
 from pullback.ops.indexing.assignment import update
 
@@ -66,9 +73,21 @@ class Aliases:
 
     def __init__(self) -> None:
         self._ties: dict[int, _Ties] = {}
+        self._stand_ins: dict[int, tuple[ref[Any], Tensor]] = {}
 
     def clear(self) -> None:
         self._ties.clear()
+        self._stand_ins.clear()
+
+    def stand_in(self, array: NDArray[Any]) -> Tensor:
+        """A tensor that stands for the memory of one of NumPy's own arrays, while that exists."""
+        while isinstance(array.base, np.ndarray):
+            array = array.base
+        table, key = self._stand_ins, id(array)
+        if key not in table:
+            handle = constant(Node(Spec((), bool_, CPU)))
+            table[key] = ref(array, lambda _: table.pop(key, None)), handle
+        return table[key][1]
 
     def _tied(self, x: Tensor) -> _Ties:
         table, key = self._ties, id(x)
@@ -99,7 +118,8 @@ class Aliases:
         ties = self._ties.get(id(x))
         return ties.view if ties else None
 
-    def base_of(self, x: Tensor) -> Tensor:
+    def base_of(self, x: Tensor | NDArray[Any]) -> Tensor:
+        x = self.stand_in(x) if isinstance(x, np.ndarray) else x
         while view := self.view_of(x):
             x = view.parent
         return x
@@ -115,8 +135,8 @@ class Aliases:
             if (partner := handle()) is not None:
                 yield partner, relation
 
-    def relation(self, x: Tensor, y: Tensor) -> Relation:
-        if x is y:
+    def relation(self, x: Any, y: Any) -> Relation:
+        if x is y and isinstance(x, Tensor):
             return True
         first, second = self.base_of(x), self.base_of(y)
         found = (relation for partner, relation in self.partners_of(first) if partner is second)

@@ -19,7 +19,7 @@ from pullback.capture.compiled import Compiled
 from pullback.capture.loops import library
 from pullback.capture.loops.builtins import REPLACEMENTS
 from pullback.capture.loops.numbers import COMPARISONS
-from pullback.capture.loops.operators import OURS, as_python, binary, shown
+from pullback.capture.loops.operators import OURS, as_python, binary
 from pullback.capture.loops.sequences import each
 from pullback.capture.loops.session import changing, made, needs_python
 from pullback.capture.loops.syntax.conversion import converted
@@ -214,7 +214,7 @@ def _native_method(method: Any, owner: Any) -> Any:
 
 def _of_values(function: Any, /, *args: Any, **options: Any) -> Any:
     """A function that makes a text or a key of its arguments."""
-    return function(*map(shown, args), **{key: shown(x) for key, x in options.items()})
+    return function(*map(as_python, args), **{key: as_python(x) for key, x in options.items()})
 
 
 def _by_key(method: Any, /, *args: Any, **options: Any) -> Any:

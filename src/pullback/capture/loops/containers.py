@@ -7,10 +7,10 @@ from typing import Any
 from pullback.capture.loops.varying import Varying
 from pullback.core.tensor import Tensor
 
-_MOST_NESTING = 8
+MOST_NESTING = 8
 
 
-def mapped(function: Callable[[Any], Any], value: Any, depth: int = _MOST_NESTING) -> Any:
+def mapped(function: Callable[[Any], Any], value: Any, depth: int = MOST_NESTING) -> Any:
     """`function` of each item of nested lists, tuples and dicts, which are copied if need be."""
     if not depth or not (type(value) in (list, dict) or isinstance(value, tuple)):
         return function(value)

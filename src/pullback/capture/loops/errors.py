@@ -1,5 +1,7 @@
 """The errors for what cannot be converted. A loop with known bounds catches them, and unrolls."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from traceback import walk_tb
 
 from pullback.core.errors import CompileError, Site, is_our_file, user_site
@@ -16,6 +18,17 @@ def refusal(what: str, way_out: str, *, may_pass: bool = False) -> CompileError:
         error = modes.recording.refuse(what, way_out)
     vars(error)["may_pass"] = may_pass
     return error
+
+
+@contextmanager
+def refusals_forgotten() -> Iterator[None]:
+    """A block that may catch a refusal and find another way, which `compile` then need not fear."""
+    recording, before = modes.recording, {}
+    while recording is not None:
+        before[recording], recording = recording.refusal, recording.parent
+    yield
+    for each, error in before.items():
+        each.refusal = error
 
 
 def may_pass(error: Exception) -> bool:

@@ -4,6 +4,7 @@ A variable has a *form* for all the values that it may hold at one place. A part
 same Python object stays that object. Any other part needs a tensor, of the promoted dtype.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -12,8 +13,9 @@ import numpy as np
 from pullback.capture.loops import numbers
 from pullback.capture.loops.aliases import OVERLAPS, Relation, is_visible
 from pullback.capture.loops.bounds import Affine
+from pullback.capture.loops.containers import MOST_NESTING
 from pullback.capture.loops.errors import refusal
-from pullback.capture.loops.session import is_scalar, produced, session
+from pullback.capture.loops.session import is_scalar, made, produced, session
 from pullback.capture.loops.varying import Varying
 from pullback.core import tree
 from pullback.core.dtypes import as_dtype, kind_of, promote_dtypes
@@ -23,7 +25,7 @@ from pullback.core.recording import Recording
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import FLOAT, DType, bool_, complex_of, int64
-from pullback.ir.symbols import is_symbol
+from pullback.ir.symbols import SymbolicShape, is_symbol
 from pullback.ops.operands import as_tensor
 from pullback.ops.shapes.movement import filled
 from pullback.ops.values.conversion import cast, moved
@@ -90,11 +92,23 @@ class Values:
         self.outside = outside
         self.forms: dict[str, Form] = {}
         self.leaves: dict[Place, Any] = {}
+        self.wholes: dict[str, Any] = {}
+        self.containers: dict[str, list[Any]] = {}
+        """The lists and dicts in each variable."""
         for name, value in values.items():
             leaves: list[Any] = []
-            structure = _taken_apart(value, leaves, with_lists=name == RESULT)
+            structure = _taken_apart(value, leaves, self.containers.setdefault(name, []))
             self.forms[name] = Form(structure, [self._part(name, leaf) for leaf in leaves])
             self.leaves |= {(name, at): leaf for at, leaf in enumerate(leaves)}
+            self.wholes |= {name: value} if self.containers[name] else {}
+        uses = Counter(id(x) for found in self.containers.values() for x in found)
+        new = () if outside is modes.recording else session().made or ()
+        self.borrowed = {
+            name
+            for name, found in self.containers.items()
+            if any(id(x) not in new or uses[id(x)] > 1 for x in found)
+        }
+        """The variables with a list or a dict that may have another name."""
 
     def _part(self, name: str, leaf: Any) -> Slot | Fixed:
         held = [leaf.start, leaf.stop, leaf.step] if isinstance(leaf, slice) else [leaf]
@@ -106,15 +120,31 @@ class Values:
         return Fixed(leaf)
 
 
-def _taken_apart(value: Any, leaves: list[Any], with_lists: bool) -> tree.Structure:
-    """Only what cannot change is taken apart, since another name would not see the copy."""
+def _taken_apart(value: Any, leaves: list[Any], containers: list[Any], depth: int = 0) -> Any:
     is_frozen = getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False)
-    is_new = with_lists and id(value) in (session().made or ())
-    branch = tree.branch_of(value) if isinstance(value, tuple) or is_frozen or is_new else None
-    if branch is None:
+    is_branch = is_frozen or isinstance(value, tuple) or type(value) in (list, dict)
+    if not is_branch or depth >= MOST_NESTING or not (branch := tree.branch_of(value)):
         leaves.append(value)
         return None
-    return type(value), branch[0], tuple(_taken_apart(x, leaves, with_lists) for x in branch[1])
+    containers += [value] if type(value) in (list, dict) else []
+    children = tuple(_taken_apart(x, leaves, containers, depth + 1) for x in branch[1])
+    return tuple if type(value) is SymbolicShape else type(value), branch[0], children
+
+
+def settle_containers(values: dict[str, Any], paths: Sequence[Values]) -> dict[str, Any]:
+    """`values`. Their new lists and dicts are frozen, if another name should see them change."""
+    for name, value in values.items():
+        sources = [path for path in paths if name in path.forms]
+        if all(path.wholes.get(name) is value for path in sources):
+            continue
+        found: list[Any] = []
+        _taken_apart(value, [], found)
+        if any(name in path.borrowed for path in sources):
+            found += [x for path in sources for x in path.containers[name]]
+            session().frozen.update((id(x), x) for x in found)
+        for each in found:
+            made(each)
+    return values
 
 
 def _described(part: Slot | Fixed) -> str:
@@ -128,7 +158,7 @@ def _mismatch(name: str, what: str) -> CompileError:
     return refusal(
         f"{name if name == RESULT else repr(name)} {what}, in a loop or a branch that depends on "
         "a tensor's value",
-        "There a value must be a number, an array of one shape, or a tuple of those, on every "
+        "There a value must be a number, an array of one shape, or a container of those, on every "
         "path. Start from the full shape, as np.zeros(shape) does, and write by index.",
         may_pass=True,
     )
@@ -203,6 +233,8 @@ class Layout:
 
     def __init__(self, paths: Sequence[Values], before: "Layout | None" = None) -> None:
         self.forms: dict[str, Form] = dict(before.forms) if before else {}
+        self._wholes = {name: x for path in reversed(paths) for name, x in path.wholes.items()}
+        """A container in which nothing needs a tensor is handed on as it is."""
         for path in paths:
             for name, form in path.forms.items():
                 self.forms[name] = _joined(name, self.forms.get(name, form), form)
@@ -241,7 +273,7 @@ class Layout:
         arrays = [
             (place, path.leaves[place])
             for place, slot in sorted(self.slots.items())
-            if slot.role == "array" and isinstance(path.leaves.get(place), Tensor)
+            if slot.role == "array" and isinstance(path.leaves.get(place), Tensor | np.ndarray)
         ]
         for count, (place, array) in enumerate(arrays):
             base = aliases.base_of(array)
@@ -287,5 +319,7 @@ class Layout:
             leaves = [
                 x.value if isinstance(x, Fixed) else held[name, at] for at, x in enumerate(parts)
             ]
-            found[name] = tree.unflatten(structure, leaves)
+            is_whole = name in self._wholes and all(isinstance(x, Fixed) for x in parts)
+            is_whole = is_whole and structure is not None
+            found[name] = self._wholes[name] if is_whole else tree.unflatten(structure, leaves)
         return found

@@ -10,7 +10,7 @@ from itertools import product
 from typing import Any
 
 from pullback.capture.loops import staging
-from pullback.capture.loops.errors import TooDeep, may_pass, refusal
+from pullback.capture.loops.errors import TooDeep, may_pass, refusal, refusals_forgotten
 from pullback.capture.loops.jumps import (
     BREAK,
     CONTINUE,
@@ -151,23 +151,19 @@ class _Loop:
 
     def _attempt(self, stage: Body, is_last_resort: bool) -> bool:
         """Whether the loop could be staged. If not, nothing has changed."""
-        recordings, saved = [modes.recording], self._frame.saved(self._cells)
-        while recordings[-1] is not None:
-            recordings.append(recordings[-1].parent)
-        refusals = {each: each.refusal for each in recordings if each is not None}
-        try:
-            stage()
-        except (TooDeep, RecursionError, MemoryError):
-            raise
-        except Exception as error:
-            self._attempts = max(self._attempts - 1, 0) if may_pass(error) else 0
-            if is_last_resort and not self._attempts:
+        saved = self._frame.saved(self._cells)
+        with refusals_forgotten():
+            try:
+                stage()
+            except (TooDeep, RecursionError, MemoryError):
                 raise
-            self._obstacle = f"this {type(error).__name__}: {error}"
-            self._frame.restore(self._cells, saved)
-            for recording, before in refusals.items():
-                recording.refusal = before
-            return False
+            except Exception as error:
+                self._attempts = max(self._attempts - 1, 0) if may_pass(error) else 0
+                if is_last_resort and not self._attempts:
+                    raise
+                self._obstacle = f"this {type(error).__name__}: {error}"
+                self._frame.restore(self._cells, saved)
+                return False
         return True
 
     def _stage_for(self, items: Counted) -> None:

@@ -13,6 +13,7 @@ from pullback.capture.loops.measured import or_measured
 from pullback.capture.loops.numbers import (
     COMPLEX,
     FLOAT,
+    INT,
     Number,
     is_number,
     kind,
@@ -42,10 +43,12 @@ _ELEMENTWISE = {
     ),
 }
 _COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
-_BLANK = {"zeros", "ones", "empty", "full", "ndarray", "eye", "identity", "linspace"}
+_BLANK = {"zeros", "ones", "empty", "full", "ndarray", "eye", "identity", "linspace", "arange"}
 _BLANK |= {f"{name}_like" for name in ("zeros", "ones", "empty", "full")}
 _CONVERTING = {"array", "asarray", "asanyarray", "ascontiguousarray"}
 _MAKE_ARRAYS = _BLANK | _CONVERTING | {"tensor", "Tensor", "Parameter", "variable"}
+_OF_A_LENGTH = {"zeros", "ones", "empty", "full", "arange"}
+_MOST_PADDED = 1 << 20
 _WRITE_THEIR_FIRST = {"at", "copyto", "put", "place", "putmask", "put_along_axis", "fill_diagonal"}
 
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
@@ -86,10 +89,29 @@ def call_function(function: Any, /, *args: Any, **options: Any) -> Any:
         function = partial(_as_ours, function)
     elif isinstance(function, type) and issubclass(function, np.number) and arrays_in(args):
         return produced(call_method("astype", plain(args[0]), function))
+    if (
+        name in _OF_A_LENGTH
+        and args
+        and (padded := _padded(name, function, args, options)) is not None
+    ):
+        return padded
     result = _call(name, function, args, options)
     return (
         made(result) if isinstance(result, list | dict) or _is_new_array(result, args) else result
     )
+
+
+def _padded(name: str, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """`zeros(i)` or `arange(i)`, if the range of a staged `i` is known and not too large."""
+    sizes = list(args[0]) if type(args[0]) in (tuple, list) else [args[0]]
+    staged = [x for x in sizes if isinstance(x, Number)]
+    if not staged or (name == "arange" and args[1:]):
+        return None
+    if not all(kind(x) == INT and x.known.fits(0, _MOST_PADDED) for x in staged):
+        return None
+    shape = [x.known.high if isinstance(x, Number) else x for x in sizes]
+    data = function(shape[0] if name == "arange" else shape, *mapped(plain, args[1:]), **options)
+    return Varying(data, [x if isinstance(x, Number) else None for x in sizes])
 
 
 def _is_new_array(result: Any, args: tuple[Any, ...]) -> bool:
@@ -108,15 +130,14 @@ def _makes_tensor(name: str, args: tuple[Any, ...], options: dict[str, Any]) -> 
     """
     if name not in _BLANK | _CONVERTING:
         return False
-    position = {"full": 2, "full_like": 2, "eye": 3, "linspace": 5}.get(name, 1)
+    position = {"full": 2, "full_like": 2, "eye": 3, "linspace": 5, "arange": 3}.get(name, 1)
     dtype = options.get("dtype", args[position] if len(args) > position else None)
     if np.dtype(dtype) not in ALL:
         return False
     if arrays_in(args):
         return True
-    is_needed = session().has_tensors or modes.recording is not None
-    is_float = name == "array" and np.asarray(*args[:1], dtype=dtype).dtype.kind in "fc"
-    return is_needed and (name in _BLANK or is_float)
+    is_new = name in _BLANK or (name == "array" and np.asarray(*args[:1], dtype=dtype).dtype in ALL)
+    return is_new and (session().has_tensors or modes.recording is not None)
 
 
 def _as_ours(function: Any, /, *args: Any, **options: Any) -> Any:
@@ -187,7 +208,7 @@ def attribute(x: Tensor | Varying, name: str) -> Any:
         if name not in ("T", "real", "imag"):
             raise unsupported(f"it reads .{name} of")
         return Varying(attribute(x.data, name), x.extents[:: -1 if name == "T" else 1])
-    if name == "flat" and session().aliases.is_tied(x):
+    if name == "flat":
         return views.tie("ravel", x, lambda each: each.reshape(-1), x.reshape(-1))
     take = operator.attrgetter(name)
     result = views.tie(name, x, take, take(plain(x)))

@@ -4,11 +4,13 @@ That is so outside all staged blocks. It serves the operations that padding cann
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from typing import Any, TypeVar, cast
 
 from pullback.capture.loops.aliases import View
 from pullback.capture.loops.containers import arrays_in, mapped
+from pullback.capture.loops.errors import refusals_forgotten
 from pullback.capture.loops.numbers import tensor
 from pullback.capture.loops.session import session
 from pullback.capture.loops.varying import Mask, Varying, unsupported
@@ -50,16 +52,10 @@ def or_measured(function: Function) -> Function:
 
     @wraps(function)
     def call(*args: Any) -> Any:
-        recording = modes.recording
-        if recording is None or not can_be_measured():
+        if not (can_be_measured() and any(isinstance(x, Varying) for x in arrays_in(args))):
             return function(*args)
-        before = recording.refusal
-        try:
+        with refusals_forgotten(), suppress(CompileError):
             return function(*args)
-        except CompileError:
-            if not any(isinstance(x, Varying) for x in arrays_in(args)):
-                raise
-            recording.refusal = before
         return function(*mapped(exact, args))
 
     return cast(Function, call)

@@ -9,6 +9,7 @@ import numpy as np
 
 from pullback.capture.loops import contractions, numbers
 from pullback.capture.loops.aliases import OVERLAPS
+from pullback.capture.loops.containers import mapped
 from pullback.capture.loops.errors import refusal
 from pullback.capture.loops.logic import both, negation, truth
 from pullback.capture.loops.measured import or_measured
@@ -45,6 +46,8 @@ def weakened(operands: Sequence[Any], *, compares: bool = False) -> list[Any]:
 @or_measured
 def binary(name: str, a: Any, b: Any) -> Any:
     function = getattr(operator, name)
+    if type(a) is str and name == "mod":
+        return a % mapped(as_python, b)
     if not (isinstance(a, OURS) or isinstance(b, OURS)):
         return function(a, b)
     if is_number(a) and is_number(b):
@@ -63,9 +66,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
 
 
 def _beside_a_sequence(name: str, x: Any) -> Any:
-    """`[0] * n` repeats a list, and `"%d" % n` formats a string, so both need the value of `n`."""
-    is_single = isinstance(x, Number) or (isinstance(x, Tensor) and is_scalar(x))
-    return as_python(x) if is_single and (isinstance(x, Number) or name in ("mul", "mod")) else x
+    """`[0] * n` repeats a list, and so needs the value of `n`."""
+    return as_python(x) if isinstance(x, Number) or name == "mul" else x
 
 
 def as_python(value: Any) -> Any:
@@ -79,18 +81,6 @@ def as_python(value: Any) -> Any:
             "it is unrolled.",
         )
     return value.item()
-
-
-def shown(value: Any, source: str | None = None) -> Any:
-    """A value to be put in a text. In an error's message, a staged one appears as its `source`."""
-    if source is not None and (is_staged(value) or isinstance(value, Varying)):
-        return _Placeholder(f"<{source}>")
-    return as_python(value)
-
-
-class _Placeholder(str):
-    def __format__(self, style: str) -> str:
-        return str(self)
 
 
 def unary(name: str, a: Any) -> Any:

@@ -3,6 +3,8 @@
 import sys
 from builtins import slice
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ import numpy as np
 from pullback.capture.loops import calls, library, sequences, views
 from pullback.capture.loops.containers import mapped
 from pullback.capture.loops.entries import evaluate
-from pullback.capture.loops.errors import refusal
+from pullback.capture.loops.errors import refusal, refusals_forgotten
 from pullback.capture.loops.forms import Unset
 from pullback.capture.loops.iteration import Frame
 from pullback.capture.loops.logic import both, conditional, either, negation, truth
@@ -23,17 +25,26 @@ from pullback.capture.loops.operators import (
     chain,
     compare,
     is_array,
-    shown,
     unary,
 )
 from pullback.capture.loops.sequences import each, unpacked
-from pullback.capture.loops.session import changing, is_staged, made, needs_python, session
+from pullback.capture.loops.session import (
+    changing,
+    in_staged_block,
+    is_staged,
+    made,
+    needs_python,
+    session,
+)
 from pullback.capture.loops.subscripts import get_item, set_item
 from pullback.capture.loops.varying import Varying
+from pullback.core.errors import CompileError
+from pullback.core.modes import modes
 from pullback.core.tensor import Tensor
 from pullback.ops.operands import as_tensor
 
 __all__ = [
+    "as_python",
     "augmented",
     "binary",
     "both",
@@ -45,7 +56,6 @@ __all__ = [
     "evaluate",
     "made",
     "negation",
-    "shown",
     "slice",
     "truth",
     "unary",
@@ -77,8 +87,28 @@ def iterator(function: Any) -> Callable[..., Any]:
         found = sequences.iterator(function, list(parts), options)
         return callee(function)(*parts, **options) if found is None else found
 
-    is_builtin = any(function is known for known in (range, zip, enumerate, reversed))
+    is_builtin = any(function is known for known in sequences.ITERATORS)
     return call if is_builtin else callee(function)
+
+
+def summed(function: Any, source: Any, term: Callable[[Any], Any], keeps: Any) -> Any:
+    """`function(term(x) for x in source if keeps(x))`, where `function` is named `sum`."""
+    if function is not sum or modes.recording is None:
+        return callee(function)(made(term(x) for x in each(source) if keeps(x)))
+    frame, total = Frame(), 0
+
+    def variables() -> Any:
+        return total
+
+    def add(item: Any) -> None:
+        nonlocal total
+        total = binary("add", total, term(item))
+
+    def step(item: Any) -> None:
+        frame.branch(keeps(item), partial(add, item), None, variables, variables)
+
+    frame.iterate(source, step, None, False, *[variables] * 5)
+    return total
 
 
 def read(value: Any) -> Any:
@@ -206,6 +236,15 @@ def entering(context: Any) -> Any:
 
 def matched(subject: Any) -> Any:
     return mapped(as_python, subject)
+
+
+def message(text: Callable[[], Any], source: str) -> Any:
+    """An argument of an exception, or its `source` if that needs a staged value."""
+    if not in_staged_block():
+        return text()
+    with refusals_forgotten(), suppress(CompileError):
+        return mapped(as_python, text())
+    return source
 
 
 def raising(error: Any) -> Any:

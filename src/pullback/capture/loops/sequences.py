@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
 
-from pullback.capture.loops.errors import refusal
+from pullback.capture.loops.bounds import Affine
+from pullback.capture.loops.errors import refusal, required
 from pullback.capture.loops.numbers import (
     Integer,
     Number,
+    arithmetic,
     as_integer,
+    greatest,
     known,
     least,
     minus,
@@ -26,12 +30,14 @@ from pullback.core.modes import modes
 from pullback.core.tensor import Tensor
 from pullback.ops.operands import as_tensor
 
+ITERATORS = (range, zip, enumerate, reversed, product, np.ndindex)
+
 
 class Counted:
     """`count` items, of which `at` makes the one at any position, staged or not."""
 
-    def __init__(self, count: Integer, at: Callable[[Any], Any]) -> None:
-        self.count, self.at = count, at
+    def __init__(self, count: Integer, at: Callable[[Any], Any], is_range: bool = False) -> None:
+        self.count, self.at, self.is_range = count, at, is_range
 
     def __len__(self) -> int:
         if isinstance(self.count, Number):
@@ -56,9 +62,7 @@ def _range(*bounds: Any) -> Counted:
     range(*[1] * len(bounds))  # Raises Python's own error for another number of them.
     start, stop, step = map(as_integer, (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3])
     if isinstance(step, Number):
-        raise refusal(
-            "the step of a range is not known while it is recorded", "Write it as a while loop."
-        )
+        return _range_by_staged_step(start, stop, step)
     range(0, 1, step)
     first, last = known(start), known(stop)
     ends = (first.low, last.high - 1) if step > 0 else (last.low + 1, first.high)
@@ -70,7 +74,33 @@ def _range(*bounds: Any) -> Counted:
         value = value + tensor(start) if isinstance(start, Number) or start else value
         return number(value, first.plus(position.known.scaled(step)).within(*ends))
 
-    return Counted(steps_between(start, stop, step), at)
+    return Counted(steps_between(start, stop, step), at, is_range=True)
+
+
+def _range_by_staged_step(start: Integer, stop: Integer, step: Number) -> Counted:
+    by = tensor(step)
+    by = required(by, by != 0, ValueError, "the step of a range must not be zero")
+    count = minus(0, arithmetic("floordiv", minus(start, stop), number(by)))
+    first, last = known(start), known(stop)
+    ends = min(first.low, last.low + 1), max(first.high, last.high - 1)
+
+    def at(position: Integer) -> Any:
+        return number(tensor(start) + tensor(position) * by, Affine.between(*ends))
+
+    return Counted(greatest(count, 0), at, is_range=True)
+
+
+def _product(sources: list[Counted]) -> Counted:
+    def at(position: Integer) -> tuple[Any, ...]:
+        places = []
+        for source in reversed(sources[1:]):
+            places.append(arithmetic("mod", position, source.count))
+            position = arithmetic("floordiv", position, source.count)
+        return tuple(
+            x.at(place) for x, place in zip(sources, [position, *places[::-1]], strict=True)
+        )
+
+    return Counted(reduce(partial(arithmetic, "mul"), [x.count for x in sources]), at)
 
 
 def _row(array: Any, position: Integer) -> Any:
@@ -117,12 +147,17 @@ def iterator(function: Any, parts: list[Any], options: dict[str, Any]) -> Counte
         return None
     if function is range:
         return None if options else _range(*parts)
+    if function is np.ndindex:
+        shape = parts[0] if len(parts) == 1 and isinstance(parts[0], tuple) else parts
+        return _product(list(map(_range, shape))) if shape and not options else None
     if function is enumerate and len(parts) == 2:
         parts, options = parts[:1], {"start": parts[1], **options}
     sources = [found for part in parts if (found := as_counted(part)) is not None]
     if not sources or len(sources) < len(parts):
         return None
     first = sources[0]
+    if function is product:  # It copies the items of an array before the first step.
+        return _product(sources) if not options and all(x.is_range for x in sources) else None
     if function is zip:
         counts = [source.count for source in sources]
         gaps = [known(count).minus(known(first.count)) for count in counts]

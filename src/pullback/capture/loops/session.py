@@ -11,6 +11,8 @@ import threading
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from pullback.capture.loops.aliases import Aliases
 from pullback.capture.loops.errors import refusal
 from pullback.core.devices import CPU, Device
@@ -32,6 +34,8 @@ class Session:
             outer.scalars if outer else WeakValueDictionary()
         )
         """The tensors without axes that stand for NumPy's immutable scalars, and not for arrays."""
+        self.frozen: dict[int, Any] = outer.frozen if outer else {}
+        """Lists and dicts that were taken apart or put together, and so may have unseen copies."""
         self.device: Device = outer.device if outer else CPU
         self.has_tensors: bool = outer.has_tensors if outer else False
         """Whether a tensor was passed in."""
@@ -105,7 +109,15 @@ def needs_python(what: str) -> None:
 
 def changing(value: T, what: str = "changes") -> T:
     """A Python object that is about to be changed."""
-    objects = session().made
-    if objects is not None and id(value) not in objects:
+    state = session()
+    if state.made is not None and id(value) not in state.made:
         needs_python(f"it {what} a Python {type(value).__name__}")
+    if id(value) in state.frozen:
+        raise refusal(
+            f"it {what} a {type(value).__name__} that a loop or a branch on a tensor's value may "
+            "have given another name",
+            "Make a copy of it first.",
+        )
+    if isinstance(value, np.ndarray):
+        state.aliases.written(state.aliases.stand_in(value))
     return value

@@ -8,7 +8,7 @@ from pullback.autodiff.trace import Trace, own_handle
 from pullback.capture.loops.aliases import point_at
 from pullback.capture.loops.bounds import Affine
 from pullback.capture.loops.errors import TooDeep, line_of
-from pullback.capture.loops.forms import Layout, Values
+from pullback.capture.loops.forms import Layout, Values, settle_containers
 from pullback.capture.loops.numbers import Integer, Number, known, number, tensor
 from pullback.capture.loops.session import session
 from pullback.core.dispatch import apply
@@ -94,7 +94,7 @@ def branches(flag: Number, if_true: Block, if_false: Block) -> dict[str, Any]:
         if errors[0] and errors[1]:
             session().raised = errors[0]
             raise errors[0]
-        return layouts[0].values(results)
+        return settle_containers(layouts[0].values(results), paths)
     finally:
         for held in (paths, errors, traces, layouts):  # `arm` is a cycle, and would keep them.
             held.clear()
@@ -131,7 +131,7 @@ class _Loop:
         self, step: StepFunction, start: dict[str, Any], count: Integer | None, first: Any
     ) -> None:
         self._step, self._count, self._first = step, count, first
-        self._start = Values(start, modes.recording)
+        self._start = self._end = Values(start, modes.recording)
         self._layout, self._is_settled = Layout([self._start]), False
         self._own = [tensor(0)] if first is None else [tensor(first), tensor(0)]
         self._is_certain = first is True or (first is None and known(count).low > 0)
@@ -155,12 +155,15 @@ class _Loop:
         if is_plain and not (trace.free or isinstance(count, Number) or self._reads_tensors()):
             with switched(recording=None):  # No tensor takes part, so its results may be sizes.
                 results = run_trace(trace, carry, [], schedule)[len(self._own) :]
-                return layout.filled_with(
-                    dict(zip(layout.slots, map(Tensor.item, results), strict=True))
-                )
-        with own_states(trace):
-            results = run_trace(trace, carry, [], schedule)[len(self._own) :]
-        return layout.values(results, self._last_pairs if self._is_certain else None)
+                held = dict(zip(layout.slots, map(Tensor.item, results), strict=True))
+            values = layout.filled_with(held)
+        else:
+            with own_states(trace):
+                results = run_trace(trace, carry, [], schedule)[len(self._own) :]
+            values = layout.values(results, self._last_pairs if self._is_certain else None)
+        keeps_first = any(values.get(name) is x for name, x in self._start.wholes.items())
+        is_fresh = self._is_certain and not (self._end.borrowed or keeps_first)
+        return settle_containers(values, [self._end] if is_fresh else [self._start, self._end])
 
     def _reads_tensors(self) -> bool:
         leaves = [self._start.leaves.get(place) for place in self._layout.slots]
@@ -187,7 +190,7 @@ class _Loop:
         self._is_settled = self._layout.is_like(layout)
         if not self._is_settled:
             return []
-        self._layout, self._last_pairs = layout, set(layout.relations(end))
+        self._layout, self._end, self._last_pairs = layout, end, set(layout.relations(end))
         return [*[tensor(flags[0])] * (own - 1), taken + 1, *layout.tensors(end)]
 
 

@@ -7,7 +7,7 @@
 import ast
 from typing import Any
 
-from pullback.capture.loops.syntax.building import at, call, load, thunk
+from pullback.capture.loops.syntax.building import at, call, load, signature, thunk
 from pullback.capture.loops.syntax.liveness import Names, in_scope
 
 OPERATORS: dict[type, str] = {
@@ -42,7 +42,7 @@ OPERATORS: dict[type, str] = {
 
 VIEW_ATTRIBUTES = ("T", "mT", "real", "imag", "flat")
 _LOOKUPS = ("getattr", "hasattr", "vars", "dir", "globals", "locals", "eval", "exec", "super")
-_ITERATORS = ("range", "enumerate", "zip", "reversed")
+_ITERATORS = ("range", "enumerate", "zip", "reversed", "product", "ndindex")
 
 
 def _can_wait(*nodes: ast.AST) -> bool:
@@ -78,13 +78,15 @@ class Expressions(ast.NodeTransformer):
         rewritten: ast.expr = self.visit(node)
         return rewritten
 
-    def message(self, node: ast.expr) -> ast.expr:
-        """An exception to raise. Values that its f-strings cannot show appear as their source."""
-        for part in ast.walk(node):
-            if isinstance(part, ast.FormattedValue):
-                vars(part)["source"] = ast.unparse(part.value)
-        rewritten: ast.expr = self.visit(node)
-        return rewritten
+    def error(self, node: ast.expr) -> ast.expr:
+        """An exception to raise. A message that shows a staged value appears as its source."""
+        sources = list(map(ast.unparse, node.args)) if isinstance(node, ast.Call) else []
+        rewritten: Any = self.visit(node)
+        for position, source in enumerate(sources if rewritten is node else ()):
+            part = rewritten.args[position]
+            if _can_wait(part) and not isinstance(part, ast.Starred | ast.Constant):
+                rewritten.args[position] = call(node, "message", thunk(part), source)
+        return call(node, "raising", rewritten)
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         is_checked = isinstance(node.ctx, ast.Load) and node.id in self.uncertain
@@ -135,12 +137,28 @@ class Expressions(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         name = getattr(node.func, "id", None)
+        if name == "sum" and (total := self._sum_of_terms(node)):
+            return total
         self.generic_visit(node)
         if name == "super" and not node.args and self._first:
             node.args = [load("__class__"), load(self._first)]
         if name not in _LOOKUPS or name in self.uncertain:
             node.func = call(node, "callee", node.func)
         return node
+
+    def _sum_of_terms(self, node: ast.Call) -> ast.expr | None:
+        """`sum(x[i] for i in range(n))`, as a loop that can be staged."""
+        match node:
+            case ast.Call(_, [ast.GeneratorExp(term, [each]) as terms], []) if _can_wait(terms):
+                if each.is_async or not isinstance(each.target, ast.Name):
+                    return None
+                keeps = at(node, ast.BoolOp(ast.And(), [at(node, ast.Constant(True)), *each.ifs]))
+                parts = self.visit(term), self.test(keeps)
+                functions = [ast.Lambda(signature(each.target.id), part) for part in parts]
+                return call(
+                    node, "summed", self.visit(node.func), self.iterable(each.iter), *functions
+                )
+        return None
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         node.value = self.visit(node.value)
@@ -174,7 +192,7 @@ class Expressions(ast.NodeTransformer):
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
         self.generic_visit(node)
-        node.value = call(node.value, "shown", node.value, vars(node).get("source"))
+        node.value = call(node.value, "as_python", node.value)
         return node
 
     def visit_Lambda(self, node: ast.Lambda) -> ast.expr:

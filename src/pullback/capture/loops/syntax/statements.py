@@ -162,7 +162,7 @@ class _Function:
             case ast.AugAssign():
                 return self._augmented(node)
             case ast.Raise(exc, cause) if exc is not None:
-                raised = call(node, "raising", self._expressions.message(exc))
+                raised = self._expressions.error(exc)
                 return [at(node, ast.Raise(raised, cause and self._visit(cause)))]
             case ast.FunctionDef():
                 node.body = rewritten_body(node, self._expressions.uncertain)
