@@ -9,6 +9,7 @@ from pullback.core.node import Node, Op
 from pullback.core.tensor import constant
 from pullback.io.export.formulas import Formulas, evaluate
 from pullback.io.export.probes import Sizes
+from pullback.ir.scopes import Scope
 from pullback.ir.substitution import Substitution
 from pullback.ir.symbols import is_symbol
 
@@ -20,6 +21,8 @@ class Case(NamedTuple):
 
     sizes: list[Any]
     """The symbols for the free axes, or their values where those are fixed."""
+    tied: list[Any]
+    """The same, with each that the guards tie to earlier ones, or fix, replaced by that."""
     example: Sizes
     formulas: Formulas
     graph: Graph
@@ -31,21 +34,27 @@ class Case(NamedTuple):
 
     def fixed(self) -> set[int]:
         """The positions of the sizes for which this case takes one value alone."""
-        values = (x.scope.solved.get(at) if is_symbol(x) else x for at, x in enumerate(self.sizes))
-        return {at for at, value in enumerate(values) if type(value) is int}
+        return {at for at, size in enumerate(self.tied) if not is_symbol(size)}
 
     def serves(self, other: "Case") -> bool:
         """Whether this graph computes the same as that of `other`, for all the sizes of that."""
-        pairs = zip(self.sizes, other.sizes, strict=True)
+        pairs = zip(self.sizes, other.tied, strict=True)
         if any(not is_symbol(own) and _key(own) != _key(size) for own, size in pairs):
             return False
         try:
-            graph = Substitution(other.sizes)(self.graph)
+            graph, theirs = (Substitution(other.tied)(case.graph) for case in (self, other))
         except (ValueError, TypeError, IndexError, ArithmeticError):
             return False
         numbering, arguments = _Numbering(), range(len(graph.inputs) - len(self.weights))
         found = numbering.outputs(graph, [*arguments, *self.weights])
-        return found == numbering.outputs(other.graph, [*arguments, *other.weights])
+        return found == numbering.outputs(theirs, [*arguments, *other.weights])
+
+
+def tied_sizes(scope: Scope) -> list[Any]:
+    tied: list[Any] = []
+    for at, size in enumerate(scope.sizes):
+        tied.append(Substitution(tied)(scope.solved[at]) if at in scope.solved else size)
+    return tied
 
 
 def merged(cases: list[Case]) -> list[list[Case]]:

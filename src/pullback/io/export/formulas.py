@@ -33,13 +33,19 @@ _ADVISORY = {
 
 
 class Formulas:
-    """The rows for the guards that `scope` has now, and then for any symbols that are asked for."""
+    """The rows for the guards that `scope` has now, and then for any symbols that are asked for.
 
-    def __init__(self, scope: Scope) -> None:
+    With `loosely` only comparisons count, and sizes of 0 and 1. An error's message pins the sizes
+    that it prints, though the error does not depend on them.
+    """
+
+    def __init__(self, scope: Scope, *, loosely: bool = False) -> None:
         self.rows: list[Row] = []
         self._scope, self._operands = scope, dict[int, Any]()
         for guard in list(scope.guards.values()):
             function = guard.function
+            if loosely and guard.value not in (0, 1):
+                continue
             if function is None or _FUNCTIONS.get(function.__name__) is function:
                 self._expect(guard)
             elif f"{function.__module__}.{function.__name__}" not in _ADVISORY:

@@ -16,7 +16,7 @@ from pullback.core import tree
 from pullback.core.graph import Graph
 from pullback.core.handles import spec_of
 from pullback.core.tensor import Tensor
-from pullback.io.export.cases import Case
+from pullback.io.export.cases import Case, tied_sizes
 from pullback.io.export.formulas import Formulas, Row, passing
 from pullback.io.export.outlines import outline_of, with_tensors
 from pullback.io.export.probes import Sizes, groups_in, probes
@@ -54,6 +54,8 @@ class Recorded:
         self.name = str(getattr(function, "__name__", type(function).__name__))
         self.weights = Weights(function)
         self.cases: list[Case] = []
+        self.unlikely: set[Sizes] = set()
+        """Sizes that were tried with 1 for an axis that equals another in all examples."""
         self._first, self._rewrite = arguments[0], rewrite
         self._failures: list[list[Row]] = []
         """The conditions under which the function raised an error."""
@@ -92,6 +94,8 @@ class Recorded:
                 sizes = (*base[:at], size, *base[at + 1 :])
                 if len(self.cases) >= MOST_CASES or not self._try(sizes):
                     break
+                if size == 1:
+                    self.unlikely.add(sizes)
         self.cases.sort(key=lambda case: len(case.fixed()))
 
     def _cover(self, table: NDArray[Any]) -> None:
@@ -118,7 +122,7 @@ class Recorded:
         try:
             self.cases.append(self._record(sizes, scope))
         except Exception:  # The function does not take such sizes, so neither does the file.
-            self._failures.append(Formulas(scope).rows)
+            self._failures.append(Formulas(scope, loosely=True).rows)
             return False
         return True
 
@@ -168,4 +172,4 @@ class Recorded:
         formulas = Formulas(scope)
         results = outline_of(returned[0], [], formulas.operand)
         weights = [self.weights.name(tensor) for tensor in trace.captured]
-        return Case(sizes, example, formulas, graph, weights, results)
+        return Case(sizes, tied_sizes(scope), example, formulas, graph, weights, results)

@@ -111,14 +111,19 @@ def _form(case: Case) -> list[tuple[Any, int]]:
     return [(node.spec.dtype, node.spec.ndim) for node in case.graph.outputs]
 
 
-def _usable_cases(recorded: Recorded) -> list[Case]:
-    """A model declares its results, so it leaves out sizes for which they are of another kind."""
+def _groups(recorded: Recorded) -> list[list[Case]]:
+    """The cases that share each graph.
+
+    A model declares its results, so it leaves out sizes for which they are of another kind. Nor
+    do unlikely sizes get a graph of their own, since an `If` hinders the tools that read it.
+    """
     first = recorded.cases[0]
     if not first.graph.outputs:
         raise ValueError(f"export: {recorded.name} returns no tensor")
     if any(node.spec.dtype in COMPLEX for node in first.graph.inputs):
         raise NotImplementedError("export: ONNX has no counterpart of: complex numbers")
-    return [case for case in recorded.cases if _form(case) == _form(first)]
+    groups = merged([case for case in recorded.cases if _form(case) == _form(first)])
+    return [each for each in groups if any(x.example not in recorded.unlikely for x in each)]
 
 
 def _output_shapes(cases: Sequence[Case], axis_names: Sequence[str]) -> list[list[Any]]:
@@ -137,7 +142,9 @@ def _output_shapes(cases: Sequence[Case], axis_names: Sequence[str]) -> list[lis
     return [[size_of(at, axis) for axis in range(node.spec.ndim)] for at, node in outputs]
 
 
-def _results(b: Builder, recorded: Recorded, cases: list[Case], inputs: list[Value]) -> list[Value]:
+def _results(
+    b: Builder, recorded: Recorded, groups: list[list[Case]], inputs: list[Value]
+) -> list[Value]:
     given = [
         inputs[at].then("Shape", gives=int64).then("Gather", axis)
         for at, axis in recorded.signature.free_axes()
@@ -150,7 +157,6 @@ def _results(b: Builder, recorded: Recorded, cases: list[Case], inputs: list[Val
         ]
         return translated(b, case.graph, [*inputs, *weights])
 
-    groups = merged(cases)
     holds = [reduce(or_, [_Sizes(b, case, given).condition() for case in each]) for each in groups]
     results = first_that_holds(b, holds, [partial(results_of, each[0]) for each in groups])
     if given:  # The check is on the way to a result, so that no runtime drops it.
@@ -161,13 +167,14 @@ def _results(b: Builder, recorded: Recorded, cases: list[Case], inputs: list[Val
 
 
 def write_onnx(recorded: Recorded, path: Path) -> None:
-    signature, cases = recorded.signature, _usable_cases(recorded)
+    signature, groups = recorded.signature, _groups(recorded)
+    cases = [group[0] for group in groups]
     names = _distinct([*_input_names(recorded), *_output_names(cases[0])])
     b = Builder(names)
     inputs = [Value(b, *pair) for pair in zip(names, map(as_dtype, signature.dtypes), strict=False)]
     outputs = []
     for name, result in zip(
-        names[len(inputs) :], _results(b, recorded, cases, inputs), strict=True
+        names[len(inputs) :], _results(b, recorded, groups, inputs), strict=True
     ):
         b.main.append(onnx.helper.make_node("Identity", [result.name], [name]))
         outputs.append(Value(b, name, result.dtype))
