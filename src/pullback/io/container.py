@@ -19,7 +19,7 @@ MOST_HEADER_BYTES = 8 << 20
 MAPPED_FROM = 64 << 20
 _SIZE_BYTES = 8
 
-_DTYPES = {
+_DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": bool_,
     "BF16": bfloat16,
     "C64": np.dtype("<c8"),
@@ -115,7 +115,8 @@ def read(path: Path, mapped: bool | None = None) -> tuple[Arrays, dict[str, str]
 
 
 def _array(name: str, stored: NDArray[Any], entry: dict[str, Any]) -> NDArray[Any]:
-    kind, shape = entry["dtype"], entry["shape"]
+    kind: str = entry["dtype"]
+    shape: list[int] = entry["shape"]
     if kind in _EIGHT_BIT_FLOATS:
         return stored.view(_EIGHT_BIT_FLOATS[kind]).astype(bfloat16).reshape(shape)
     if kind not in _DTYPES:

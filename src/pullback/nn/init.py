@@ -4,23 +4,20 @@ A matrix is read as `[out, in]`, and a tensor of more axes as a kernel `[*window
 """
 
 import math
-from collections.abc import Callable
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, cast
 
 import numpy as np
 
 import pullback as pb
 from pullback import random
 from pullback.core.handles import is_view
-from pullback.core.modes import modes
+from pullback.core.modes import Function, modes
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir.dtypes import FLOAT, float64
 from pullback.nn.undrawn import placeholder
 from pullback.random.pieces import goes_in_pieces, in_pieces
 from pullback.random.streams import Stream, default_stream
-
-P = ParamSpec("P")
 
 _GAINS = {"linear": 1.0, "sigmoid": 1.0, "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
 _GAINS |= dict.fromkeys(["conv1d", "conv2d", "conv3d"], 1.0)
@@ -63,18 +60,16 @@ def _set(tensor: Tensor, value: TensorLike) -> Tensor:
     return tensor
 
 
-def _skippable(
-    fill: Callable[Concatenate[Tensor, P], Tensor],
-) -> Callable[Concatenate[Tensor, P], Tensor]:
+def _skippable(fill: Function) -> Function:
     """`fill`, which draws nothing inside `skip_init`."""
 
     @wraps(fill)
-    def unless_skipped(tensor: Tensor, *arguments: P.args, **options: P.kwargs) -> Tensor:
+    def unless_skipped(tensor: Tensor, *arguments: Any, **options: Any) -> Any:
         if modes.draws_weights:
             return fill(tensor, *arguments, **options)
         return _set(tensor, placeholder(tensor.shape, tensor.dtype, tensor.device))
 
-    return unless_skipped
+    return cast(Function, unless_skipped)
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:

@@ -61,8 +61,8 @@ class Formulas:
 
     def _computed(self, symbol: Any) -> Any:
         function = symbol.function
-        if function is not None and _FUNCTIONS.get(function.__name__) is function:
-            return self._row(function.__name__, *map(self.operand, symbol.arguments))
+        if function is not None and _FUNCTIONS.get(name := function.__name__) is function:
+            return self._row(name, *map(self.operand, symbol.arguments))
         if function is not None:  # A file cannot compute it, so it holds for this value alone.
             self._fix(symbol.arguments)
             return symbol.value

@@ -49,7 +49,7 @@ def outline_of(value: Any, tensors: list[Tensor], on_symbol: Callable[[Any], Any
     return {"dict": [[key, outline_of(item, tensors, on_symbol)] for key, item in fields.items()]}
 
 
-def filled_in(outline: Any, tensors: Sequence[Tensor], sizes: Sequence[Any]) -> Any:
+def filled_in(outline: Any, tensors: Sequence[Any], sizes: Sequence[Any]) -> Any:
     """What an outline stands for, given its tensors and the values of its formulas."""
     match outline:
         case {"tensor": int(number)}:

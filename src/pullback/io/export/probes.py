@@ -1,8 +1,11 @@
 """Sizes at which a function is likely to take another path than for its examples."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice, product
+
+import numpy as np
+from numpy.typing import NDArray
 
 Sizes = tuple[int, ...]
 
@@ -18,20 +21,16 @@ def groups_in(examples: Sequence[Sizes]) -> list[list[int]]:
     return list(groups.values())
 
 
-def probes(base: Sizes, groups: Sequence[Sequence[int]]) -> Iterator[Sizes]:
-    """Variations on `base` that keep each group equal, the likeliest to be met first."""
-
-    def sizes(values: Sequence[int]) -> Sizes:
-        found = {at: value for group, value in zip(groups, values, strict=True) for at in group}
-        return tuple(found[at] for at in range(len(base)))
-
+def probes(base: Sizes, groups: Sequence[Sequence[int]]) -> NDArray[np.int64]:
+    """Rows of variations on `base` that keep each group equal, the likeliest to be met first."""
     usual = [base[group[0]] for group in groups]
-    yield from map(sizes, islice(product(*[(value, 1) for value in usual]), 64))
-    for value in _SWEPT:
-        for others, at in product((usual, [1] * len(usual)), range(len(usual))):
-            yield sizes([*others[:at], value, *others[at + 1 :]])
-        if value ** len(usual) <= _MOST_ELEMENTS:
-            yield sizes([value] * len(usual))
+    count = len(usual)
+    rows = [list(each) for each in islice(product(*[(size, 1) for size in usual]), 64)]
+    steps = sorted(product(_SWEPT, range(count)), key=lambda pair: abs(pair[0] - usual[pair[1]]))
+    for others in (usual, *([*usual[:at], 1, *usual[at + 1 :]] for at in range(count))):
+        rows += [[*others[:at], value, *others[at + 1 :]] for value, at in steps]
+    rows += [[value] * count for value in _SWEPT if value**count <= _MOST_ELEMENTS]
     choose = random.Random(0).choice
-    for _ in range(_MIXTURES):
-        yield sizes([choose(_SWEPT[: choose((8, 64, 1024))]) for _ in usual])
+    rows += [[choose(_SWEPT[: choose((8, 64, 1024))]) for _ in usual] for _ in range(_MIXTURES)]
+    group_of = {at: number for number, group in enumerate(groups) for at in group}
+    return np.array(rows, np.int64)[:, [group_of[at] for at in range(len(base))]]

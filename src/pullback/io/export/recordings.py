@@ -22,9 +22,10 @@ from pullback.io.export.outlines import outline_of, with_tensors
 from pullback.io.export.probes import Sizes, groups_in, probes
 from pullback.io.export.signatures import Arguments, Signature
 from pullback.io.export.weights import Weights
-from pullback.ir.scopes import SMALLEST, Scope
+from pullback.ir.scopes import Scope
+from pullback.ir.symbols import SMALLEST
 
-MOST_CASES, _MOST_FAILURES = 32, 12
+MOST_CASES, _MOST_SMALL_CASES = 32, 8
 
 
 def _as_arguments(examples: Any) -> list[Arguments]:
@@ -64,7 +65,7 @@ class Recorded:
         given.sort(key=lambda sizes: (min(sizes, default=0) >= SMALLEST, sum(sizes)), reverse=True)
         for sizes in given:
             if not self.covers(sizes):
-                self.cases.append(self._record(sizes, Scope()))
+                self._add(sizes, Scope())
         if given[0]:
             self._check_symbols(self.cases[0])
             self._explore(given)
@@ -87,32 +88,36 @@ class Recorded:
         self._try(base)
         self._check_freedom(base)
         groups = groups_in(given)
-        self._cover(np.array(list(probes(base, groups))))
+        table, least = probes(base, groups), np.min(given, axis=0)
+        # Near 1 a network takes another path for each layer, and few such sizes are ever used.
+        is_small = ((table > 1) & (table < least)).any(axis=1)
+        if refused := self._cover(table[~is_small], MOST_CASES):
+            warnings.warn(
+                f"export: {self.name} takes more than {MOST_CASES} paths for different sizes, so "
+                f"the file refuses some, such as {self.signature.shapes_for(refused)}",
+                stacklevel=5,
+            )
+        self._cover(table[is_small], len(self.cases) + _MOST_SMALL_CASES)
         for at in (at for group in groups if len(group) > 1 for at in group):
             # Sizes that were equal in all examples may have been so by chance.
             for size in (2 * base[at], 1):
-                sizes = (*base[:at], size, *base[at + 1 :])
-                if len(self.cases) >= MOST_CASES or not self._try(sizes):
+                if not self._try(sizes := (*base[:at], size, *base[at + 1 :])):
                     break
                 if size == 1:
                     self.unlikely.add(sizes)
         self.cases.sort(key=lambda case: len(case.fixed()))
 
-    def _cover(self, table: NDArray[Any]) -> None:
-        """Records until each row of sizes has a case, or is known to be refused."""
+    def _cover(self, table: NDArray[Any], most: int) -> Sizes | None:
+        """Records for the rows of sizes that need it. Returns one that would take over `most`."""
         for rows in (*(case.formulas.rows for case in self.cases), *self._failures):
             table = table[~passing(rows, table)]
-        while len(table) and len(self._failures) < _MOST_FAILURES:
+        while len(table):
             sizes = tuple(table[0].tolist())
-            if len(self.cases) >= MOST_CASES:
-                warnings.warn(
-                    f"export: {self.name} takes more than {MOST_CASES} paths for different sizes, "
-                    f"so the file refuses some, such as {self.signature.shapes_for(sizes)}",
-                    stacklevel=6,
-                )
-                return
+            if len(self.cases) >= most or len(self._failures) >= most:
+                return sizes
             rows = self.cases[-1].formulas.rows if self._try(sizes) else self._failures[-1]
             table = table[1:][~passing(rows, table[1:])]
+        return None
 
     def _try(self, sizes: Sizes) -> bool:
         """Adds a case for these sizes if they need one, and says whether they have one now."""
@@ -120,11 +125,18 @@ class Recorded:
             return True
         scope = Scope()
         try:
-            self.cases.append(self._record(sizes, scope))
+            self._add(sizes, scope)
         except Exception:  # The function does not take such sizes, so neither does the file.
             self._failures.append(Formulas(scope, loosely=True).rows)
             return False
         return True
+
+    def _add(self, sizes: Sizes, scope: Scope) -> None:
+        case = self._record(sizes, scope)
+        if any(sizes[at] >= SMALLEST for at in case.fixed()):
+            # It may have needed those values only to set something up, as `from_torch` does.
+            case = self._record(sizes, Scope())
+        self.cases.append(case)
 
     def _check_freedom(self, base: Sizes) -> None:
         """Raises if every recording needs the very value of some free size."""

@@ -11,16 +11,15 @@ from pullback.core.graph import Graph
 from pullback.core.node import Op
 from pullback.core.tensor import constant
 from pullback.io.export.onnx.builder import Builder, Value
-from pullback.io.export.onnx.operators import OPERATORS, flipped
+from pullback.io.export.onnx.operators import OPERATORS, Translation, flipped
 from pullback.ir.dtypes import bool_, int64
 
 
 def translated(b: Builder, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+    operators: dict[str, Translation] = {**OPERATORS, "loop": _loop, "branch": _branch}
+
     def on_op(op: Op, operands: list[Value]) -> Any:
-        name = op.call.primitive.name
-        return {"loop": _loop, "branch": _branch}.get(name, OPERATORS.get(name))(
-            b, op.call, *operands
-        )
+        return operators[op.call.primitive.name](b, op.call, *operands)
 
     return graph.walk(inputs, on_op, lambda node: b.constant(to_numpy(constant(node))))
 

@@ -40,7 +40,9 @@ def _wrapping(x: Value) -> Value:
     return x.to(int64) if x.dtype == dtypes.uint64 else _number(x)
 
 
-def translates(*names: str, on: Callable[[Value], Value] | None = None) -> Any:
+def translates(
+    *names: str, on: Callable[[Value], Value] | None = None
+) -> Callable[[Translation], Translation]:
     """Registers a translation. `on` converts its operands, and its results are cast back."""
 
     def register(function: Translation) -> Translation:
@@ -292,7 +294,7 @@ def _softmax(b: Builder, call: Call, x: Value) -> Value:
 
 @translates("norm", on=_wide)
 def _norm(b: Builder, call: Call, x: Value, *affine: Value) -> Value:
-    eps = call.params["eps"]
+    eps: float = call.params["eps"]
     if call.params["centered"] and x.dtype == dtypes.float32:
         affine = affine or (b.value(1, x.dtype).expand(call.results[0].shape[-1:]),)
         return x.then("LayerNormalization", *affine, epsilon=float(eps))
