@@ -181,7 +181,8 @@ def fori_loop(
     """
     bounds = [as_integer("fori_loop", "a bound", bound) for bound in (lower, upper)]
     carry = _Carry("fori_loop", init, bounds)
-    first, stop = (moved(cast(bound, int64), carry.device) for bound in bounds)
+    placed = (on_device("fori_loop", bound, carry.device) for bound in (lower, upper))
+    first, stop = (moved(cast(bound, int64), carry.device) for bound in placed)
     if isinstance(lower, Tensor) or isinstance(upper, Tensor):
         # The difference of bounds in the wrong order could wrap round.
         schedule = Schedule("counted", maximum(first, stop) - first)
