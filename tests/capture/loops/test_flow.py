@@ -342,3 +342,17 @@ def test_grids_staged_steps_and_sums_of_terms_are_native():
 
     compiled = agrees(run, *((floats(4, 4), integer(n)) for n in (0, 2, 3, 4)))
     assert len(compiled.latest.trace.graph.ops) < 50
+
+
+def test_the_forward_of_a_module_that_is_called_is_converted():
+    class Gate(pb.nn.Module):
+        level = 0.0
+
+        def forward(self, x):
+            return x if x.sum() > self.level else -x
+
+    gate = Gate()
+    function = pb.compile(pb.loops(lambda x: gate(x)))
+    assert [function(pb.ones(1)).item() for _ in range(3)] == [1] * 3
+    gate.level = 2.0
+    assert function(pb.ones(1)).item() == -1

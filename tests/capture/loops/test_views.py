@@ -61,8 +61,6 @@ def test_the_librarys_own_writes_reach_views():
         row, column = a[0], a[:, 1]
         np.add(row, 1, out=row)
         np.add.at(a, ([0, 0], [1, 1]), 1)
-        column.shape = (2, 2)
-        column[1] = 3
         return row, column
 
     agrees(run, (floats(4, 3),))
@@ -195,3 +193,46 @@ def test_outside_loops_a_varying_array_can_do_all_that_others_can():
     agrees(
         run, (floats(7), floats(7, seed=1), integer(3)), (floats(7, seed=2), floats(7), integer(5))
     )
+
+
+def test_a_view_whose_shape_is_set_stays_a_view():
+    @pb.loops
+    def run(a):
+        row = a[0]
+        row.shape = (2, 2)
+        row[1] = 3
+
+    run(a := pb.zeros((2, 4)))
+    assert a.tolist() == [[0, 0, 3, 3], [0] * 4]
+
+
+class Grid:
+    def __init__(self, cells):
+        self.cells = cells
+
+    def __getitem__(self, at):
+        return self.cells[at] if at < len(self.cells) else 0.0
+
+    def __setitem__(self, at, value):
+        self.cells[at] = value
+
+    @property
+    def cleared(self):
+        self.cells[0] = 0
+
+
+def test_a_class_may_index_an_array_that_it_holds():
+    def run(a):
+        grid = Grid(a[1])
+        for i in range(4):
+            grid[i] += grid[i + 1]
+
+    assert is_native(agrees(run, (floats(2, 4),)))
+
+
+def test_a_write_by_code_that_is_not_converted_is_passed_on_or_raises():
+    names = {}
+    exec("def clear(x):\n    x[0] = 0", names)
+    agrees(lambda a: names["clear"](a[1]) or 0, (floats(2, 4),))
+    with pytest.raises(ValueError, match="into a view"):
+        pb.loops(lambda a: Grid(a[1]).cleared)(pb.ones((2, 4)))

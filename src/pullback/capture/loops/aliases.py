@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from pullback.capture.loops.errors import refusal
 from pullback.core.devices import CPU
+from pullback.core.dispatch import as_view_of
 from pullback.core.handles import history_of, node_of, scope_of, set_history, set_node
 from pullback.core.modes import modes
 from pullback.core.node import Node
@@ -102,7 +103,7 @@ class Aliases:
         return table[key]
 
     def add_view(self, x: Tensor, view: View) -> Tensor:
-        set_node(x, node_of(x))  # Writes into it now reach its base, so they need not raise.
+        as_view_of(view.parent, x)  # A write by code that is not converted then raises.
         ties = self._tied(x)
         ties.view, self._tied(view.parent).views[id(x)] = view, ties.handle
         return x
@@ -143,6 +144,17 @@ class Aliases:
         relation = True if first is second else next(found, False)
         return relation if relation is False or (first is x and second is y) else OVERLAPS
 
+    def unlocked(self, x: Tensor) -> Tensor:
+        """`x`, which may be written into even if it is a view, provided that `written` follows."""
+        if self.view_of(x):
+            set_node(x, node_of(x))
+        return x
+
+    def lock(self, x: Tensor) -> None:
+        """Undoes `unlocked`, if nothing was written after all."""
+        if view := self.view_of(x):
+            as_view_of(view.parent, x)
+
     def written(self, x: Tensor, key: Any = ...) -> None:
         """Passes on a write that has just changed `x[key]`."""
         if id(x) not in self._ties:
@@ -160,6 +172,7 @@ class Aliases:
         for each in self.views_of(x):
             if view := self.view_of(each):
                 point_at(each, view.read())
+                as_view_of(view.parent, each)
                 self._refresh(each)
 
 

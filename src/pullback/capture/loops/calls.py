@@ -87,13 +87,20 @@ def callee(function: Any, runtime: ModuleType) -> Any:
     elif isinstance(function, type) and not _is_array_library(function):
         return _constructor(function, runtime)
     elif type(method := getattr_static(kind, "__call__", None)) is FunctionType:
-        if _is_users(method):
-            return _method(MethodType(method, function), runtime)
+        if _is_users(method) or users_method(function, "forward", runtime):  # A module's.
+            return partial(_users(method, runtime), function)
         if is_our_file(method.__code__.co_filename):
             return partial(library.call_function, function)
     if _is_array_library(function) or function in (copy.copy, copy.deepcopy):
         return partial(library.call_function, function)
     return _unknown(function)
+
+
+def users_method(owner: Any, name: str, runtime: ModuleType) -> Any:
+    """The special method of this name, converted, if the user has written it."""
+    method = getattr(type(owner), name, None)
+    is_users = type(method) is FunctionType and _is_users(method)
+    return partial(_users(method, runtime), owner) if is_users else None  # type: ignore[arg-type]
 
 
 def _unknown(function: Any) -> Any:
@@ -135,7 +142,7 @@ def _users(function: FunctionType, runtime: ModuleType) -> Any:
         result = converted(function, runtime)
     except NoSource as reason:
         needs_python(f"it calls {function.__name__}, which cannot be converted ({reason}),")
-        return function
+        return partial(library.call_unconverted, function)
     return partial(_making, result) if function.__code__.co_flags & CO_GENERATOR else result
 
 

@@ -15,7 +15,7 @@ from pullback.capture.loops.aliases import OVERLAPS, Relation, is_visible
 from pullback.capture.loops.bounds import Affine
 from pullback.capture.loops.containers import MOST_NESTING
 from pullback.capture.loops.errors import refusal
-from pullback.capture.loops.session import is_scalar, made, produced, session
+from pullback.capture.loops.session import is_scalar, is_staged, made, produced, session
 from pullback.capture.loops.varying import Varying
 from pullback.core import tree
 from pullback.core.dtypes import as_dtype, kind_of, promote_dtypes
@@ -85,11 +85,12 @@ Pair: TypeAlias = tuple[Place, Place | int]
 class Values:
     """What some variables hold on one path. Those that are left out are never read on it.
 
-    `outside` is the recording to which they are handed.
+    `outside` is the recording to which they are handed. That is the running one as a loop starts,
+    where staged scalars are taken to change: finding it out would double the traces of inner loops.
     """
 
     def __init__(self, values: dict[str, Any], outside: Recording | None) -> None:
-        self.outside = outside
+        self.outside, self._is_start = outside, outside is modes.recording
         self.forms: dict[str, Form] = {}
         self.leaves: dict[Place, Any] = {}
         self.wholes: dict[str, Any] = {}
@@ -102,7 +103,7 @@ class Values:
             self.leaves |= {(name, at): leaf for at, leaf in enumerate(leaves)}
             self.wholes |= {name: value} if self.containers[name] else {}
         uses = Counter(id(x) for found in self.containers.values() for x in found)
-        new = () if outside is modes.recording else session().made or ()
+        new = () if self._is_start else session().made or ()
         self.borrowed = {
             name
             for name, found in self.containers.items()
@@ -114,8 +115,11 @@ class Values:
         held = [leaf.start, leaf.stop, leaf.step] if isinstance(leaf, slice) else [leaf]
         tensors = [x.data if isinstance(x, Varying) else x for x in held]
         is_inner = any(isinstance(x, Tensor) and not is_visible(x, self.outside) for x in tensors)
-        is_new = self.outside is not modes.recording and id(leaf) in (session().made or ())
-        if is_inner or is_new:
+        is_new = not self._is_start and id(leaf) in (session().made or ())
+        is_single = isinstance(leaf, numbers.Number) or (
+            isinstance(leaf, Tensor) and is_scalar(leaf)
+        )
+        if is_inner or is_new or (self._is_start and is_single and is_staged(leaf)):
             return _slot(name, Fixed(leaf))
         return Fixed(leaf)
 

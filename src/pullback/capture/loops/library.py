@@ -73,6 +73,11 @@ def call_method(name: str, owner: Any, /, *args: Any, **options: Any) -> Any:
     )
 
 
+def call_unconverted(function: Any, /, *args: Any, **options: Any) -> Any:
+    """A user's function without source. What it writes into its arguments is passed on."""
+    return _call("", function, args, options)
+
+
 def call_function(function: Any, /, *args: Any, **options: Any) -> Any:
     name = getattr(function, "__name__", "")
     outs = [options.get("out"), *args[getattr(function, "nin", len(args)) :]]
@@ -157,16 +162,20 @@ def _call(name: str, function: Any, args: tuple[Any, ...], options: dict[str, An
         args, options = mapped(plain, (args, options))
     aliases = session().aliases
     watched = [(x, node_of(resolve(x))) for x in found if aliases.is_tied(x)]
+    for x, _ in watched:
+        aliases.unlocked(x)
     result = function(*args, **options)
     for x in [x for x, before in watched if node_of(resolve(x)) is not before]:
         aliases.written(x)
+    for x, _ in watched:
+        aliases.lock(x)
     if args and isinstance(args[0], Tensor) and not options.get("copy"):
         result = views.tie(name, args[0], lambda x: function(x, *args[1:], **options), result)
     is_copied = name == "copy" and not (found and id(found[0]) in session().scalars)
 
     def finished(x: Any) -> Any:
         if isinstance(x, Tensor) and all(x is not given for given in found):
-            if is_view(x):  # Any that NumPy would call a view has been tied.
+            if is_view(x) and not aliases.view_of(x) and name:  # NumPy would have copied it.
                 set_node(x, node_of(x))
             if not (name in _MAKE_ARRAYS or is_copied or aliases.view_of(x)):
                 produced(x)

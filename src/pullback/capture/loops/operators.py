@@ -23,6 +23,7 @@ from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import FLOAT, INEXACT, complex_of, float64, uint64
 
 OURS = (Tensor, Varying)
+_USUAL = (Tensor, int, float)
 
 
 def weakened(operands: Sequence[Any], *, compares: bool = False) -> list[Any]:
@@ -43,8 +44,16 @@ def weakened(operands: Sequence[Any], *, compares: bool = False) -> list[Any]:
     return [weak(x) if isinstance(x, Number) else x for x in operands]
 
 
-@or_measured
 def binary(name: str, a: Any, b: Any) -> Any:
+    if type(a) in _USUAL and type(b) in _USUAL:
+        typed = a if type(a) is Tensor else b
+        if type(typed) is not Tensor or typed.dtype in INEXACT:
+            return produced(getattr(operator, name)(a, b))
+    return _mixed(name, a, b)
+
+
+@or_measured
+def _mixed(name: str, a: Any, b: Any) -> Any:
     function = getattr(operator, name)
     if type(a) is str and name == "mod":
         return a % mapped(as_python, b)

@@ -63,6 +63,7 @@ __all__ = [
 ]
 """What is called here and defined elsewhere."""
 
+_SELF = sys.modules[__name__]
 _NOTHING: Any = object()
 
 
@@ -77,7 +78,7 @@ def run(body: Callable[[Frame], None]) -> Any:
 
 
 def callee(function: Any) -> Any:
-    return calls.callee(function, sys.modules[__name__])
+    return calls.callee(function, _SELF)
 
 
 def iterator(function: Any) -> Callable[..., Any]:
@@ -129,7 +130,8 @@ def item(owner: Any, key: Any) -> Any:
         return get_item(owner, key)
     if type(owner) is np.ndarray and _holds(key, lambda x: isinstance(x, Varying) or is_staged(x)):
         return get_item(views.read_only(as_tensor(owner, session().device)), key)
-    return owner[_python_key(owner, key)]
+    method = calls.users_method(owner, "__getitem__", _SELF)
+    return method(key) if method else owner[_python_key(owner, key)]
 
 
 def _holds(key: Any, test: Callable[[Any], bool]) -> bool:
@@ -155,6 +157,8 @@ class Items:
             set_item(owner, key, value)
         elif isinstance(owner, np.ndarray) and owner.dtype != object:
             changing(owner)[_python_key(owner, key)] = as_numpy(value)
+        elif method := calls.users_method(owner, "__setitem__", _SELF):
+            method(key, value)
         else:
             changing(owner)[_python_key(owner, key)] = value
 

@@ -132,7 +132,7 @@ class _Loop:
     ) -> None:
         self._step, self._count, self._first = step, count, first
         self._start = self._end = Values(start, modes.recording)
-        self._layout, self._is_settled = Layout([self._start]), False
+        self._layout, self._is_settled = Layout([self._start]).forget_bounds(), False
         self._own = [tensor(0)] if first is None else [tensor(first), tensor(0)]
         self._is_certain = first is True or (first is None and known(count).low > 0)
         self._last_pairs: Any = None

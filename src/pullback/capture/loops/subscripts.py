@@ -40,8 +40,25 @@ from pullback.transforms.control.loops import fori_loop
 Array = Tensor | Varying
 
 
-@or_measured
+def _is_element(x: Array, key: Any) -> bool:
+    """Whether Python integers name one element of a tensor that is no view."""
+    if type(x) is not Tensor or session().aliases.view_of(x):
+        return False
+    if type(key) is int:
+        return x.ndim == 1
+    return type(key) is tuple and len(key) == x.ndim and all(type(each) is int for each in key)
+
+
 def get_item(x: Array, key: Any) -> Any:
+    if not _is_element(x, key):
+        return _part(x, key)
+    element = data_of(x)[key]
+    set_node(element, node_of(element))
+    return produced(element)
+
+
+@or_measured
+def _part(x: Array, key: Any) -> Any:
     entries = key if isinstance(key, tuple) else (key,)
     if not all(map(_is_basic, entries)):
         return _gathered(x, entries)
@@ -59,7 +76,9 @@ def set_item(x: Array, key: Any, value: Any) -> None:
     entries = key if isinstance(key, tuple) else (key,)
     if isinstance(value, Number):
         value = tensor(value, x.dtype if kind(value) <= kind_of(x.dtype) else None)
-    if not all(map(_is_basic, entries)):
+    if _is_element(x, key) and not isinstance(value, Varying):
+        _store(data_of(x), entries, value)
+    elif not all(map(_is_basic, entries)):
         _scatter(x, entries, value)
     elif any(each is None for each in entries):
         set_item(get_item(x, entries), ..., value)
@@ -81,13 +100,13 @@ def overwrite(x: Array, value: Any) -> None:
     if view and view.window is not None:
         view.write(value)
     else:
-        update(data, value)
+        update(aliases.unlocked(data), value)
         aliases.written(data)
 
 
 def _store(base: Tensor, window: Window, value: Any) -> None:
     key = windows.as_key(window)
-    base[key] = value
+    session().aliases.unlocked(base)[key] = value
     session().aliases.written(base, key)
 
 
@@ -177,6 +196,7 @@ def _compute_if_constant(x: Any) -> None:
     """A mask that is not staged is computed at once, and so would be all before it, each time."""
     if modes.recording is not None and type(x) is Tensor and not (is_staged(x) or x.requires_grad):
         set_node(resolve(x), concrete(x))
+        session().aliases.lock(x)
 
 
 def _gathered(x: Array, entries: Sequence[Any]) -> Any:
@@ -212,6 +232,7 @@ def _flat(mask: Tensor) -> Tensor:
 
 def _scatter(x: Array, entries: Sequence[Any], value: Any) -> None:
     data, index, mask = data_of(x), entries[0], _staged_mask(x, entries)
+    session().aliases.unlocked(data)
     if mask is not None and can_be_measured() and not _follows(mask, value, x.ndim):
         mask, value = None, exact(value)
     if isinstance(x, Tensor) and mask is not None:

@@ -90,7 +90,7 @@ def set_shape(x: Tensor, shape: Any) -> None:
     aliases, before = session().aliases, x.shape
     if aliases.views_of(x) or any(aliases.partners_of(x)):
         raise refusal("it sets the shape of an array that has views", "Use reshape().")
-    x.shape = shape
+    aliases.unlocked(x).shape = shape
     if view := aliases.view_of(x):
         after = x.shape
         aliases.add_view(
