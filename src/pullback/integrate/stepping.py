@@ -160,10 +160,12 @@ def _empty_log(count: int, degree: int, y: Tensor) -> Log:
 def interpolate(log: Log, times: Tensor, degree: int, size: int) -> Tensor:
     """The states at `times`, as `[state, time]`. Those that no step reached are NaN."""
     # Each time belongs to the last used row that is not after its own.
-    ranks = pb.cumulative_sum(log.is_used[:-1].astype(pb.int64))
-    rows = log.steps[pb.searchsorted(ranks, ranks)].T
+    is_used, numbers = log.is_used[:-1], pb.arange(times.size, device=times.device)
+    ranks, by_rank = pb.cumulative_sum(is_used.astype(pb.int64)), pb.pad(numbers, (0, 1))
+    by_rank[pb.where(is_used, ranks, 0)] = numbers
+    rows = log.steps[by_rank[ranks]].T
     h, elapsed = rows[1], times - rows[0]
-    is_reached = pb.arange(times.size, device=times.device) < log.passed
+    is_reached = numbers < log.passed
     share = pb.where(is_reached, elapsed, 0) / pb.where(h == 0, 1, h)
     y, *coefficients = pb.unstack(rows[2:].reshape(1 + degree, size, times.size))
     slope = coefficients.pop()
