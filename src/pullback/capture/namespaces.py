@@ -170,5 +170,5 @@ class Namespace:
 def _field(owner: Any, descriptor: Any) -> Any:
     try:
         return descriptor.__get__(owner)
-    except (AttributeError, ValueError):
+    except (AttributeError, ValueError, NameError):  # Annotations may be evaluated only now.
         return _UNSET

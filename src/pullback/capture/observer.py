@@ -138,6 +138,10 @@ class Observer:
             reach.run(described)  # It reads the code and the defaults, as a call does.
             self._skipped = frame, ("return",)
             return
+        if code is getattr_static.__code__ and self._is_followed(frame.f_back):
+            self._probes, self._skipped = True, (frame, ("return",))
+            self._look_up(frame.f_locals["obj"], frame.f_locals["attr"])
+            return
         if code.co_name in _SKIPPED.get(module, ()):
             self.is_debugged |= code.co_name == "set_trace"
             if code.co_name == "_gcd_import" and self._is_followed(frame.f_back):

@@ -258,7 +258,7 @@ class Reach:
         if package_of(value) == "operator":
             for path in re.findall(r"'(.*?)'", repr(value)):
                 self.attributes.learn_path(path)
-        elif native in (MemberDescriptorType, GetSetDescriptorType):
+        elif native in (MemberDescriptorType, GetSetDescriptorType) and value.__name__[:2] != "__":
             self.attributes.learn(value.__name__)
         is_wrapper = not (has_contents or native in _ONLY_ATTRIBUTES)
         if is_wrapper or hasattr(native, "__next__"):
