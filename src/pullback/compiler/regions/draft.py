@@ -111,7 +111,7 @@ class Draft:
         self._dtypes: Counter[DType] = Counter()
         self._numbers: dict[tuple[Spec, bytes], Held] = {}
         self._known: dict[Hashable, tuple[list[Step], int]] = {}
-        self._instructions = self._scalar_instructions = self._work = self._moving = 0
+        self.instructions = self._scalar_instructions = self._work = self._moving = 0
 
     def fits(self, spec: Spec) -> bool:
         """Whether such a tensor is computed in registers."""
@@ -153,10 +153,10 @@ class Draft:
     def charge(self, each: int, spec: Spec | None = None) -> None:
         """Counts instructions, or that many for each register of `spec`."""
         count = each * (vectors_of(spec) if spec else 1)
-        self._instructions += count
+        self.instructions += count
         self._scalar_instructions += each * (spec.size if spec else 1)
         self._work += count * self.turns
-        if self._instructions > MOST_INSTRUCTIONS:
+        if self.instructions > MOST_INSTRUCTIONS:
             raise Unsupported("the region would take too long to compile")
 
     def _charge_move(self, spec: Spec) -> None:
@@ -317,6 +317,6 @@ class Draft:
         return Region(
             Block((), tuple(self.steps), ()), self.arrays, positions, list(self._errors),
             dtype if dtype in INEXACT else int64,
-            self._instructions, self._instructions - self._moving, self._scalar_instructions,
+            self.instructions, self.instructions - self._moving, self._scalar_instructions,
             self._work,
         )  # fmt: skip

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from pullback.compiler.ordering import reads_first
 from pullback.compiler.regions import indexing, large, operations, stacks, windows
-from pullback.compiler.regions.draft import Array, Draft, Held, Region
+from pullback.compiler.regions.draft import MOST_INSTRUCTIONS, Array, Draft, Held, Region
 from pullback.compiler.regions.scopes import Key, Scope, key_of
 from pullback.compiler.regions.sweeping import SweepingDraft
 from pullback.compiler.simplify import simplified
@@ -36,6 +36,12 @@ _MOST_REWRITTEN = 16
 
 _USUAL_TURNS = 256
 """A guess at the length of a loop that does not say."""
+
+_MOST_UNROLLED = 400
+"""An inner loop whose steps have no more instructions than this in all is written out."""
+
+_MOST_BRIEF_TURNS = 256
+"""An inner loop with no more steps than this looks for Ctrl-C only after its last."""
 
 _ENDLESS = 1 << 62
 
@@ -285,7 +291,7 @@ def _loop(
         draft.place(value)
     for value in fixed:
         draft.prepare_to_repeat(value)
-    turns = draft.turns
+    turns, before = draft.turns, draft.instructions
     draft.turns *= loop.length if isinstance(loop.length, int) else _USUAL_TURNS
     with draft.inside([]) as steps:
         row, *numbers = draft.numbers(1 + len(moving))
@@ -303,15 +309,27 @@ def _loop(
         ends = [draft.tensor(outputs[at]) for at in moving]
         _deliver(draft, [(carry[at], outputs[at]) for at in stored])
     draft.turns = turns
+    copies = _copies(draft, loop, draft.instructions - before) if wishes is not None else 0
+    is_brief = draft.integers.greatest(draft.integers.form(most)) <= _MOST_BRIEF_TURNS
     draft.charge(20)
     block = Block((row, *numbers), tuple(steps), tuple(ends))
     *lasts, taken = draft.add(
         "loop", [most, *starts], len(moving) + 1, (block,),
         specs=_specs([carry[at] for at in moving]), is_while=loop.length == "while",
-        reverse=loop.reverse,
+        reverse=loop.reverse, copies=copies, is_brief=is_brief and wishes is not None,
     )  # fmt: skip
     results = _with_tensors(draft, carry, dict(zip(moving, lasts, strict=True)))
     return [*results, *made, draft.in_registers(number, taken)]
+
+
+def _copies(draft: Draft, loop: Loop, length: int) -> int:
+    """How often to write out a body of this length in place of its loop, which may be never."""
+    if draft.has_lanes or not isinstance(loop.length, int) or not loop.length:
+        return 0
+    if loop.length * length > _MOST_UNROLLED or 2 * draft.instructions > MOST_INSTRUCTIONS:
+        return 0
+    draft.charge((loop.length - 1) * length)
+    return loop.length
 
 
 def _new_rows(

@@ -176,8 +176,14 @@ class Function:
         self._active = outer
 
     def _loop(
-        self, step: Step, most: Tensor, *starts: Tensor, specs: Specs, is_while: bool, reverse: bool
-    ) -> list[Tensor]:
+        self, step: Step, most: Tensor, *starts: Tensor, specs: Specs, is_while: bool,
+        reverse: bool, copies: int, is_brief: bool,
+    ) -> list[Tensor]:  # fmt: skip
+        if copies:
+            carry = list(starts)
+            for number in range(copies)[:: -1 if reverse else 1]:
+                carry = self.emit(step.blocks[0], [tensor([self.k.index(number)], ()), *carry])
+            return [*carry, most]
         k, outer, count = self.k, self._active, self._scalar(most)
         slots, turn = self._slots(step.results, specs), k.variable(0)
         for slot, start in zip(slots, starts, strict=True):
@@ -192,11 +198,19 @@ class Function:
             inputs = [tensor([row], ()), *(slot.get() for slot in slots)]
             self._run(step.blocks[0], inputs, slots, outer)
             turn.value += 1
-            self._on_turns(1)
+            if not is_brief:
+                self._on_turns(1)
+        if is_brief:
+            self._on_turns(turn.value)
         return [*(slot.get() for slot in slots), tensor([turn.value], ())]
 
     def _branch(self, step: Step, index: Tensor, *, specs: Specs) -> list[Tensor]:
         slots, outer = self._slots(step.results, specs), self._active
+        if len(step.blocks) == 2 and self._scalar(index).lanes == 1:
+            for is_second in self.k.either(self._scalar(index) != 0):
+                with self.registers.scope():
+                    self._run(step.blocks[is_second], [], slots, outer)
+            return [slot.get() for slot in slots]
         chosen = self.k.smaller(self._scalar(index).bits_as(uint64), len(step.blocks) - 1)
         for number, block in enumerate(step.blocks):
             with self.registers.scope(), self.k.when(self._enter_where(chosen == number)):
