@@ -30,6 +30,10 @@ class _Operations:
     def is_float_type(self, x: pb.Tensor) -> bool:
         return x.dtype in INEXACT
 
+    def shape(self, x: pb.Tensor) -> Sequence[int]:
+        """Einops caches by shape, which would pin a symbol. A list makes it go without."""
+        return x.shape if type(x.shape) is tuple else list(x.shape)
+
     def from_numpy(self, x: Any) -> pb.Tensor:
         return pb.asarray(x)
 

@@ -102,7 +102,8 @@ class Distribution:
     def _take(self, name: str, value: Tensor) -> None:
         constraint: Constraint = getattr(type(self), name).constraint
         axes = value.ndim - constraint.event_dim
-        if axes < 0 or 0 in value.shape[axes:] or len(set(value.shape[axes:])) > 1:
+        event = value.shape[axes:]
+        if axes < 0 or any(size == 0 or size != event[0] for size in event):
             kind = "vector" if constraint.event_dim == 1 else "square matrix"
             raise ValueError(f"{self._name}: {name} must be a {kind}, got shape {value.shape}")
         self.batch_shape = common_shape(self._name, [self.batch_shape, value.shape[:axes]])

@@ -11,9 +11,10 @@ from pullback.ops.values.creation import positions
 
 
 def _length(name: str, n: int) -> int:
-    if as_shape(name, [n]) == (0,):
+    (length,) = as_shape(name, [n])
+    if not length:
         raise ValueError(f"{name}: the length must be at least 1, got 0")
-    return int(n)
+    return length
 
 
 def fftfreq(

@@ -15,6 +15,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
+from numbers import Number
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -116,10 +117,11 @@ def _binary(function: Callable[[Any, Any], Any], is_reflected: bool) -> Callable
     def method(self: Symbol, other: Any) -> Any:
         if type(other) is Symbol and other.scope is not self.scope:
             other = other.pin()
-        if type(other) not in (int, Symbol, float, bool, complex):
-            return NotImplemented
         left, right = (other, self) if is_reflected else (self, other)
-        return self.scope.apply(function, left, right)
+        if type(other) in (int, Symbol, float, bool, complex):
+            return self.scope.apply(function, left, right)
+        # An `IntEnum`, say, would not know a symbol, and Python would then call the two unequal.
+        return guarded(function, left, right) if isinstance(other, Number) else NotImplemented
 
     return method
 

@@ -80,7 +80,7 @@ class Eigenpairs(Primitive):
         (values, *layout), (w, vectors) = step.operands, step.results
         pulled = pb.zeros_like(vectors) if gs[0] is None else vectors * gs[0]
         if gs[1] is not None:
-            matrix = SparseTensor(Pattern((len(vectors),) * 2, layout), values)
+            matrix = SparseTensor(Pattern((vectors.shape[0],) * 2, layout), values)
             pulled = pulled + _through_vectors(matrix, w, vectors, gs[1], step.params["which"])
         both = apply(SAMPLED, pulled, vectors, *layout) + apply(SAMPLED, vectors, pulled, *layout)
         return [both / 2, *[None] * len(layout)]
@@ -104,14 +104,14 @@ def _through_vectors(A: SparseTensor, w: Tensor, vectors: Tensor, g: Tensor, whi
     solve with it.
     """
     overlaps, gaps = vectors.T @ g, w - w[:, None]
-    is_own = pb.eye(len(w), dtype=pb.bool, device=w.device)
+    is_own = pb.eye(w.size, dtype=pb.bool, device=w.device)
     scale = abs(A.values).max().detach()
     is_apart = is_own | (abs(gaps) > 100 * pb.finfo(w.dtype).eps * scale)
     tie = "eigsh: the vectors of a repeated eigenvalue have no derivative"
     among = pb.where(
         is_own, 0, overlaps / pb.where(is_own, 1, checked(gaps, is_apart, tie, LinAlgError))
     )
-    if len(w) == len(vectors):
+    if w.size == vectors.shape[0]:
         return vectors @ among
     signs = pb.sign(w).detach() if which == "LM" else 1 if which == "LA" else -1
 

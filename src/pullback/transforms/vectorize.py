@@ -114,6 +114,6 @@ def _common_size(batches: Sequence[Tensor], given: int | None) -> int:
     sizes = [batch.shape[0] for batch in batches] + ([] if given is None else [given])
     if not sizes:
         raise ValueError("vmap: no argument is mapped. Give one an axis, or pass axis_size")
-    if len(set(sizes)) > 1 or sizes[0] < 0:
+    if any(size != sizes[0] for size in sizes) or sizes[0] < 0:
         raise ValueError(f"vmap: the mapped axes must have one size, got {sizes}")
     return sizes[0]

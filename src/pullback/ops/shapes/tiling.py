@@ -8,6 +8,7 @@ from pullback.core.arrays import from_array, to_numpy
 from pullback.core.dispatch import apply
 from pullback.core.tensor import Axes, Tensor, TensorLike
 from pullback.ir.dtypes import int64
+from pullback.ir.symbols import as_size
 from pullback.ops.indexing.taking import along_axis, as_indices, take
 from pullback.ops.operands import ShapeLike, as_axis, as_ints, as_shape, as_tensor
 from pullback.ops.shapes.movement import expanded, reshaped
@@ -42,7 +43,7 @@ def repeat(x: TensorLike, repeats: TensorLike, /, axis: int | None = None) -> Te
     x, axis = along_axis("repeat", x, axis)
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if isinstance(repeats, int | np.integer):
-        (count,) = as_shape("repeat", int(repeats))
+        (count,) = as_shape("repeat", as_size(repeats))
         copies = expanded(
             reshaped(x, (*before, length, 1, *after)), (*before, length, count, *after)
         )

@@ -135,7 +135,7 @@ def _for_longest(batch: _BatchOfLoops, schedule: Schedule, counts: Tensor) -> li
         return [row + (-1 if schedule.reverse else 1), *batch.step(row < counts, carry, rows)]
 
     batch.prepare_weights(counts > 0)
-    longest = counts.max() if len(counts) else integer(0, counts)
+    longest = counts.max() if counts.size else integer(0, counts)
     first = longest - 1 if schedule.reverse else integer(0, counts)
     carry = [first, *batch.carry]
     return run_loop(step, carry, batch.sequences, schedule._replace(steps=longest))[1:]

@@ -43,7 +43,7 @@ def first_difference(
     """Where two trees of this form differ, as in `carry[1]['h']`, and their specs there."""
     paths = compress(_paths(what, skeleton.structure), skeleton.is_empty)
     return next(
-        (each for each in zip(paths, first, second, strict=False) if each[1] is not each[2]), None
+        (each for each in zip(paths, first, second, strict=False) if each[1] != each[2]), None
     )
 
 

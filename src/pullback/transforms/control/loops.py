@@ -69,7 +69,7 @@ class _Carry:
                 [x.spec for x in trace.outputs[len(own) :]],
             )
             for at, (leaf, old, new) in enumerate(zip(self._given, before, after, strict=False)):
-                if is_number(leaf) and new is not old and kind_of(new.dtype) >= kind_of(old.dtype):
+                if is_number(leaf) and new != old and kind_of(new.dtype) >= kind_of(old.dtype):
                     self.tensors[at] = asarray(leaf, new.dtype, device=new.device)
             if list(map(spec_of, self.tensors)) == before:
                 break

@@ -143,4 +143,5 @@ def _is_recomputed(node: Node) -> bool:
         return not has_effects(call)
     if call.primitive in (GATHER, WINDOW):  # Else a loop around would have to save the whole table.
         return node.spec.size >= call.operands[0].size
-    return isinstance(call.primitive, Pointwise | Movement) or call.primitive is IOTA
+    has_no_operands = call.primitive is IOTA or call.primitive.is_constant
+    return has_no_operands or isinstance(call.primitive, Pointwise | Movement)
