@@ -5,9 +5,11 @@ import json
 import math
 import tracemalloc
 from dataclasses import dataclass
+from enum import IntEnum
 from fractions import Fraction
 from functools import lru_cache
 
+import einops
 import numpy as np
 import pytest
 import scipy.sparse
@@ -57,10 +59,48 @@ def recordings(function, arguments=lambda n: [rows(n)], sizes=SIZES, **options):
         lambda x: pb.grad(lambda y: pb.tanh(y @ y.T).mean())(x),
         lambda x: pb.jvp(lambda y: y.var(0), (x,), (x * x,)),
         lambda x: pb.einsum("ia,ja,jb->ib", x, x, x) if x.shape[0] > 2 else x,
+        lambda x: pb.linspace(0, 1, x.shape[0]) + pb.fft.fftfreq(x.shape[0]),
+        lambda x: (x[[0, x.shape[0] - 1]], pb.tensor(x.shape), pb.tensor([[x.size / 2, 1]])),
+        lambda x: pb.repeat(x[:1], x.shape[0], axis=0),
+        lambda x: einops.rearrange(x, "rows width -> (width rows)"),
+        pb.grad(lambda x: pb.cond(x.sum() > 0, lambda: x * x.shape[0], lambda: x).sum()),
     ],
 )
 def test_a_size_works_as_a_number(function):
     assert recordings(function, sizes=[15, 17, 12, 18, 40, 9]) == 2
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        pb.vmap(lambda x, y: x @ y),
+        pb.grad(lambda x, y: pb.fori_loop(0, 3, lambda at, total: y * total, x).sum()),
+        lambda x, y: pb.cond(x.sum() > 0, lambda: x * 2, lambda: y),
+    ],
+)
+def test_two_arguments_may_share_a_size(function):
+    assert recordings(function, lambda n: [rows(n), rows(n) + 1]) == 2
+
+
+@pytest.mark.parametrize("nine", [IntEnum("Size", {"NINE": 9}).NINE, np.int64(9), Fraction(9)])
+def test_a_size_is_compared_with_other_kinds_of_number(nine):
+    assert recordings(lambda x: x * 2 if x.shape[0] == nine else x) == 3
+
+
+def test_a_function_that_a_symbol_upsets_meets_only_one():
+    kinds = set()
+
+    def function(x):
+        kinds.add(type(x.shape[0]))
+        return x * len(json.dumps(x.shape))
+
+    function(rows(2))
+    compiled = pb.compile(function)
+    compiled(rows(3)), compiled(rows(4))
+    assert len(kinds) == 2
+    kinds.intersection_update({int})
+    assert_same([compiled(rows(n)) for n in (5, 6)], [function(rows(n)) for n in (5, 6)])
+    assert kinds == {int}
 
 
 def test_dynamic_chooses_when_sizes_become_symbols():

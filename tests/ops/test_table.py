@@ -184,4 +184,7 @@ def test_every_primitive_has_a_row(monkeypatch):
     for row in ROWS:
         for dtype in dtypes_of(row)[:2]:
             checks.values_and_gradients(row, *tensors(row.arrays(row.samples[0], dtype)))
+    # These exist only where a size is a symbol.
+    sized = lambda x: pb.linspace(0, 1, x.size) * x.size + pb.tensor(x.shape)  # noqa: E731
+    pb.compile(sized, dynamic=True)(pb.ones(3))
     assert not (missing := PRIMITIVES.keys() - seen), f"add rows for {sorted(missing)}"

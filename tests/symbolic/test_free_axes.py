@@ -38,6 +38,15 @@ def test_sizes_that_do_not_fit_are_explained():
         pb.variable([1.0], "z", free_axes=0)
 
 
+def test_a_derivative_that_relied_on_equal_sizes_is_refused_for_others():
+    x, y, z = (pb.variable(np.ones(4), name, free_axes=0) for name in "xyz")
+    slopes = pb.derive((x[:4] ** 2).sum(), x), pb.derive((y * z).sum(), y)
+    x.set(np.ones(6)), y.set(np.ones(1))
+    for slope in slopes:
+        with pytest.raises(ValueError, match="was built for sizes where"):
+            slope.evaluate()
+
+
 def test_a_graph_file_has_the_present_sizes(tmp_path):
     x = pb.variable([1.0, 2.0], "x", free_axes=0)
     mean = x.mean()

@@ -158,12 +158,14 @@ class Compiled(Generic[Parameters, Result]):
         free = self._axes.free(form, numbers, kinds)
         if not (free or fixed.measured) or fixed.change or fixed.refusal or fixed.reach.unguarded:
             return None
-        from pullback.capture.sizes import FixedSizes, sized_trace
+        from pullback.capture.sizes import Disturbed, FixedSizes, sized_trace
 
         try:
             entry, self._why_fixed = Entry(sized_trace(fixed, numbers, free, skipped)), ""
         except FixedSizes as reason:
             self._why_fixed = f". Its sizes are fixed, because {reason}"
+            if isinstance(reason, Disturbed):
+                self._axes = Axes(dynamic=False)
             return None
         return entry if entry.run(*fixed.given) is UNAUDITED else None
 

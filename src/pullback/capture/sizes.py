@@ -21,6 +21,10 @@ class FixedSizes(Exception):
     """Why a function cannot be recorded with symbols."""
 
 
+class Disturbed(FixedSizes):
+    """The attempt may have upset the function's own state, so it is not made again."""
+
+
 def sized_trace(
     fixed: TracedCall,
     numbers: Sequence[int],
@@ -46,8 +50,10 @@ def sized_trace(
         trace = TracedCall(fixed.function, args, kwargs, recording)
         found = difference(trace, fixed, [size.value for size in scope.sizes])
     except Exception as error:
-        raise FixedSizes(f"with a symbol for a size it raises {error!r}") from error
-    if found or trace.change or trace.refusal or trace.reach.unguarded:
+        raise Disturbed(f"with a symbol for a size it raises {error!r}") from error
+    if trace.change:
+        raise Disturbed(f"it would keep a symbol for a size in {trace.change}")
+    if found := found or trace.refusal or trace.reach.unguarded:
         raise FixedSizes(f"with a symbol for a size it does something else: {found}")
     calls = calls_within([op.call for op in trace.graph.ops])
     if any(call.primitive.has_effects and not call.primitive.is_remembered for call in calls):

@@ -13,11 +13,11 @@ from pullback.core.dtypes import Scalar, as_dtype, default_of_kind, kind_of
 from pullback.core.graph import Graph
 from pullback.core.modes import modes, switched
 from pullback.core.node import Node, Variable, leaves_behind
-from pullback.core.numbers import number
+from pullback.core.numbers import Table, number
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, constant, resolve, wrap
 from pullback.ir.dtypes import COMPLEX, DType, number_array, uint64
-from pullback.ir.symbols import is_symbol
+from pullback.ir.symbols import first_symbol, is_symbol
 
 _MOST_LITERALS = 1024
 _literals: dict[tuple[Any, ...], Tensor] = {}
@@ -81,6 +81,23 @@ def array_from_python(data: Any, dtype: DType | None) -> NDArray[Any]:
     with np.errstate(all="ignore"):
         # Integers are read again, so that one which does not fit raises instead of wrapping.
         return np.array(data, dtype) if kind_of(dtype) == 1 else array.astype(dtype)
+
+
+_NUMBERS = Table("numbers", array_from_python)
+
+
+def from_python(data: Any, dtype: DType | None, device: Device) -> Tensor:
+    """`array_from_python` as a tensor. Symbols among the numbers are not pinned."""
+    if modes.recording is None or first_symbol([data]) is None:
+        return from_array(array_from_python(data, dtype), device, borrow=True)
+    from pullback.ir.scopes import value_of
+
+    example = array_from_python(value_of(data), dtype)
+    return _NUMBERS.of((_as_tuples(data),), Spec(example.shape, example.dtype, device))
+
+
+def _as_tuples(data: Any) -> Any:
+    return tuple(map(_as_tuples, data)) if isinstance(data, list | tuple) else data
 
 
 def _are_huge_integers(data: Any, array: NDArray[Any]) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pullback.core.arrays import array_from_python, from_array, literal
+from pullback.core.arrays import from_array, from_python, literal
 from pullback.core.devices import CPU, Device
 from pullback.core.dtypes import default_of_kind, kind_of_scalar
 from pullback.core.errors import user_operation
@@ -41,7 +41,7 @@ def as_tensor(value: TensorLike, device: Device = CPU) -> Tensor:
         return Tensor._stack(value)
     if is_symbol(value):
         return literal(value, default_of_kind(kind_of_scalar(value)), device)  # type: ignore[arg-type]
-    return from_array(array_from_python(value, None), device)
+    return from_python(value, None, device)
 
 
 def is_tracked(value: Any) -> bool:

@@ -53,9 +53,10 @@ def at_sizes(graph: Graph, shapes: Mapping[Node, Shape] | None = None) -> Graph:
 
 
 def _binds(guard: Symbol) -> bool:
-    """Each operation checks its own shapes again. That leaves bounds, and values that were read."""
-    is_smallest = guard.function is operator.lt and guard.arguments[0].least == 0
-    return guard.function is not operator.eq and not is_smallest
+    """Equal sizes allow shortcuts. What was built for unequal ones is general, and checks itself."""
+    if guard.function is operator.eq:
+        return bool(guard.value)
+    return not (guard.function is operator.lt and guard.arguments[0].least == 0)
 
 
 def present_sizes() -> list[int]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pullback.core import devices
-from pullback.core.arrays import array_from_python, from_array, literal, to_numpy
+from pullback.core.arrays import from_array, from_python, literal, to_numpy
 from pullback.core.calls import bind
 from pullback.core.devices import CPU, Device, DeviceLike, device_or_cpu
 from pullback.core.dispatch import apply
@@ -213,7 +213,7 @@ def asarray(
     if is_symbol(obj):
         return wrap(node_of(literal(obj, wanted or default_of_kind(kind_of_scalar(obj)), place)))
     if not is_array:
-        return from_array(array_from_python(obj, wanted), place, borrow=True)
+        return from_python(obj, wanted, place)
     assert wanted is not None
     if isinstance(obj, Tensor):
         return apply(COPY, obj) if copy and is_same else astype(obj, wanted, device=place)

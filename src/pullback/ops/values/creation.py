@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pullback.core import devices
 from pullback.core.arrays import literal
@@ -16,11 +17,12 @@ from pullback.core.dtypes import (
     dtype_or_default,
     kind_of_scalar,
 )
+from pullback.core.numbers import Table
 from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.ir.dtypes import INEXACT, int64
-from pullback.ir.symbols import Symbol
+from pullback.ir.dtypes import INEXACT, float64, int64
+from pullback.ir.symbols import Symbol, first_symbol
 from pullback.ops.operands import ShapeLike, as_ints, as_shape, as_tensor, is_tracked
 from pullback.ops.promotion import inexact, promote
 from pullback.ops.shapes.movement import COPY, expanded, reshaped
@@ -232,12 +234,22 @@ def linspace(
         share = linspace(0, 1, num, dtype=first.dtype, device=first.device, endpoint=endpoint)
         share = reshaped(share, (share.size, *[1] * max(first.ndim, last.ndim)))
         return asarray(first * (1 - share) + last * share, dtype, device=device)
+    arguments = (start + 0.0, stop + 0.0, as_shape("linspace", num)[0], bool(endpoint))
+    are_real = all(end.__class__ is float for end in arguments[:2])
+    if are_real and first_symbol(arguments) is not None:
+        values = _LINSPACE.of(arguments, Spec((arguments[2],), float64, device_or_cpu(device)))
+        return cast(values, dtype_or_default(dtype))
+    array = _spaced(*arguments)
+    default = default_of_kind(3 if array.dtype.kind == "c" else 2)
+    return asarray(array, default if dtype is None else dtype, device=device)
+
+
+def _spaced(start: Any, stop: Any, num: int, endpoint: bool, dtype: Any = None) -> NDArray[Any]:
     with np.errstate(all="ignore"):
-        values = np.linspace(
-            start + 0.0, stop + 0.0, as_shape("linspace", num)[0], endpoint=endpoint
-        )
-    default = default_of_kind(3 if values.dtype.kind == "c" else 2)
-    return asarray(values, default if dtype is None else dtype, device=device)
+        return np.linspace(start, stop, num, endpoint=endpoint, dtype=dtype)
+
+
+_LINSPACE = Table("linspace", _spaced)
 
 
 def eye(
