@@ -57,7 +57,9 @@ class Kernel:
         self.function = getattr(self.module, info["func_name"])
         self.arrays = {key: values[key] for key in info["array_args"]}
         # A compiled function would compare the arrays in its reach with their old contents.
-        self.values = {key: None if key in self.arrays else values[key] for key in info["input_args"]}
+        self.values = {
+            key: None if key in self.arrays else values[key] for key in info["input_args"]
+        }
         self.inputs = {key: x for key, x in self.arrays.items() if is_inexact(x)}
         after = {key: x.copy() for key, x in self.arrays.items()}
         self.function(*(self.values | after).values())

@@ -40,7 +40,7 @@ def test_sizes_that_do_not_fit_are_explained():
 
 def test_a_derivative_that_relied_on_equal_sizes_is_refused_for_others():
     x, y, z = (pb.variable(np.ones(4), name, free_axes=0) for name in "xyz")
-    slopes = pb.derive((x[:4] ** 2).sum(), x), pb.derive((y * z).sum(), y)
+    slopes = pb.derive((x[:4] ** 2).sum(), x), pb.derive(pb.sin(y * z).sum(), y)
     x.set(np.ones(6)), y.set(np.ones(1))
     for slope in slopes:
         with pytest.raises(ValueError, match="was built for sizes where"):

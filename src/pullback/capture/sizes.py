@@ -1,5 +1,6 @@
 """Recording a function with symbols for its sizes, and finding those sizes in a later call."""
 
+import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -72,7 +73,13 @@ class Sizer:
     def __init__(self, trace: TracedCall) -> None:
         assert trace.scope is not None
         self._scope, self._trace = trace.scope, trace
-        self.latest: tuple[int, ...] = ()
+        self._latest: tuple[int, ...] = ()
+        self._thread = threading.local()
+
+    @property
+    def latest(self) -> tuple[int, ...]:
+        """The sizes that last fitted: in this thread, if any did, since an audit compares those."""
+        return getattr(self._thread, "latest", self._latest)
 
     @cached_property
     def _fits(self) -> Evaluator:
@@ -99,5 +106,5 @@ class Sizer:
                 return None
         if self._fits(sizes) is None:
             return None
-        self.latest = sizes
+        self._latest = self._thread.latest = sizes
         return sizes

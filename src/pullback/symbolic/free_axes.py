@@ -53,7 +53,7 @@ def at_sizes(graph: Graph, shapes: Mapping[Node, Shape] | None = None) -> Graph:
 
 
 def _binds(guard: Symbol) -> bool:
-    """Equal sizes allow shortcuts. What was built for unequal ones is general, and checks itself."""
+    """Equal sizes allow shortcuts. What was built for unequal ones checks itself again."""
     if guard.function is operator.eq:
         return bool(guard.value)
     return not (guard.function is operator.lt and guard.arguments[0].least == 0)
