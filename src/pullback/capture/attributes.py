@@ -76,7 +76,9 @@ class Attributes:
         ours = used_by_library((owner if is_class else type(owner)).__mro__)
         for name in sorted(namespace.unread):
             member = namespace.stored.get(name)
-            if (is_class or namespace.is_module) and (code := code_of(member)):
+            if namespace.is_our_module:
+                pass  # Hundreds of its functions share the code of one wrapper.
+            elif (is_class or namespace.is_module) and (code := code_of(member)):
                 self._when_run(code, partial(self._read, namespace, name))
             elif name in ours or (ours and not is_class and holds_state(member)):
                 self._read(namespace, name)

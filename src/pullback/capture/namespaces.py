@@ -99,6 +99,8 @@ class Namespace:
         kind = type(owner)
         self.owner, self.label, self.stored = owner, label, stored_in(owner)
         self.is_class, self.is_module = issubclass(kind, type), issubclass(kind, ModuleType)
+        package = str(self.stored.get("__name__")).partition(".")[0]
+        self.is_our_module = self.is_module and package == "pullback"
         self._order, self._fields = tuple(self.stored), _fields_of(kind.__mro__)
         self._keys = frozenset(self._order)
         self.unread = {name for name in (*self._keys, *self._fields) if type(name) is str}
@@ -122,7 +124,9 @@ class Namespace:
         return fact if same(fact.now().value, fact.value) else fact._replace(value=MISSING)
 
     def is_internal(self, name: str) -> bool:
-        """Whether this attribute is Python's own, and no part of the owner's state."""
+        """Whether this attribute is Python's own or ours, and no part of the owner's state."""
+        if self.is_our_module:
+            return True
         if name in self._keys and not (self.is_class or self.is_module):
             return False
         return name.startswith("__") or type(self._fields.get(name)) is GetSetDescriptorType
