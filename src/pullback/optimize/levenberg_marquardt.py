@@ -66,10 +66,8 @@ def _iterate(function: Function, state: _State, ftol: float, xtol: float, gtol: 
     new = _Model.at(function, old.x + step)
     fall, expected = old.cost - new.cost, step @ (penalty * step - old.gradient) / 2
     is_first = state.nit < 0
-    is_taken, gain = (
-        is_first | (new.is_finite & (fall > 0)),
-        pb.where(is_first, 0.5, fall / expected),
-    )
+    is_taken = is_first | (new.is_finite & (fall > 0))
+    gain = pb.where(is_first, 0.5, fall / expected)  # A gain of a half keeps the damping.
     model = _Model(*(pb.where(is_taken, *pair) for pair in zip(new, old, strict=True)))
 
     factor = pb.where(is_taken, pb.maximum(1 - (2 * gain - 1) ** 3, 1 / 3), state.growth)
