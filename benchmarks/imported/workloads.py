@@ -90,8 +90,8 @@ def generation(tokens, contestant):
     model, prompt = load("smollm2", torch.bfloat16), torch.tensor([[504, 3575, 282, 4649, 314]])
 
     def read(model, ids, cache):
-        result = model(ids, past_key_values=cache, logits_to_keep=1)
-        return result.logits.argmax(-1), result.past_key_values
+        result = model(ids, cache=cache, logits_to_keep=1)
+        return result.logits.argmax(-1), result.cache
 
     def generate(read, ids):
         cache, chosen = None, []
@@ -103,7 +103,7 @@ def generation(tokens, contestant):
     def start():
         if contestant == "torch":
             return partial(torch.inference_mode()(generate), partial(read, model), prompt)
-        example = {"past_key_values": None, "logits_to_keep": 1}
+        example = {"cache": None, "logits_to_keep": 1}
         ours = pb.from_torch(model, (prompt,), example, copy=False)
         return partial(pb.no_grad()(generate), pb.compile(partial(read, ours)), pb.tensor(prompt))
 

@@ -44,6 +44,14 @@ def without_gradient(x):
     return x * scale + x.detach().sin()
 
 
+def repeated_heads(x):
+    return x[:, :2, None].expand(-1, 2, 2, 6, 6).reshape(-1, 4, 6, 6)
+
+
+def tiled_heads(x):
+    return x[:, None, :2].expand(-1, 2, 2, 6, 6).reshape(-1, 4, 6, 6)
+
+
 def on_edges(x):
     """Whole numbers, which fall on bounds and ties, with the gradient of `x`."""
     return x - x.detach() + x.detach().round()
@@ -117,6 +125,8 @@ GROUPS = {
         lambda x: F.scaled_dot_product_attention(x[:, :, :4], x, x * 2, is_causal=True),
         lambda x: F.scaled_dot_product_attention(x, x[:, :2], x[:, 2:], x > 0, enable_gqa=True),
         lambda x: F.scaled_dot_product_attention(x[None], x[None], x[None], x[0], scale=0.2),
+        lambda x: F.scaled_dot_product_attention(x, repeated_heads(x), repeated_heads(-x)),
+        lambda x: F.scaled_dot_product_attention(x, tiled_heads(x), tiled_heads(-x)),
         lambda x: F.cross_entropy(x, ids(x)[:, 0], ignore_index=1, label_smoothing=0.1),
         lambda x: (F.mse_loss(x, x.sin()), F.binary_cross_entropy_with_logits(x, x.sigmoid())),
     ],

@@ -98,10 +98,10 @@ def test_a_cache_that_the_model_returns_can_be_passed_back():
     theirs, _ = architectures.build("llama")
     ids = torch.randint(3, 60, (1, 7))
     ours = pb.from_torch(theirs, (ids[:, :4],))
-    cache, expected = ours(ids[:, :4]).past_key_values, theirs(ids).logits
+    cache, expected = ours(ids[:, :4]).cache, theirs(ids).logits
     for at in (4, 5, 6):
-        result = ours(ids[:, at : at + 1], past_key_values=cache)
-        cache = result.past_key_values
+        result = ours(ids[:, at : at + 1], cache=cache)
+        cache = result.cache
         assert error(result.logits[:, 0], expected[:, at]) < 1e-5
 
 

@@ -31,6 +31,7 @@ class Functional(NamedTuple):
 def functional(program: ExportedProgram, *, has_autocast: bool) -> Functional:
     _mark_where_gradients_stop(program)
     module = program.graph_module
+    _share_repeated_heads(module)
     if not has_autocast and _is_simple(module):
         return Functional(program, _remove_writes(module))
     module.recompile()
@@ -99,6 +100,39 @@ def _mark_where_gradients_stop(program: ExportedProgram) -> None:
                     "which is supported only for buffers"
                 )
             node.replace_input_with(operand, _insert(node, aten.detach.default, (operand,), value))
+
+
+def _share_repeated_heads(module: GraphModule) -> None:
+    """Gives attention its keys and values as they were before the model copied each head."""
+    if any(map(_written, calls_in(module))):  # A write might come between the copy and its use.
+        return
+    target = aten.scaled_dot_product_attention.default
+    for node in module.graph.find_nodes(op="call_function", target=target):
+        keys, values = map(_before_repeating, node.args[1:3])
+        if keys is None or values is None or _sizes(node.args[0])[1:2] != _sizes(node.args[1])[1:2]:
+            continue
+        if len(_sizes(node.args[0])) == 4 and _sizes(keys)[1] == _sizes(values)[1]:
+            for at, source in ((1, keys), (2, values)):
+                heads = source.meta["val"][:, :, 0]
+                node.update_arg(at, _insert(node, aten.select.int, (source, 2, 0), heads))
+            node.update_kwarg("enable_gqa", True)
+
+
+def _sizes(node: Node) -> list[Any]:
+    """As expressions, which compare without adding a guard."""
+    return [x.node.expr if isinstance(x, torch.SymInt) else x for x in node.meta["val"].shape]
+
+
+def _before_repeating(node: Any) -> Node | None:
+    """`x`, if `node` is `x.expand(batch, heads, n, time, width)` with the heads and `n` merged."""
+    if node.target is not aten.reshape.default or node.args[0].target is not aten.expand.default:
+        return None
+    source, expanded = node.args[0].args[0], _sizes(node.args[0])
+    if len(expanded) != 5:
+        return None
+    batch, heads, repeats, *rest = expanded
+    is_merged = _sizes(node) == [batch, heads * repeats, *rest]
+    return source if is_merged and _sizes(source) == [batch, heads, 1, *rest] else None
 
 
 def _out_of_place(target: Any) -> Any:
