@@ -63,6 +63,15 @@ ROWS = [
         lambda a, b: np.linalg.solve(hermitian(a), b),
         [DEFINITE, (3,)],
     ),
+    row("gmres", pb.sparse.gmres, np.linalg.solve, [DEFINITE, (3,)], dtypes=[pb.float64]),
+    row("bicgstab", pb.sparse.bicgstab, np.linalg.solve, [DEFINITE, (3,)], dtypes=[pb.float64]),
+    row(
+        "eigsh",
+        lambda a: pb.sparse.eigsh(hermitian(a), 2, which="LA")[0],
+        lambda a: np.linalg.eigvalsh(hermitian(a))[1:],
+        [DEFINITE],
+        dtypes=FLOAT,
+    ),
     row(
         "cholesky",
         lambda a: pb.sparse.cholesky(hermitian(a)).to_dense(),
