@@ -70,7 +70,7 @@ def same(new: Any, old: Any) -> bool:
         return len(new) == len(old) and (all(map(is_, new, old)) or all(map(same, new, old)))
     if issubclass(kind, float | complex | np.generic | range | slice):
         return is_plain(old) and is_plain(new) and repr(new) == repr(old)
-    is_bound = kind in (MethodType, BuiltinMethodType, MethodWrapperType)
+    is_bound = issubclass(kind, MethodType | BuiltinMethodType | MethodWrapperType)
     return (is_bound or (is_plain(old) and is_plain(new))) and bool(new == old)
 
 

@@ -51,10 +51,11 @@ def native_base(kind: type) -> Any:
 def package_of(value: Any) -> str:
     """The package of the C code behind a function or an object: "io" for `_io`."""
     source = native_base(type(value))
-    if source is BuiltinFunctionType and not isinstance(value.__self__, ModuleType | None):
+    is_function = issubclass(source, BuiltinFunctionType)  # Some methods are of a subclass.
+    if is_function and not isinstance(value.__self__, ModuleType | None):
         owner = value.__self__
         source = native_base(owner if isinstance(owner, type) else type(owner))
-    elif source is BuiltinFunctionType or "cython_function" in source.__name__:
+    elif is_function or "cython_function" in source.__name__:
         source = value
     if source.__module__ == "builtins" and getattr(source, "__flags__", 0) & _HEAP_TYPE:
         return "an extension"  # Its type does not say where it is from.

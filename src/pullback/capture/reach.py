@@ -125,9 +125,10 @@ class Reach:
 
     def hand_over(self, value: Any, label: str) -> None:
         """`value` may be called by C code, which no hook reports."""
+        is_native = issubclass(type(value), BuiltinFunctionType)
         if looks_up_names(value):
             self.attributes.open()
-        elif value is globals or (type(value) is BuiltinFunctionType and not is_pure(value)):
+        elif value is globals or (is_native and not is_pure(value)):
             self.cannot_guard(label)
 
     def imported(self, name: str) -> None:
@@ -238,7 +239,7 @@ class Reach:
             self._visit_array(value, label)
         elif issubclass(native, tuple | frozenset):
             self._hold(native.__iter__(value), f"an item of {label}")
-        elif native is BuiltinFunctionType:
+        elif issubclass(native, BuiltinFunctionType):
             self._hold([] if type(value.__self__) is ModuleType else [value.__self__], label)
         elif native.__name__ == "_lru_cache_wrapper":
             self._visit_cache(value, label)
