@@ -236,3 +236,16 @@ def test_a_write_by_code_that_is_not_converted_is_passed_on_or_raises():
     agrees(lambda a: names["clear"](a[1]) or 0, (floats(2, 4),))
     with pytest.raises(ValueError, match="into a view"):
         pb.loops(lambda a: Grid(a[1]).cleared)(pb.ones((2, 4)))
+
+
+def test_the_rows_of_one_of_numpys_own_arrays_are_read_natively_and_written_by_python():
+    def run(x, is_written):
+        table, total = np.tri(3), 0.0
+        for row in table:
+            if is_written:
+                row *= 2
+            total += row @ x
+        return total + table.sum()
+
+    assert is_native(agrees(run, (floats(3), False)))
+    assert not is_native(agrees(run, (floats(3), True)))

@@ -10,16 +10,17 @@ import numpy as np
 from pullback.capture.loops import contractions, numbers
 from pullback.capture.loops.errors import required
 from pullback.capture.loops.forms import RESULT, Fixed, Slot, as_slot, from_slot, joined_part
+from pullback.capture.loops.library import call_method
 from pullback.capture.loops.logic import truth
 from pullback.capture.loops.numbers import DTYPES, FLOAT, INT, TYPES, Number, is_number, number
 from pullback.capture.loops.operators import OURS, binary, unary
 from pullback.capture.loops.sequences import each
 from pullback.capture.loops.session import is_scalar, is_staged, produced
 from pullback.capture.loops.subscripts import get_item
-from pullback.capture.loops.varying import Varying
+from pullback.capture.loops.varying import Varying, data_of, extents_of
 from pullback.core.dtypes import kind_of
 from pullback.core.tensor import Tensor
-from pullback.ir.dtypes import float64, int64
+from pullback.ir.dtypes import INTEGER, float64, int64
 from pullback.ops.elementwise import arithmetic, logic, transcendental
 from pullback.ops.operands import is_tracked
 from pullback.ops.values.conversion import cast
@@ -94,9 +95,13 @@ def _extreme(native: Any, *args: Any, **options: Any) -> Any:
     return reduce(partial(_better, native), items)
 
 
+def _as_varying(x: Any) -> Varying:
+    return Varying(data_of(x), extents_of(x))
+
+
 def _extreme_element(native: Any, x: Any) -> Any:
     """Python passes over a NaN, unless that is the first element."""
-    whole = x if isinstance(x, Varying) else Varying(x, [None])
+    whole = _as_varying(x)
     if kind_of(x.dtype) == FLOAT:
         first = get_item(x, 0)
         whole = Varying(logic.where(logic.isnan(whole.data), first, whole.data), whole.extents)
@@ -116,10 +121,11 @@ def _better(native: Any, best: Any, item: Any) -> Any:
 
 
 def _sum(items: Any, /, start: Any = 0) -> Any:
-    if isinstance(items, Varying):
-        return binary("add", start, produced(contractions.reduced("sum", items, 0)))
-    if is_staged(items) and kind_of(items.dtype) >= FLOAT:
-        return binary("add", start, produced(items.sum(0)))
+    if isinstance(items, Varying) or (is_staged(items) and items.ndim):
+        total = contractions.reduced("sum", _as_varying(items), 0)
+        if items.dtype in INTEGER:  # They are added in their own dtype.
+            total = call_method("astype", total, items.dtype)
+        return binary("add", start, produced(total))
     items = list(each(items))
     if not any(isinstance(x, OURS) for x in (start, *items)):
         return sum(items, start)

@@ -41,7 +41,6 @@ from pullback.capture.loops.varying import Varying
 from pullback.core.errors import CompileError
 from pullback.core.modes import modes
 from pullback.core.tensor import Tensor
-from pullback.ops.operands import as_tensor
 
 __all__ = [
     "as_python",
@@ -129,7 +128,7 @@ def item(owner: Any, key: Any) -> Any:
     if isinstance(owner, OURS):
         return get_item(owner, key)
     if type(owner) is np.ndarray and _holds(key, lambda x: isinstance(x, Varying) or is_staged(x)):
-        return get_item(views.read_only(as_tensor(owner, session().device)), key)
+        return get_item(views.read_only(owner), key)
     method = calls.users_method(owner, "__getitem__", _SELF)
     return method(key) if method else owner[_python_key(owner, key)]
 

@@ -26,9 +26,9 @@ from pullback.capture.loops.numbers import (
 from pullback.capture.loops.session import changing
 from pullback.capture.loops.subscripts import get_item
 from pullback.capture.loops.varying import Varying
+from pullback.capture.loops.views import read_only
 from pullback.core.modes import modes
 from pullback.core.tensor import Tensor
-from pullback.ops.operands import as_tensor
 
 ITERATORS = (range, zip, enumerate, reversed, product, np.ndindex)
 
@@ -106,7 +106,7 @@ def _product(sources: list[Counted]) -> Counted:
 def _row(array: Any, position: Integer) -> Any:
     if isinstance(array, np.ndarray) and not isinstance(position, Number):
         return array[position]
-    return get_item(as_tensor(array) if isinstance(array, np.ndarray) else array, position)
+    return get_item(read_only(array) if isinstance(array, np.ndarray) else array, position)
 
 
 def as_counted(source: Any) -> Counted | None:

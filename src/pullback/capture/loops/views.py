@@ -4,6 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from numpy.typing import NDArray
+
+from pullback.autodiff.trace import own_handle
 from pullback.capture.loops.aliases import OVERLAPS, View
 from pullback.capture.loops.errors import refusal
 from pullback.capture.loops.numbers import Number
@@ -13,6 +16,7 @@ from pullback.capture.loops.windows import Run
 from pullback.core.handles import node_of, set_node, spec_of
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import COMPLEX
+from pullback.ops.operands import as_tensor
 from pullback.ops.shapes.movement import reshaped
 from pullback.ops.values.conversion import copy
 from pullback.ops.values.creation import positions
@@ -103,8 +107,9 @@ def set_shape(x: Tensor, shape: Any) -> None:
         )
 
 
-def read_only(x: Tensor) -> Tensor:
-    """A copy of one of NumPy's own arrays. A write into a view of it would not reach that array."""
+def read_only(array: NDArray[Any]) -> Tensor:
+    """A copy of a NumPy array. Neither can be written while a view of the copy exists."""
+    aliases, x = session().aliases, as_tensor(array, session().device)
 
     def write(_: Tensor) -> None:
         raise refusal(
@@ -112,4 +117,5 @@ def read_only(x: Tensor) -> Tensor:
             "Make that array a tensor, as `import pullback.numpy as np` does.",
         )
 
-    return session().aliases.add_view(copy(x), View(x, partial(copy, x), write))
+    aliases.add_partners(x, aliases.stand_in(array), OVERLAPS)
+    return aliases.add_view(own_handle(x), View(x, partial(own_handle, x), write))
