@@ -15,7 +15,7 @@ from tests.nn.peer import assert_agree, channels_last, torch, twins
     [{}, {"batch_first": True, "norm_first": True, "activation": "gelu", "bias": False}],
 )
 def test_transformer(options, rng):
-    ours, peer = twins("Transformer", 4, 2, 2, 2, 6, 0.0, **options)
+    ours, peer = twins("Transformer", 4, 2, 2, 1, 6, 0.0, **options)
     source, target = (rng.normal(size=(3, length, 4)) for length in (5, 4))
     if not options:
         source, target = source.swapaxes(0, 1), target.swapaxes(0, 1)

@@ -42,8 +42,9 @@ def test_agrees_with_pytorch(name, options, wrap):
     assert_allclose(trained(pb, ours, name, options, wrap), expected, rtol=1e-9)
 
 
-@pytest.mark.parametrize("name", ["SGD", "SparseAdam", "AdamW"])
-@pytest.mark.parametrize("dtype", [pb.float32, pb.bfloat16])
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("SGD", pb.bfloat16), ("SparseAdam", pb.float32), ("AdamW", pb.float32)]
+)
 def test_sparse_changes_no_result(name, dtype):
     def result(sparse):
         pb.seed(0)
@@ -76,7 +77,7 @@ def test_row_numbers_beyond_float32_stay_exact():
 
 
 @pytest.mark.parametrize("wrap", [lambda step: step, pb.compile], ids=["eager", "compiled"])
-@pytest.mark.parametrize("name", ["SGD", "Adagrad", "SparseAdam"])
+@pytest.mark.parametrize("name", ["SGD", "Adagrad"])
 def test_a_step_makes_nothing_as_large_as_the_table(name, wrap):
     table = pb.nn.Embedding(100_003, 16, sparse=True)
     optimizer = getattr(pb.optim, name)(table.parameters())

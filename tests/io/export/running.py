@@ -22,7 +22,7 @@ def exported(function, examples, path):
     """A function from the arguments to a list of the arrays that the file gives for them."""
     pb.export(function, examples, path)
     if path.suffix != ".onnx":
-        loaded = pb.load_function(path)
+        loaded = pb.load_function(path).forward  # Uncompiled, which is much quicker for one call.
         return lambda *args, **kwargs: arrays_in(loaded(*args, **kwargs))
     onnx.checker.check_model(path, full_check=True)
     session = session_of(path)

@@ -1,6 +1,8 @@
 """The table of operations in ONNX Runtime, against its NumPy references.
 
 `python -m tests.io.export.table [name ...]` tries every row in every dtype.
+ONNX Runtime's optimizer drops the addition of a float64 constant that is 0 in float32, and such a
+constant is in the polynomials of `i0e` and `i1e`. So their float64 rows are left out.
 """
 
 import sys
@@ -32,6 +34,8 @@ def main(names, path):
         if not row.traces or (names and row.name.split()[0] not in names):
             continue
         for dtype in set(dtypes_of(row)) - {*COMPLEX, pb.bfloat16}:
+            if dtype == pb.float64 and row.name in ("i0e", "i1e"):
+                continue
             for sample in row.samples if dtype == pb.float32 else row.samples[:1]:
                 try:
                     check(row, sample, dtype, path)

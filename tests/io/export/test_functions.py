@@ -8,12 +8,14 @@ from numpy.testing import assert_allclose
 
 import pullback as pb
 from pullback import nn
+from pullback.core.calls import use_kernels
 from tests.io.export.running import arrays_in, exported
 
 
 @pytest.fixture(params=["function.pb", "function.onnx"])
 def path(request, tmp_path):
-    return tmp_path / request.param
+    with use_kernels("twin"):
+        yield tmp_path / request.param
 
 
 def draw(*shape):
@@ -169,3 +171,10 @@ def test_too_many_paths_warn_and_the_others_are_refused(path):
     assert_same(run(draw(21)), draw(21) * 10)
     with pytest.raises(Exception, match="not exported for"):
         run(draw(500))
+
+
+def test_arrays_and_variables_are_kept_as_they_are_now(path):
+    matrix, factor = draw(2, 3), pb.variable([1.0, 2.0], "factor")
+    run = exported(lambda x: x * factor @ matrix, [(draw(2),)], path)
+    factor.set([0.0, 0.0])
+    assert_same(run(draw(2)), draw(2) * np.float32([1, 2]) @ matrix)

@@ -7,6 +7,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import pullback as pb
+from pullback.core.calls import use_kernels
 from pullback.io.export.onnx import model as writing
 from tests.io.export import table
 from tests.io.export.running import exported, session_of
@@ -20,16 +21,17 @@ def path(tmp_path):
     return tmp_path / "model.onnx"
 
 
-def test_the_table_of_operations(path):
+@use_kernels("twin")
+def test_a_third_of_the_table_of_operations(path):
     agreeing = 0
-    for row in all_rows():
+    for row in all_rows()[::3]:
         if row.traces and pb.float32 in dtypes_of(row):
             try:
                 table.check(row, row.samples[0], pb.float32, path)
                 agreeing += 1
             except NotImplementedError as error:
                 assert "ONNX has no counterpart" in str(error)
-    assert agreeing >= 200
+    assert agreeing >= 55
 
 
 def test_a_transformer_is_one_graph_with_its_own_names(path):

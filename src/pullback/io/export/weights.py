@@ -3,9 +3,9 @@
 from hashlib import blake2b
 from typing import Any
 
-from pullback.core.arrays import to_numpy
-from pullback.core.handles import node_of
-from pullback.core.tensor import Tensor
+from pullback.core.arrays import concrete, to_numpy
+from pullback.core.handles import array_of, node_of
+from pullback.core.tensor import Tensor, wrap
 from pullback.nn.module import Module, Parameter
 
 
@@ -35,7 +35,8 @@ class Weights:
                 content = tensor.dtype, tensor.shape, blake2b(to_numpy(tensor).tobytes()).digest()
                 name = self._names.setdefault(content, name)
             self._names[key] = name
-            self.tensors.setdefault(name, tensor)
+            is_variable = array_of(tensor) is None
+            self.tensors.setdefault(name, wrap(concrete(tensor)) if is_variable else tensor)
         return self._names[key]
 
     def describe(self, tensor: Tensor) -> str:
