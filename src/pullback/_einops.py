@@ -40,6 +40,10 @@ class _Operations:
     def to_numpy(self, x: pb.Tensor) -> Any:
         return x.numpy()
 
+    def reduce(self, x: pb.Tensor, operation: str, axes: Sequence[int]) -> Any:
+        """As it is inherited, `compile` would watch that name on every other backend's library."""
+        return getattr(x, operation)(axis=axes)
+
     def arange(self, start: int, stop: int) -> pb.Tensor:
         return pb.arange(start, stop)
 

@@ -3,6 +3,7 @@
 import einops
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
 import pullback as pb
@@ -21,6 +22,7 @@ USES = [
 
 @pytest.mark.parametrize("use", USES)
 def test_eagerly_compiled_and_differentiated(use, rng):
+    use(torch.ones(2, 6, 4))  # Einops then holds another library's backend too.
     x, step = rng.normal(size=(2, 2, 6, 4))
     compiled = pb.compile(use)
     for function in (use, compiled, compiled):

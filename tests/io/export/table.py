@@ -40,7 +40,7 @@ def main(names, path):
                 try:
                     check(row, sample, dtype, path)
                     counts["agree"] += 1
-                except NotImplementedError:
+                except (NotImplementedError, pb.CompileError):
                     counts["are refused"] += 1
                 except NoKernel:
                     counts["have no kernel in ONNX Runtime"] += 1

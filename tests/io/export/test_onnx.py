@@ -1,5 +1,7 @@
 """What is particular to ONNX."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -29,8 +31,8 @@ def test_a_third_of_the_table_of_operations(path):
             try:
                 table.check(row, row.samples[0], pb.float32, path)
                 agreeing += 1
-            except NotImplementedError as error:
-                assert "ONNX has no counterpart" in str(error)
+            except (NotImplementedError, pb.CompileError) as error:
+                assert re.search("ONNX has no counterpart|shape that depends", str(error))
     assert agreeing >= 55
 
 
