@@ -7,6 +7,7 @@ import random
 import sys
 
 import numpy as np
+from numpy.testing import assert_allclose
 
 import pullback as pb
 from pullback.ops.indexing.windows import Span, padded
@@ -172,45 +173,76 @@ def run(lib, seed, a, b, vector, order):
     return arrays
 
 
+class Case:
+    """One program with its data. Each method checks it in one way."""
+
+    def __init__(self, seed, device, dtype="f8"):
+        rng = np.random.default_rng(seed)
+        side = int(rng.choice([5, 13, 19, 37, 70]))
+        shapes = [(side, side), (side, side), (side,)]
+        self.seed, self.device, self.order = seed, device, rng.integers(-side, side, side)
+        self.arrays = [rng.uniform(-1, 1, shape).astype(dtype) for shape in shapes]
+        self.weights = [rng.uniform(-1, 1, shape) for shape in shapes]
+        self.tensors = [pb.tensor(array, device=device) for array in self.arrays]
+
+    def plain(self, *arrays):
+        return run(Plain(), self.seed, *arrays, self.order)
+
+    def staged(self, *tensors):
+        return run(Staged(), self.seed, *tensors, pb.tensor(self.order, device=self.device))
+
+    def total(self, results):
+        return sum((x * x * w).sum() for x, w in zip(results, self.weights, strict=True))
+
+    def loss(self, *tensors):
+        return self.total(self.staged(*tensors))
+
+    def slope(self, at, shift=0.0):
+        """Along the weights of one argument, after a `shift` of all along theirs."""
+        pairs = enumerate(zip(self.arrays, self.weights, strict=True))
+        moved = [x + (shift + 1e-30j * (n == at)) * w for n, (x, w) in pairs]
+        return self.total(self.plain(*moved)).imag * 1e30
+
+    def compare(self, found):
+        tolerance = 1e-4 if self.arrays[0].dtype == "f4" else 1e-10
+        for got, wanted in zip(found, self.plain(*self.arrays), strict=True):
+            assert_allclose(got.numpy(), wanted, tolerance, tolerance, strict=True)
+
+    def value(self):
+        self.compare(pb.compile(self.staged)(*self.tensors))
+
+    def vmap(self):
+        found = pb.compile(pb.vmap(self.staged))(*(pb.stack([-x, x]) for x in self.tensors))
+        self.compare([batch[1] for batch in found])
+
+    def gradient(self, prepare=pb.compile):
+        for at, gradient in enumerate(prepare(pb.grad(self.loss, (0, 1, 2)))(*self.tensors)):
+            assert_allclose((gradient.numpy() * self.weights[at]).sum(), self.slope(at), 1e-9, 1e-9)
+
+    def eager_gradient(self):
+        self.gradient(lambda function: function)
+
+    def tangent(self):
+        tangents = tuple(pb.tensor(w, device=self.device) for w in self.weights)
+        found = pb.compile(lambda *xs: pb.jvp(self.loss, xs, tangents)[1])(*self.tensors)
+        assert_allclose(found.item(), sum(map(self.slope, range(3))), 1e-9, 1e-9)
+
+    def curvature(self):
+        def slope(*tensors):
+            return (pb.grad(self.loss)(*tensors) * self.weights[0]).sum()
+
+        found = pb.compile(pb.grad(slope, (0, 1, 2)))(*self.tensors)
+        got = sum((x.numpy() * w).sum() for x, w in zip(found, self.weights, strict=True))
+        assert_allclose(got, (self.slope(0, 1e-7) - self.slope(0, -1e-7)) / 2e-7, 1e-5, 1e-5)
+
+
+WAYS = ["value", "gradient"] * 3 + ["vmap", "eager_gradient", "tangent", "curvature"]
+
+
 def check(seed, device="cpu"):
-    rng = np.random.default_rng(seed)
-    side, way = (
-        int(rng.choice([5, 13, 19, 37, 70])),
-        rng.choice(["value", "gradient", "vmap"], p=[0.45, 0.45, 0.1]),
-    )
-    dtype = rng.choice(["f8", "f4"]) if way == "value" else "f8"
-    shapes = [(side, side), (side, side), (side,)]
-    arrays = [rng.uniform(-1, 1, shape).astype(dtype) for shape in shapes]
-    weights, order = (
-        [rng.uniform(-1, 1, shape) for shape in shapes],
-        rng.integers(-side, side, side),
-    )
-    tensors = [pb.tensor(array, device=device) for array in arrays]
-
-    def staged(*tensors):
-        return run(Staged(), seed, *tensors, pb.tensor(order, device=device))
-
-    def total(results):
-        return sum((x * x * weight).sum() for x, weight in zip(results, weights, strict=True))
-
-    if way == "gradient":
-        found = pb.compile(pb.grad(lambda *xs: total(staged(*xs)), (0, 1, 2)))(*tensors)
-        for at, gradient in enumerate(found):
-            moved = [x + 1e-30j * weights[n] * (n == at) for n, x in enumerate(arrays)]
-            slope = total(run(Plain(), seed, *moved, order)).imag * 1e30
-            np.testing.assert_allclose((gradient.numpy() * weights[at]).sum(), slope, 1e-9, 1e-9)
-    else:
-        batched = pb.vmap(staged)
-        function = (
-            staged
-            if way == "value"
-            else lambda *xs: [y[1] for y in batched(*(pb.stack([-x, x]) for x in xs))]
-        )
-        tolerance = 1e-4 if dtype == "f4" else 1e-10
-        expected = run(Plain(), seed, *arrays, order)
-        for got, wanted in zip(pb.compile(function)(*tensors), expected, strict=True):
-            np.testing.assert_allclose(got.numpy(), wanted, tolerance, tolerance, strict=True)
-    for tensor, array in zip(tensors, arrays, strict=True):
+    case = Case(seed, device, "f4" if seed % len(WAYS) == 2 else "f8")
+    getattr(case, WAYS[seed % len(WAYS)])()
+    for tensor, array in zip(case.tensors, case.arrays, strict=True):
         np.testing.assert_array_equal(tensor.numpy(), array)
 
 

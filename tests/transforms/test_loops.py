@@ -10,7 +10,9 @@ from pullback.compiler.simplify import simplified
 from pullback.core import tree
 from pullback.core.calls import use_kernels
 from pullback.core.control import Looping, calls_within
+from pullback.core.dispatch import apply
 from pullback.core.handles import spec_of
+from pullback.core.primitive import Primitive
 
 
 def graph_of(f, *args):
@@ -335,3 +337,21 @@ def test_a_while_loop_writes_a_tensor_that_it_closes_over(transform):
 
     value, slope = transform(pb.value_and_grad(powers))(pb.tensor(2.0))
     assert (value.item(), slope.item()) == (15, 17)
+
+
+def test_a_composition_may_make_an_array_inside_a_loop():
+    class Weighted(Primitive):
+        def infer(self, x):
+            return x
+
+        def composition(self, x):
+            return pb.sin(x * pb.tensor([1.0, 2.0], x.dtype))
+
+    weighted = Weighted("weighted", register=False)
+
+    def twice(x):
+        return pb.scan(lambda x, _: (apply(weighted, x), None), x, length=2)[0].sum()
+
+    x, w = np.array([0.3, 0.4]), np.array([1.0, 2.0])
+    expected = w * w * np.cos(w * x) * np.cos(w * np.sin(w * x))
+    np.testing.assert_allclose(pb.grad(twice)(x), expected)

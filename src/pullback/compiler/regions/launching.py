@@ -7,7 +7,7 @@ from itertools import compress
 from pullback.backends import launchers, portable
 from pullback.compiler.control import stacks
 from pullback.compiler.control.sites import Site
-from pullback.compiler.regions import translation
+from pullback.compiler.regions import blocks, translation
 from pullback.compiler.regions.draft import MOST_INSTRUCTIONS, Array, Region
 from pullback.core.control import Body, Loop
 from pullback.core.spec import Spec, StackSpec
@@ -32,7 +32,7 @@ def region_of(
     """The region for a body, or for a loop on operands of these `specs`, if there can be one."""
     try:
         if isinstance(held, Body):
-            return translation.of_graph(translation.plain(held))
+            return translation.of_graph(blocks.plain(held))
         if held.length == 0 or (held.length == "while" and held.sliced):
             return None
         return translation.of_loop(held, specs, constants)
@@ -83,8 +83,8 @@ def lower_loop(loop: Loop, region: Region, site: Site) -> list[View]:
     rows = [*loop.parts(loop.body.inputs)[1], *loop.body.outputs[loop.carried :]]
     are_stacks = [isinstance(loop.stacked(row.spec), StackSpec) for row in rows]
     if any(are_stacks):
-        is_known = isinstance(loop.length, int)
-        count = loop.length if is_known else larger(program.read(site.operands[-1]), 0)
+        length = loop.length
+        count = length if isinstance(length, int) else larger(program.read(site.operands[-1]), 0)
         for sequence in compress(loop.parts(site.operands)[1], are_stacks):
             stacks.pad(program, sequence, count)
         for stack in compress(results[loop.carried :], are_stacks[loop.sliced :]):

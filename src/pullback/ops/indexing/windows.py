@@ -74,7 +74,7 @@ class Span(NamedTuple):
 
 def as_position(given: Any, like: Tensor | None = None) -> Tensor:
     """An integer as an int64 scalar. One too large for that stays too large for any axis."""
-    x = as_tensor(given, None if like is None else like.device)
+    x = given if like is None else as_tensor(given, like.device)
     if x.ndim or x.dtype not in INTEGER:
         raise TypeError(f"index: a bound must be one integer, got {x.dtype} of shape {x.shape}")
     return cast(minimum(x, _LARGEST) if x.dtype is uint64 else x, int64)

@@ -26,6 +26,8 @@ def with_residuals(bodies: tuple[Body, ...], needs: Sequence[bool]) -> tuple[Bod
             saving = []
             for body in bodies:
                 reversal = Reversal(body, needs, reached(body, needs), [False] * len(needs))
+                if reversal.constants:
+                    return bodies
                 free = {*reversal.inputs, *reversal.outputs}
                 for at, to in updated_inputs(*bodies):
                     # A loop around would have to keep each version of a table that is written.

@@ -208,7 +208,7 @@ class _Steps:
 
     def _at_own_slice(self, op: Op, given: list[Mapped]) -> Mapped:
         (axis, first, step), count = self._own[op], self._count
-        bounds, moves = map(list, place_of(op.call))
+        bounds, moves = list(place_of(op.call).bounds), list(place_of(op.call).moves)
         bounds[axis], moves[axis] = (first, count, step), "none"
         place, is_write = Place(tuple(bounds), tuple(moves)), op in self._tables
         scalars = [x for x, role in given[1 + is_write :] if role is Role.SHARED]

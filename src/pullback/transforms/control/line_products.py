@@ -39,7 +39,7 @@ class _Lines(NamedTuple):
     scalars: Sequence[Node]
 
     @property
-    def count(self) -> int:
+    def choices(self) -> int:
         """How many lines the steps choose from."""
         across = 1 - self.depth
         is_fixed = self.place.moves[across] == "none"
@@ -48,14 +48,14 @@ class _Lines(NamedTuple):
     def all_rows(self, matrix: Tensor) -> Tensor:
         bounds = list(self.place.bounds)
         if self.scalars:
-            bounds[1 - self.depth] = (0, self.count, 1)
+            bounds[1 - self.depth] = (0, self.choices, 1)
         lines = apply(SLICE, matrix, bounds=tuple(bounds))
         return lines if self.depth else swap_last_axes(lines)
 
     def in_product(self) -> tuple[tuple[int, int, int], str]:
         """The bounds and the move that take these lines from among all."""
         across = 1 - self.depth
-        bounds = self.place.bounds[across] if self.scalars else (0, self.count, 1)
+        bounds = self.place.bounds[across] if self.scalars else (0, self.choices, 1)
         return bounds, self.place.moves[across]
 
 
@@ -99,10 +99,10 @@ def _factors(op: Op, steps: int, invariants: Invariants) -> tuple[_Lines, _Lines
     left, right = _lines(op.operands[0], 1, invariants), _lines(op.operands[1], 0, invariants)
     if not (left and right and (left.scalars or right.scalars)):
         return None
-    size, depth = left.count * right.count, op.call.operands[1].shape[0]
+    size, depth = left.choices * right.choices, op.call.operands[1].shape[0]
     most = min(
         _MOST_WASTE * steps * op.call.results[0].size,
-        _MOST_GROWTH * depth * (left.count + right.count),
+        _MOST_GROWTH * depth * (left.choices + right.choices),
     )
     return (left, right) if size <= most and size * depth >= _FEWEST_TERMS and depth > 1 else None
 

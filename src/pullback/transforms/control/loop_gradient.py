@@ -31,7 +31,8 @@ def with_residuals(loop: Loop, needs: Sequence[bool]) -> Loop:
         flow = Flow(loop, needs, [node.spec.dtype in INEXACT for node in loop.body.outputs])
         # A rule that fails must do so when a gradient is asked of it, which may be never.
         with suppress(Exception):
-            return residuals_of(loop, flow).saving
+            if not (residuals := residuals_of(loop, flow)).reversal.constants:
+                return residuals.saving
     return loop
 
 
@@ -58,7 +59,9 @@ def _stored_gradients(
     reversal, undone, counters = residuals.reversal, residuals.undone, residuals.counters
     if residuals.missing:  # The gradient was not foreseen, so the loop runs again.
         with switched(expects_reverse=False):
-            results = apply_many(LOOP, *step.operands, loop=residuals.saving)
+            operands, given = list(step.operands), len(loop.body.inputs)
+            operands[given:given] = reversal.constants.values()
+            results = apply_many(LOOP, *operands, loop=residuals.saving)
     _, sequences, fixed = loop.parts(step.operands)
     _, row_nodes, fixed_nodes = loop.parts(reversal.inputs)
     row_nodes += [*reversal.outputs[loop.carried :], *residuals.missing]

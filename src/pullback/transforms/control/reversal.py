@@ -86,10 +86,15 @@ class Reversal:
         self.restored = dict(zip(pairs[::2], pairs[1::2], strict=True))
         self._finals, self.extras = whole.outputs[found:ends], whole.outputs[ends:]
         self.wanted = [*self.gradients, *self._finals]
-        self._forward, self._padded = (
-            set(ops_behind([*self.outputs, *self.extras])),
-            padded_ops(whole),
-        )
+        self._forward = set(ops_behind([*self.outputs, *self.extras]))
+        self._padded = padded_ops(whole)
+
+    @property
+    def constants(self) -> dict[Node, Tensor]:
+        """The arrays that a composition made, if the forward pass reads any."""
+        read = set(leaves_behind(self.outputs, ops_behind(self.outputs)))
+        pairs = zip(self._captured, self._free, strict=True)
+        return {node: each.outer for node, each in pairs if node in read}
 
     def add_extras(self, nodes: Sequence[Node]) -> None:
         """Adds values that the forward pass can compute and save. All nodes are made anew."""
@@ -112,8 +117,8 @@ class Reversal:
         return cheapest_cut(wanted, cost, lambda x: x.op in self._padded or _is_recomputed(x))
 
     def forward(self, saved: Sequence[Node]) -> Body:
-        """The body, with `saved` as further outputs."""
-        return Body(self.inputs, [*self.outputs, *saved])
+        """The body, with `saved` as further outputs, and `constants` as further inputs."""
+        return Body([*self.inputs, *self.constants], [*self.outputs, *saved])
 
     def values(self, known: dict[Node, Tensor]) -> Values:
         pairs = zip(self._captured, self._free, strict=True)

@@ -49,7 +49,8 @@ class _Total:
     def take(self, indices: Indices) -> None:
         sweep, term, at = self._sweep, self._sweep.value, self._elements.at(indices, self._lanes)
         if sweep.is_product and sweep.dtype in FLOAT and isinstance(term, Apply):
-            self.set(self._k.fma(*map(at, term.operands), self.get()))
+            left, right = map(at, term.operands)
+            self.set(self._k.fma(left, right, self.get()))
         else:
             self.set(self.combine(self._k, self.get(), at(term)))
 
