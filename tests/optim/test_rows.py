@@ -68,6 +68,24 @@ def test_all_other_code_sees_a_dense_gradient():
     assert_array_equal(pb.grad(lambda weight: weight[ids].sum())(table.weight), expected)
 
 
+@pytest.mark.parametrize("wrap", [lambda step: step, pb.compile], ids=["eager", "compiled"])
+def test_a_write_to_the_gradient_counts(wrap, device):
+    table = pb.nn.Embedding(4, 1, device=device, sparse=True)
+    optimizer = pb.optim.SGD([pb.nn.init.zeros_(table.weight)], lr=1)
+
+    @wrap
+    def step(ids, masks):
+        optimizer.zero_grad()
+        table(ids).sum().backward()
+        if masks:
+            table.weight.grad[1] = 0
+        optimizer.step()
+
+    for masks in (True, True, False):
+        step(pb.tensor([1, 2, 2], device=device), masks)
+    assert table.weight.tolist() == [[0], [-1], [-6], [0]]
+
+
 def test_row_numbers_beyond_float32_stay_exact():
     with pb.nn.skip_init():
         table = pb.nn.Embedding(1 << 40, 1, sparse=True)

@@ -50,8 +50,10 @@ class Table(Tensor):
 
     @property
     def grad(self) -> Tensor | None:
-        stored = stored_gradient(self)
-        return detach(stored.dense(self)) if isinstance(stored, Rows) else stored
+        if isinstance(stored := stored_gradient(self), Rows):
+            self.grad = stored.dense(self)  # It is kept, so that a write to it is not lost.
+        dense: Tensor | None = _SLOT.fget(self)
+        return dense
 
     @grad.setter
     def grad(self, grad: TensorLike | None) -> None:

@@ -118,9 +118,10 @@ def _array(name: str, stored: NDArray[Any], entry: dict[str, Any]) -> NDArray[An
     kind: str = entry["dtype"]
     shape: list[int] = entry["shape"]
     if kind in _EIGHT_BIT_FLOATS:
-        return stored.view(_EIGHT_BIT_FLOATS[kind]).astype(bfloat16).reshape(shape)
+        return np.reshape(stored.view(_EIGHT_BIT_FLOATS[kind]).astype(bfloat16), shape)
     if kind not in _DTYPES:
         raise ValueError(f"{name} has the dtype {kind}, which is under 8 bits or unknown")
     if kind == "BOOL" and stored.max(initial=0) > 1:
         raise ValueError("it is damaged: a bool is neither 0 nor 1")
-    return stored.view(_DTYPES[kind]).reshape(shape)
+    array: NDArray[Any] = stored.view(_DTYPES[kind])
+    return array.reshape(shape)

@@ -151,6 +151,7 @@ def test_nested_and_named_arguments(path):
         (lambda x: x / len(x), [(draw(2),), (draw(3),)], ValueError, "value of axis 0"),
         (lambda x: x * (type(x.size) is int), [(draw(2),), (draw(3),)], ValueError, "type of a"),
         (nn.BatchNorm(2), [(draw(3, 2),)], ValueError, "changes num_batches_tracked"),
+        (lambda x: x.set(2 * x), [(draw(3),)], ValueError, "writes to an argument"),
         (nn.Dropout(), [(draw(3),)], ValueError, r"Call eval\(\)"),
         (lambda x: x if x.sum() > 0 else -x, [(draw(3),)], pb.CompileError, "pb.cond"),
         (lambda x: {x}, [(draw(3),)], TypeError, "return a set"),

@@ -113,3 +113,14 @@ def test_a_forged_program_is_refused_or_loads(path, layer, rng):
         except ValueError:
             refused += 1
     assert refused > 30
+
+
+def test_it_loads_onto_any_device(path, device):
+    scale = pb.tensor([1.0, 10.0])
+    pb.export(
+        lambda x: x * scale + pb.arange(x.shape[0])[:, None],
+        [[pb.ones((n, 2))] for n in (2, 3)],
+        path,
+    )
+    found = pb.load_function(path, device)(pb.ones((2, 2), device=device))
+    assert found.tolist() == [[1, 10], [2, 11]] and str(found.device) == device

@@ -109,7 +109,7 @@ class LoadedFunction(Module):
     """A function from a file, whose weights have the names that they had in their model."""
 
     def __init__(self, program: _Program, weights: Mapping[str, Tensor]) -> None:
-        self._program, self._weights = program, dict[str, Tensor]()
+        self._program, self._attributes = program, dict[str, str]()
         for name, value in weights.items():
             attribute = str(name)
             while hasattr(self, attribute):
@@ -118,13 +118,11 @@ class LoadedFunction(Module):
                 setattr(self, attribute, Parameter.holding(value).requires_grad_(False))
             else:
                 self.register_buffer(attribute, value, not attribute.startswith("constant."))
-            self._weights[name] = getattr(self, attribute)
-
-    def _members(self) -> list[tuple[str, Any]]:
-        return [pair for pair in vars(self).items() if pair[0] != "_weights"]
+            self._attributes[name] = attribute
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self._program.run(self._weights, args, kwargs)
+        weights = {name: vars(self)[attribute] for name, attribute in self._attributes.items()}
+        return self._program.run(weights, args, kwargs)
 
 
 def load_function(path: str | os.PathLike[str], device: DeviceLike | None = None) -> Any:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pullback.autodiff.trace import Trace
 from pullback.core import tree
 from pullback.core.graph import Graph
-from pullback.core.handles import spec_of
+from pullback.core.handles import node_of, spec_of
 from pullback.core.tensor import Tensor
 from pullback.io.export.cases import Case, tied_sizes
 from pullback.io.export.formulas import Formulas, Row, passing
@@ -163,11 +163,14 @@ class Recorded:
         returned = []
 
         def on_tensors(*inputs: Tensor) -> list[Tensor]:
+            before = list(map(node_of, inputs))
             remaining, outputs = iter(inputs), list[Tensor]()
             args, kwargs = tree.tree_map(
                 lambda x: next(remaining) if isinstance(x, Tensor) else x, self._first
             )
             results = with_tensors(self.function(*args, **kwargs))
+            if before != list(map(node_of, inputs)):
+                raise ValueError(f"export: {self.name} writes to an argument. Write to a .copy()")
             tree.flatten(results)  # It refuses a container that holds itself.
             outline_of(results, outputs, lambda symbol: None)
             returned.append(results)
