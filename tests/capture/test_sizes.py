@@ -16,6 +16,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pullback as pb
+from pullback.core.calls import use_kernels
 from pullback.core.errors import UncompiledWarning
 from pullback.core.tree import flatten
 
@@ -101,6 +102,26 @@ def test_a_function_that_a_symbol_upsets_meets_only_one():
     kinds.intersection_update({int})
     assert_same([compiled(rows(n)) for n in (5, 6)], [function(rows(n)) for n in (5, 6)])
     assert kinds == {int}
+
+
+def test_a_size_as_an_option_of_a_solver():
+    def function(x):
+        step = 1 / x.shape[0]
+        return pb.integrate.solve_ivp(lambda t, y: -y, (0.0, 1.0), x[0], max_step=step).y
+
+    with use_kernels("twin"):
+        assert recordings(function, sizes=SIZES[:3]) == 2
+
+
+def test_a_scan_with_checkpoints_takes_rows_of_any_size():
+    def total(x):
+        def step(carry, column):
+            return pb.tanh(carry * column.sum()), None
+
+        return pb.scan(step, x[:, 0], x.T, checkpoints=8)[0].sum()
+
+    with use_kernels("twin"):
+        assert recordings(pb.grad(total), lambda n: [rows(n, 20)], [70, 71, 80, 95]) == 2
 
 
 def test_dynamic_chooses_when_sizes_become_symbols():

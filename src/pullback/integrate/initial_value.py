@@ -99,7 +99,7 @@ class _Solver:
     max_steps: int
 
     def substituted(self, substitute: Substitution) -> "_Solver":
-        return substitute.attributes(self, ["graph"])
+        return substitute.attributes(self)
 
     def __call__(self, needs: Sequence[bool], *operands: Tensor) -> list[Tensor]:
         (span, times, atol, y0, *parameters), (_, _, _, moves, *needs) = operands, needs

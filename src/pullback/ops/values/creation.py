@@ -238,7 +238,7 @@ def linspace(
     are_real = all(end.__class__ is float for end in arguments[:2])
     if are_real and first_symbol(arguments) is not None:
         values = _LINSPACE.of(arguments, Spec((arguments[2],), float64, device_or_cpu(device)))
-        return cast(values, dtype_or_default(dtype))
+        return asarray(values, dtype_or_default(dtype))
     array = _spaced(*arguments)
     default = default_of_kind(3 if array.dtype.kind == "c" else 2)
     return asarray(array, default if dtype is None else dtype, device=device)

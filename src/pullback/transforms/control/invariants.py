@@ -79,5 +79,6 @@ def _can_move(op: Op) -> bool:
 def is_harmless(op: Op) -> bool:
     """Whether an op cannot raise, and passes on a zero cotangent as zeros."""
     primitive = op.call.primitive
-    is_plain = isinstance(primitive, Pointwise | Movement | Reduction) or primitive is IOTA
+    has_no_operands = primitive is IOTA or primitive.is_constant
+    is_plain = has_no_operands or isinstance(primitive, Pointwise | Movement | Reduction)
     return is_plain and primitive not in (GATHER, SCATTER, WINDOW, WRITE_WINDOW)

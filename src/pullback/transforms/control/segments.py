@@ -14,6 +14,7 @@ from pullback.core.calls import Call
 from pullback.core.control import bodies_of
 from pullback.core.tensor import Tensor
 from pullback.ir.sizes import ceil_div
+from pullback.ir.symbols import estimate
 from pullback.ops.elementwise.base import Pointwise
 from pullback.ops.shapes.movement import Movement, reshaped
 from pullback.ops.shapes.slicing import concat, narrow
@@ -78,7 +79,8 @@ def _replayed(trace: Trace, carry: Sequence[Tensor], rows: Sequence[Tensor]) -> 
 def _weight(trace: Trace, carried: int) -> float:
     """At most how many carries' worth of memory a gradient saves for one step."""
     carry_bytes = sum(node.spec.nbytes for node in trace.inputs[:carried])
-    return 1 + sum(_stored_bytes(op.call) for op in trace.graph().ops) / max(carry_bytes, 1)
+    stored_bytes = sum(_stored_bytes(op.call) for op in trace.graph().ops)
+    return 1 + estimate(stored_bytes) / max(estimate(carry_bytes), 1)
 
 
 def _stored_bytes(call: Call) -> int:

@@ -12,14 +12,16 @@ from pullback.ir.views import View
 
 
 def pool_select(
-    program: CudaProgram, results: Sequence[View], image: View, values: View, **geometry: Any
-) -> None:
-    """Launches the choice of `values` at the winners of `image`'s windows."""
+    program: CudaProgram, results: Sequence[View], image: View, values: View | None = None,
+    **geometry: Any,
+) -> None:  # fmt: skip
+    """Launches the choice of `values`, or else of `image`, at the winners of its windows."""
     result, cells = results[0], _cells(program, image)
+    chosen = cells if values is None or values == image else program.contiguous(values)
     windows = Windows(program, image.shape, result.shape, **geometry)
     windows.enqueue(
         "pool_select", result.size, result=written(result), winners=None, image=cells,
-        values=cells if values == image else program.contiguous(values), taps=windows.taps,
+        values=chosen, taps=windows.taps,
     )  # fmt: skip
 
 
