@@ -165,6 +165,7 @@ def swallowing(x):
         lambda x: x + pb.arange(x.shape[0]).sum().item(),
         lambda x: pb.pure_callback(lambda array: array * x.shape[0], x, x),
         swallowing,
+        eval("lambda x: x * {8: 2}.get(x.shape[0], 1)", {"__name__": "wave"}),
     ],
 )
 def test_python_cannot_tell_a_symbol_from_a_number(function):

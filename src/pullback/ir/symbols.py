@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 import operator
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -31,6 +32,9 @@ SMALLEST = 2
 """As a rule no smaller size is a symbol, since 0 and 1 change what broadcasting and indexing do."""
 
 _printing = threading.local()
+
+_STANDARD = (os.path.dirname(threading.__file__), "<frozen ")
+"""How the standard library's file names begin. A user's module may be called `wave` too."""
 
 
 class Symbol:
@@ -107,7 +111,8 @@ def _is_ours(frame: Any) -> bool:
     """Whether this frame runs our code, or is the standard library's and was called by ours."""
     while frame is not None:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package not in sys.stdlib_module_names:
+        is_standard = frame.f_code.co_filename.startswith(_STANDARD)
+        if not (is_standard and package in sys.stdlib_module_names):
             return package == "pullback"
         frame = frame.f_back
     return False
