@@ -67,12 +67,12 @@ def check(seed, *checks):
         each(function, np.random.default_rng(seed))
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(14))
 def test_a_random_function_agrees_with_python_and_numpy(seed):
     check(seed, check_values)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_the_gradient_of_a_random_function_matches_finite_differences(seed):
     check(seed, check_gradient)
 

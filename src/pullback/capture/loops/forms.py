@@ -1,17 +1,17 @@
-"""Turning variables into the flat list of tensors that a native loop or branch hands on, and back.
+"""What variables hold where the paths of a native loop or branch meet.
 
 A variable has a *form* for all the values that it may hold at one place. A part that is always the
 same Python object stays that object. Any other part needs a tensor, of the promoted dtype.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from pullback.capture.loops import numbers
-from pullback.capture.loops.aliases import OVERLAPS, Relation, is_visible
+from pullback.capture.loops.aliases import is_visible
 from pullback.capture.loops.bounds import Affine
 from pullback.capture.loops.containers import MOST_NESTING
 from pullback.capture.loops.errors import refusal
@@ -22,12 +22,10 @@ from pullback.core.dtypes import as_dtype, kind_of, promote_dtypes
 from pullback.core.errors import CompileError, user_site
 from pullback.core.modes import modes
 from pullback.core.recording import Recording
-from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor
-from pullback.ir.dtypes import FLOAT, DType, bool_, complex_of, int64
+from pullback.ir.dtypes import FLOAT, DType, complex_of, int64
 from pullback.ir.symbols import SymbolicShape, is_symbol
 from pullback.ops.operands import as_tensor
-from pullback.ops.shapes.movement import filled
 from pullback.ops.values.conversion import cast, moved
 
 RESULT = "the result"
@@ -77,9 +75,6 @@ class Form(NamedTuple):
 
 Place: TypeAlias = tuple[str, int]
 """A variable, and one of its parts."""
-
-Pair: TypeAlias = tuple[Place, Place | int]
-"""An array, and another one or the `id` of a tensor from outside."""
 
 
 class Values:
@@ -199,7 +194,7 @@ def joined_part(name: str, first: Slot | Fixed, second: Slot | Fixed) -> Slot | 
     return Slot("scalar", (), complex_of(b.dtype) if b.dtype in FLOAT else a.dtype)
 
 
-def _joined(name: str, first: Form, second: Form) -> Form:
+def joined(name: str, first: Form, second: Form) -> Form:
     if first.unset and (first.unset.reason or second.unset):
         return first
     if second.unset and second.unset.reason:
@@ -227,103 +222,3 @@ def from_slot(x: Tensor, slot: Slot) -> Any:
         is_known = slot.bounds and slot.dtype is int64
         return numbers.number(x, Affine.between(*slot.bounds) if is_known else None)  # type: ignore[misc]
     return produced(x) if slot.role == "scalar" else x
-
-
-class Layout:
-    """The forms of variables on all of some paths, and which of their arrays may share memory.
-
-    Its tensors are those of the slots, and then a flag for each pair of arrays that may be one.
-    """
-
-    def __init__(self, paths: Sequence[Values], before: "Layout | None" = None) -> None:
-        self.forms: dict[str, Form] = dict(before.forms) if before else {}
-        self._wholes = {name: x for path in reversed(paths) for name, x in path.wholes.items()}
-        """A container in which nothing needs a tensor is handed on as it is."""
-        for path in paths:
-            for name, form in path.forms.items():
-                self.forms[name] = _joined(name, self.forms.get(name, form), form)
-        self.slots = {
-            (name, at): part
-            for name, form in self.forms.items()
-            for at, part in enumerate(form.parts)
-            if isinstance(part, Slot)
-        }
-        self._outer: dict[int, Tensor] = dict(before._outer) if before else {}
-        self.pairs: dict[Pair, bool] = {}
-        """Whether each pair is either one array or apart, and never just overlaps."""
-        arrays = {place for place, slot in self.slots.items() if slot.role == "array"}
-        for pair, is_whole in before.pairs.items() if before else ():
-            if all(isinstance(each, int) or each in arrays for each in pair):
-                self.pairs[pair] = is_whole
-        for path in paths:
-            for pair, relation in self.relations(path).items():
-                self.pairs[pair] = self.pairs.get(pair, True) and relation is not OVERLAPS
-
-    def forget_bounds(self) -> "Layout":
-        """Makes it hold for integers of any size, as a loop's carry must."""
-        for (name, at), slot in self.slots.items():
-            parts = list(self.forms[name].parts)
-            parts[at] = self.slots[name, at] = slot._replace(bounds=None)
-            self.forms[name] = self.forms[name]._replace(parts=parts)
-        return self
-
-    def is_like(self, other: "Layout") -> bool:
-        return self.forms == other.forms and self.pairs == other.pairs
-
-    def relations(self, path: Values) -> dict[Pair, Relation]:
-        """The pairs that may share memory on one path."""
-        aliases = session().aliases
-        found: dict[Pair, Relation] = {}
-        arrays = [
-            (place, path.leaves[place])
-            for place, slot in sorted(self.slots.items())
-            if slot.role == "array" and isinstance(path.leaves.get(place), Tensor | np.ndarray)
-        ]
-        for count, (place, array) in enumerate(arrays):
-            base = aliases.base_of(array)
-            nearby = [base, *(partner for partner, _ in aliases.partners_of(base))]
-            outer = {id(x): x for x in nearby if is_visible(x, path.outside)}
-            self._outer |= outer
-            others: list[tuple[Place | int, Tensor]] = [*arrays[:count], *outer.items()]
-            for key, other in others:
-                if (relation := aliases.relation(array, other)) is not False:
-                    found[place, key] = relation
-        return found
-
-    def specs(self) -> list[Spec]:
-        device = session().device
-        flags = [Spec((), bool_, device)] * sum(self.pairs.values())
-        return [*(Spec(slot.shape, slot.dtype, device) for slot in self.slots.values()), *flags]
-
-    def tensors(self, path: Values) -> list[Tensor]:
-        """What one path hands on. It gives zeros for what is never read on it."""
-        found = [
-            as_slot(path.leaves[place], slot) if place in path.leaves else filled(spec, 0)
-            for (place, slot), spec in zip(self.slots.items(), self.specs(), strict=False)
-        ]
-        relations = self.relations(path)
-        flags = [relations.get(pair, False) for pair, is_whole in self.pairs.items() if is_whole]
-        return found + [x if isinstance(x, Tensor) else numbers.tensor(bool(x)) for x in flags]
-
-    def values(self, tensors: Sequence[Tensor], only: Any = None) -> dict[str, Any]:
-        """The variables, from new handles. `only` are the pairs that can still share memory."""
-        given: Iterator[Tensor] = iter(tensors)
-        held = {place: from_slot(next(given), slot) for place, slot in self.slots.items()}
-        for (place, key), is_whole in self.pairs.items():
-            relation = next(given) if is_whole else OVERLAPS
-            if only is None or (place, key) in only:
-                other = self._outer[key] if isinstance(key, int) else held[key]
-                session().aliases.add_partners(held[place], other, relation)
-        return self.filled_with(held)
-
-    def filled_with(self, held: dict[Place, Any]) -> dict[str, Any]:
-        """The variables, given a value for each slot."""
-        found = {}
-        for name, (structure, parts) in self.forms.items():
-            leaves = [
-                x.value if isinstance(x, Fixed) else held[name, at] for at, x in enumerate(parts)
-            ]
-            is_whole = name in self._wholes and all(isinstance(x, Fixed) for x in parts)
-            is_whole = is_whole and structure is not None
-            found[name] = self._wholes[name] if is_whole else tree.unflatten(structure, leaves)
-        return found

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from pullback.capture.loops import contractions, views
+from pullback.capture.loops import contractions, creation, views
 from pullback.capture.loops.containers import arrays_in, mapped
 from pullback.capture.loops.measured import or_measured
 from pullback.capture.loops.numbers import (
     COMPLEX,
     FLOAT,
-    INT,
     Number,
     is_number,
     kind,
@@ -22,16 +21,14 @@ from pullback.capture.loops.numbers import (
     tensor,
 )
 from pullback.capture.loops.operators import weakened
-from pullback.capture.loops.session import changing, is_staged, made, produced, session
+from pullback.capture.loops.session import changing, is_scalar, is_staged, made, produced, session
 from pullback.capture.loops.subscripts import get_item
 from pullback.capture.loops.varying import Varying, elementwise, unsupported
 from pullback.core.dtypes import default_of_kind
-from pullback.core.handles import is_view, node_of, set_node
-from pullback.core.modes import modes
+from pullback.core.handles import node_of
 from pullback.core.tensor import Tensor, resolve
-from pullback.ir.dtypes import ALL
-from pullback.ops.operands import as_axes, as_tensor
-from pullback.ops.values.conversion import copy, moved
+from pullback.ops.operands import as_axes
+from pullback.ops.values.conversion import copy
 
 _ELEMENTWISE = {
     *("where", "clip", "round", "around", "isclose", "nan_to_num", "sinc", "angle", "astype"),
@@ -43,12 +40,7 @@ _ELEMENTWISE = {
     ),
 }
 _COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
-_BLANK = {"zeros", "ones", "empty", "full", "ndarray", "eye", "identity", "linspace", "arange"}
-_BLANK |= {f"{name}_like" for name in ("zeros", "ones", "empty", "full")}
-_CONVERTING = {"array", "asarray", "asanyarray", "ascontiguousarray"}
-_MAKE_ARRAYS = _BLANK | _CONVERTING | {"tensor", "Tensor", "Parameter", "variable"}
-_OF_A_LENGTH = {"zeros", "ones", "empty", "full", "arange"}
-_MOST_PADDED = 1 << 20
+_WITH_DEFAULT_DTYPE = ("pullback.ops", "pullback.special")
 _WRITE_THEIR_FIRST = {"at", "copyto", "put", "place", "putmask", "put_along_axis", "fill_diagonal"}
 
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
@@ -86,37 +78,17 @@ def call_function(function: Any, /, *args: Any, **options: Any) -> Any:
     if name == "outer" and any(isinstance(x, Varying) for x in args):
         by = getattr(function, "__self__", operator.mul)
         return contractions.outer(by, *args, **options)
-    module = str(getattr(function, "__module__", ""))
-    is_ours = name in _ELEMENTWISE and module.startswith(("pullback.ops", "pullback.special"))
-    if is_ours and all(map(is_number, args)):
-        args = tuple(map(_in_default_dtype, args))
-    if module == "numpy" and _makes_tensor(name, args, options):
-        function = partial(_as_ours, function)
-    elif isinstance(function, type) and issubclass(function, np.number) and arrays_in(args):
+    if isinstance(function, type) and issubclass(function, np.number) and arrays_in(args):
         return produced(call_method("astype", plain(args[0]), function))
-    if (
-        name in _OF_A_LENGTH
-        and args
-        and (padded := _padded(name, function, args, options)) is not None
-    ):
+    is_ours = str(getattr(function, "__module__", "")).startswith(_WITH_DEFAULT_DTYPE)
+    if is_ours and name in _ELEMENTWISE and all(map(is_number, args)):
+        args = tuple(map(_in_default_dtype, args))
+    function = creation.for_tensors(function, args, options)
+    if (padded := creation.of_staged_size(name, function, args, options)) is not None:
         return padded
     result = _call(name, function, args, options)
-    return (
-        made(result) if isinstance(result, list | dict) or _is_new_array(result, args) else result
-    )
-
-
-def _padded(name: str, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    """`zeros(i)` or `arange(i)`, if the range of a staged `i` is known and not too large."""
-    sizes = list(args[0]) if type(args[0]) in (tuple, list) else [args[0]]
-    staged = [x for x in sizes if isinstance(x, Number)]
-    if not staged or (name == "arange" and args[1:]):
-        return None
-    if not all(kind(x) == INT and x.known.fits(0, _MOST_PADDED) for x in staged):
-        return None
-    shape = [x.known.high if isinstance(x, Number) else x for x in sizes]
-    data = function(shape[0] if name == "arange" else shape, *mapped(plain, args[1:]), **options)
-    return Varying(data, [x if isinstance(x, Number) else None for x in sizes])
+    is_new = isinstance(result, list | dict) or _is_new_array(result, args)
+    return made(result) if is_new else result
 
 
 def _is_new_array(result: Any, args: tuple[Any, ...]) -> bool:
@@ -126,28 +98,6 @@ def _is_new_array(result: Any, args: tuple[Any, ...]) -> bool:
 def _in_default_dtype(x: Any) -> Any:
     is_inexact = isinstance(x, Number) and kind(x) in (FLOAT, COMPLEX)
     return tensor(x, default_of_kind(kind(x))) if is_inexact else x
-
-
-def _makes_tensor(name: str, args: tuple[Any, ...], options: dict[str, Any]) -> bool:
-    """Whether NumPy's own function would make an array where a tensor may be needed.
-
-    These do not ask their arguments, as its others do. A blank array is there to be written into.
-    """
-    if name not in _BLANK | _CONVERTING:
-        return False
-    position = {"full": 2, "full_like": 2, "eye": 3, "linspace": 5, "arange": 3}.get(name, 1)
-    dtype = options.get("dtype", args[position] if len(args) > position else None)
-    if np.dtype(dtype) not in ALL:
-        return False
-    if arrays_in(args):
-        return True
-    is_new = name in _BLANK or (name == "array" and np.asarray(*args[:1], dtype=dtype).dtype in ALL)
-    return is_new and (session().has_tensors or modes.recording is not None)
-
-
-def _as_ours(function: Any, /, *args: Any, **options: Any) -> Any:
-    result = tensor(0).__array_function__(function, (Tensor,), args, options)
-    return moved(as_tensor(result), session().device)
 
 
 @or_measured
@@ -160,28 +110,30 @@ def _call(name: str, function: Any, args: tuple[Any, ...], options: dict[str, An
             skipped = int(name == "where")
             args = (*args[:skipped], *weakened(args[skipped:], compares=name in _COMPARISONS))
         args, options = mapped(plain, (args, options))
-    aliases = session().aliases
-    watched = [(x, node_of(resolve(x))) for x in found if aliases.is_tied(x)]
-    for x, _ in watched:
-        aliases.unlocked(x)
-    result = function(*args, **options)
-    for x in [x for x, before in watched if node_of(resolve(x)) is not before]:
-        aliases.written(x)
-    for x, _ in watched:
-        aliases.lock(x)
+    result = _with_writes_passed_on(partial(function, *args, **options), found)
     if args and isinstance(args[0], Tensor) and not options.get("copy"):
         result = views.tie(name, args[0], lambda x: function(x, *args[1:], **options), result)
-    is_copied = name == "copy" and not (found and id(found[0]) in session().scalars)
-
-    def finished(x: Any) -> Any:
-        if isinstance(x, Tensor) and all(x is not given for given in found):
-            if is_view(x) and not aliases.view_of(x) and name:  # NumPy would have copied it.
-                set_node(x, node_of(x))
-            if not (name in _MAKE_ARRAYS or is_copied or aliases.view_of(x)):
+    if name == "flatten" and isinstance(result, Tensor):  # NumPy's makes a copy.
+        return copy(result)
+    copies_array = name == "copy" and not (found and is_scalar(found[0]))
+    if not (copies_array or name in creation.MAKE_ARRAYS):
+        for x in result if isinstance(result, tuple | list) else [result]:
+            if all(x is not given for given in found) and not session().aliases.is_tied(x):
                 produced(x)
-        return x
+    return result
 
-    return mapped(finished, result, depth=1)
+
+def _with_writes_passed_on(call: Callable[[], Any], operands: list[Tensor]) -> Any:
+    aliases = session().aliases
+    watched = [(aliases.unlocked(x), node_of(resolve(x))) for x in operands if aliases.is_tied(x)]
+    try:
+        result = call()
+        for x in [x for x, before in watched if node_of(resolve(x)) is not before]:
+            aliases.written(x)
+        return result
+    finally:
+        for x, _ in watched:
+            aliases.lock(x)
 
 
 def _on_varying(name: str, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -202,12 +154,13 @@ def _on_varying(name: str, function: Any, args: tuple[Any, ...], options: dict[s
             axes = as_axes(name, (*args, options.get("axis"))[1], first.ndim)
             steps = [-1 if axis in axes else 1 for axis in range(first.ndim)]
             return get_item(first, tuple(slice(None, None, step) for step in steps))
-        if name in ("copy", "array", "transpose", "shape", "size", "ndim") and not (
-            args[1:] or options
-        ):
+        if not (args[1:] or options):
             if name in ("copy", "array"):
                 return Varying(copy(first.data), first.extents)
-            return attribute(first, "T") if name == "transpose" else getattr(first, name)
+            if name in ("shape", "size", "ndim"):
+                return getattr(first, name)
+            if name == "transpose":
+                return attribute(first, "T")
     raise unsupported(f"it calls {name or type(function).__name__} on")
 
 

@@ -8,7 +8,8 @@ from pullback.autodiff.trace import Trace, own_handle
 from pullback.capture.loops.aliases import point_at
 from pullback.capture.loops.bounds import Affine
 from pullback.capture.loops.errors import TooDeep, line_of
-from pullback.capture.loops.forms import Layout, Values, settle_containers
+from pullback.capture.loops.forms import Values, settle_containers
+from pullback.capture.loops.layouts import Layout
 from pullback.capture.loops.numbers import Integer, Number, known, number, tensor
 from pullback.capture.loops.session import session
 from pullback.core.dispatch import apply

@@ -20,7 +20,7 @@ def load(name: str) -> ast.expr:
     return ast.Name(name, ast.Load())
 
 
-def store(name: str) -> ast.expr:
+def store(name: str) -> ast.Name:
     return ast.Name(name, ast.Store())
 
 
@@ -52,5 +52,9 @@ def variables(names: Iterable[str]) -> ast.expr:
 
 def define(name: str, arguments: ast.arguments, body: Sequence[ast.stmt]) -> ast.FunctionDef:
     template: Any = ast.parse("def f(): pass").body[0]  # Its fields vary with Python's version.
-    fields = dict(ast.iter_fields(template)) | {"name": name, "args": arguments, "body": [*body]}
+    fields: dict[str, Any] = dict(ast.iter_fields(template)) | {
+        "name": name,
+        "args": arguments,
+        "body": [*body],
+    }
     return ast.FunctionDef(**fields)

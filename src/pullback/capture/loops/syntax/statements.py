@@ -84,7 +84,7 @@ class _Function:
         if self._is_plain:
             return [*self._declarations(NONE), *self._block(node.body, NONE, exits)]
         own = names - self._shared - liveness.parameters(node.args)
-        bindings = [ast.AnnAssign(store(x), ast.Constant(0), None, 1) for x in sorted(own)]  # type: ignore[arg-type]
+        bindings = [ast.AnnAssign(store(x), ast.Constant(0), None, 1) for x in sorted(own)]
         whole = [*node.body, at(node.body[-1], ast.Return())]
         function = self._closure(node, self._block(whole, NONE, exits), names, FRAME)
         start = ast.Return(call(node.body[0], "run", load(function.name)))
