@@ -57,3 +57,12 @@ def test_many_long_rows_are_added_in_order(rng):
     expected = np.zeros(found.shape)
     np.add.at(expected, ids, g)
     assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("width", [(), (3,), (40,)])
+def test_segment_max_of_many_rows(width, rng):
+    data, ids = rng.normal(size=(40_000, *width)).astype(np.float32), rng.integers(0, 900, 40_000)
+    data[::5000], expected = np.nan, np.full((1000, *width), -np.inf, np.float32)
+    with np.errstate(invalid="ignore"):
+        np.maximum.at(expected, ids, data)
+    assert_array_equal(pb.segment_max(data, ids, 1000), expected, strict=True)

@@ -26,8 +26,11 @@ def gather(program: Program, results: Sequence[View], x: View, *indices: View) -
 def scatter(
     program: Program, results: Sequence[View], x: View, values: View, *indices: View, mode: str
 ) -> None:
-    """Launches a copy of `x` with `values` set or added at `indices`. The last one set wins."""
-    (result,), adds = results, mode == "add"
+    """Launches a copy of `x` with `values` set or added at `indices`. The last one set wins.
+
+    With the mode `"max"`, each place keeps the largest of what it has and what it is given.
+    """
+    (result,), adds, combine = results, mode == "add", {"add": "sum", "max": "max"}.get(mode)
     wide = (
         scatter_total(x.dtype, indices[0].size, prod(x.shape[: len(indices)])) if adds else x.dtype
     )
@@ -36,12 +39,9 @@ def scatter(
         program.copy(result, x)
         return
     nest = Nest(indices[0].shape + x.shape[len(indices) :] or (1,))
-    target, terms = _looked_up(program, nest, total if adds else total.as_bits(), indices)
-    value = nest.add(Load((values if adds else values.as_bits()).broadcast(nest.shape)))
-    store = Store(
-        target, nest.cast(value, target.dtype), terms, "sum" if adds else None, updates=True
-    )
-    nest.stores.append(store)
+    target, terms = _looked_up(program, nest, total if combine else total.as_bits(), indices)
+    value = nest.add(Load((values if combine else values.as_bits()).broadcast(nest.shape)))
+    nest.stores.append(Store(target, nest.cast(value, target.dtype), terms, combine, updates=True))
     program.copy(total, x)
     program.generate(nest.compacted())
     program.copy(result, total)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pullback.ir.dtypes import INEXACT
-from pullback.ir.nest import Load, Nest, Store
+from pullback.ir.nest import COMBINERS, Load, Nest, Store, identity_of
 from pullback.ir.program import Program
 from pullback.ir.sizes import ceil_div
 from pullback.ir.symbols import on_values
@@ -89,7 +89,7 @@ def kept_apart(program: Program, nest: Nest, grid: Shape, *, has_atomics: bool =
         if store.updates:
             counts = tuple(count if axis in cut else 1 for axis, count in enumerate(grid))
             if view.buffer not in copies:
-                copies[view.buffer] = _private_copies(program, view, prod(counts), finishers)
+                copies[view.buffer] = _private_copies(program, store, prod(counts), finishers)
             private = copies[view.buffer]
             view = View(private.buffer, view.dtype, view.shape, view.strides, view.offset)
             strides = tuple(stride * private.strides[0] for stride in row_major(counts))
@@ -112,18 +112,18 @@ def kept_apart(program: Program, nest: Nest, grid: Shape, *, has_atomics: bool =
     return Tiled(nest.pruned(stores) if finishers else nest, tile_strides, finishers)
 
 
-def _private_copies(program: Program, view: View, count: int, finishers: list[Nest]) -> View:
-    """Zeros in the layout of the whole buffer that is added to, once for each tile."""
+def _private_copies(program: Program, store: Store, count: int, finishers: list[Nest]) -> View:
+    """Empty totals in the layout of the whole buffer that is updated, once for each tile."""
+    view, kind = store.view, str(store.combine)
     size = view.buffer.nbytes // view.dtype.itemsize
     private = program.scratch((count, size), view.dtype)
-    program.copy(private, program.constant(np.zeros((), view.dtype)))
+    program.copy(private, program.constant(np.array(identity_of(kind, view.dtype), view.dtype)))
     whole = View(view.buffer, view.dtype, (size,), (1,))
     nest = Nest((size,))
     total = nest.add(Load(whole))
     for at in range(count):
-        total = nest.apply(
-            "add", view.dtype, total, nest.add(Load(private.restride((size,), (1,), at * size)))
-        )
+        part = nest.add(Load(private.restride((size,), (1,), at * size)))
+        total = nest.apply(COMBINERS[kind], view.dtype, total, part)
     nest.stores.append(Store(whole, total))
     finishers.append(nest.compacted())
     return private

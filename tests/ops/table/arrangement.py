@@ -3,7 +3,7 @@
 import numpy as np
 
 import pullback as pb
-from pullback.ir.dtypes import ALL, COMPLEX, INEXACT, NUMERIC
+from pullback.ir.dtypes import ALL, COMPLEX, FLOAT, INEXACT, INTEGER, NUMERIC
 from tests.ops.rows import Draw, Row, like_numpy
 
 ORDERED = ALL - COMPLEX
@@ -16,6 +16,10 @@ def segment_sum(data, ids):
     total = np.zeros((4, *data.shape[ids.ndim :]), data.dtype)
     np.add.at(total, ids, data)
     return total
+
+
+def segment_max(data, ids):
+    return np.stack([data[ids == number].max(0) for number in range(2)])
 
 
 def falling_order(x, axis):
@@ -41,6 +45,13 @@ ROWS = [
         segment_sum,
         [[(4, 2), IDS], [(2, 2), IDS.reshape(2, 2).astype(np.uint8)], [(0, 3), IDS[:0]]],
         NUMERIC,
+    ),
+    Row(
+        "segment_max",
+        lambda data, ids: pb.segment_max(data, ids, 2),
+        segment_max,
+        [[(5, 3), np.array([1, 0, 1, 1, 0])], [(2, 2), np.uint8([[1, 0], [0, 0]])]],
+        FLOAT | INTEGER,
     ),
     like_numpy("tile", [[(2, 2)], [()], [(2, 0, 1)]], ALL, (2, 3)),
     like_numpy("repeat", LINES, ALL, 2, axis=0),

@@ -1,13 +1,19 @@
 """Combining rows by index, in other ways than `segment_sum`."""
 
 from math import inf, prod
+from typing import Any
 
 import numpy as np
 
+from pullback.backends import Backend
+from pullback.core.devices import CPU
 from pullback.core.dispatch import apply
 from pullback.core.handles import spec_of
+from pullback.core.primitive import Primitive
+from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.ir.dtypes import FLOAT, INTEGER, int64, working
+from pullback.ir.dtypes import FLOAT, HALF, INTEGER, REAL, int64, working
+from pullback.ir.program import Unsupported
 from pullback.ops.elementwise.arithmetic import maximum
 from pullback.ops.elementwise.logic import isfinite, where
 from pullback.ops.indexing.gather import SCATTER
@@ -20,6 +26,32 @@ from pullback.ops.shapes.reshaping import moveaxis
 from pullback.ops.values.checks import checked
 from pullback.ops.values.conversion import cast, detach
 from pullback.ops.values.creation import positions
+
+
+class ScatterMax(Primitive):
+    """The matrix `x`, with each row raised to the rows of `values` whose id names it."""
+
+    kernel = "indexing.scatter"
+
+    def infer(self, x: Spec, values: Spec, ids: Spec) -> Spec:
+        if x.ndim != 2 or ids.ndim != 1 or x.dtype not in REAL or x.dtype in HALF:
+            raise ValueError(f"{self.name}: cannot raise {x} at {ids}")
+        return SCATTER.infer(x, values, ids, mode="set")
+
+    def composition(self, x: Tensor, values: Tensor, ids: Tensor) -> Tensor:
+        """Writes each column in rising order, so that its largest value, or a NaN, comes last."""
+        order = argsort(values.T)
+        columns = expanded(positions(x.shape[1], x.device)[:, None], order.shape)
+        rising = take_along_axis(values.T, order)
+        return maximum(x, apply(SCATTER, x, rising, ids[order], columns, mode="set"))
+
+    def launch(self, backend: Backend, *arguments: Any, **params: Any) -> None:
+        if backend is not CPU.backend:
+            raise Unsupported("a GPU has no atomic maximum of floats")
+        super().launch(backend, *arguments, mode="max")
+
+
+SCATTER_MAX = ScatterMax("scatter_max")
 
 
 def _within(name: str, ids: TensorLike, count: int, data: Tensor) -> Tensor:
@@ -62,27 +94,20 @@ def segment_max(data: TensorLike, ids: TensorLike, num_segments: int) -> Tensor:
     if data.dtype not in FLOAT and data.dtype not in INTEGER:
         raise TypeError(f"segment_max: needs real numbers, got {data.dtype}")
     ids, count = _segments("segment_max", data, ids, num_segments)
-    peaks = _peaks(detach(data), ids, count)
+    wide, row = working(data.dtype), data.shape[ids.ndim :]
+    rows = reshaped(cast(detach(data), wide), (ids.size, prod(row)))
+    least = -inf if data.dtype in FLOAT else np.iinfo(data.dtype).min
+    start = filled(spec_of(rows).like((count, prod(row))), least)
+    peaks = apply(SCATTER_MAX, start, rows, reshaped(ids, (ids.size,)))
+    peaks = cast(reshaped(peaks, (count, *row)), data.dtype)
     if data.dtype in INTEGER:
         return peaks
     # Zeros that carry the gradient to the rows which hold each peak.
-    wide, theirs = working(data.dtype), peaks[ids]
+    theirs = peaks[ids]
     is_peak = (data == theirs) & isfinite(theirs)
     zeros = segment_sum(where(is_peak, cast(theirs - data, wide), 0), ids, count)
     ties = segment_sum(cast(is_peak, wide), ids, count)
     return peaks - cast(zeros / maximum(ties, 1), data.dtype)
-
-
-def _peaks(data: Tensor, ids: Tensor, count: int) -> Tensor:
-    """Writes each column in rising order, so that the largest value, or a NaN, is written last."""
-    row = data.shape[ids.ndim :]
-    columns = reshaped(data, (ids.size, prod(row))).T
-    order = argsort(columns)
-    least = -inf if data.dtype in FLOAT else np.iinfo(data.dtype).min
-    start = filled(spec_of(data).like((count, prod(row))), least)
-    places = ids.flatten()[order], expanded(positions(prod(row), data.device)[:, None], order.shape)
-    peaks = apply(SCATTER, start, take_along_axis(columns, order), *places, mode="set")
-    return reshaped(peaks, (count, *row))
 
 
 def index_add(
