@@ -85,6 +85,9 @@ def interpolate(
     y = x if mode in _NEAREST else widened(x)
     for axis, (new, factor) in enumerate(zip(sizes, factors, strict=True), 1):
         old, factor = x.shape[axis], None if recompute_scale_factor else factor
+        if mode in _NEAREST and factor in (2, 4, 8):  # No rounding enters, and no index is needed.
+            y = pb.repeat(y, int(factor), axis)
+            continue
         dtype = float32 if mode in _NEAREST else working(x.dtype)  # Rounding decides the nearest.
         if align_corners:
             step = pb.full((), old - 1, dtype, device=x.device) / max(new - 1, 1) * (new > 1)
