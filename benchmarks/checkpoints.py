@@ -3,6 +3,7 @@
 python -m benchmarks.checkpoints --steps 100000 --side 256 --checkpoints 1000
 
 Storing every step of that would take 26 GB, so the time to compare with comes from a shorter run.
+It fails if the peak passes 1 GB, or if a step takes more than twice as long as a stored one.
 """
 
 import argparse
@@ -13,6 +14,8 @@ import time
 import numpy as np
 
 import pullback as pb
+
+MOST_MEGABYTES, MOST_SLOWDOWN = 1000, 2
 
 
 def gradient(steps, checkpoints, by_while):
@@ -63,15 +66,17 @@ def main():
         timed(gradient(options.steps, options.checkpoints, options.while_loop), *fields)
         / options.steps
     )
+    peak = peak_megabytes()
     print(
         f"{options.steps:,} steps with {options.checkpoints:,} checkpoints: "
-        f"{bounded * 1e6:.1f} µs a step, and a peak of {peak_megabytes():,.0f} MB"
+        f"{bounded * 1e6:.1f} µs a step, and a peak of {peak:,.0f} MB"
     )
     storing = gradient(options.stored_steps, None, options.while_loop)
     stored = min(timed(storing, *fields) for _ in range(4)) / options.stored_steps
     print(f"{options.stored_steps:,} steps, all stored: {stored * 1e6:.1f} µs a step")
     print(f"Checkpoints take {bounded / stored:.2f} times as long")
+    return peak > MOST_MEGABYTES or bounded > MOST_SLOWDOWN * stored
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

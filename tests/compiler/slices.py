@@ -49,11 +49,12 @@ class Staged:
         return x[Span(count - 1, count, len(x), -1)]
 
     def repeat(self, lower, upper, body, by_while):
+        zero = pb.tensor(0, device=self.device)
         if by_while:
-            start = pb.tensor(0, device=self.device) + lower
+            start = zero + lower
             pb.while_loop(lambda at: at < upper, lambda at: (body(at), at + 1)[1], start)
         else:
-            pb.fori_loop(lower, upper, lambda at, _: body(at), None)
+            pb.fori_loop(lower, upper, lambda at, _: (body(at), zero)[1], zero)
 
     def choose(self, flag, yes, no):
         pb.cond(flag, yes, no)

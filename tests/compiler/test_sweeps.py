@@ -1,4 +1,4 @@
-"""Loops over slices of any size and length: their values, their errors, and what they compile to."""
+"""Loops over slices of any size and length: their values, their errors and their plans."""
 
 import numpy as np
 import pytest
@@ -32,7 +32,12 @@ def regions_of(compiled):
     return sum(getattr(step, "name", "") == "region" for step in steps)
 
 
-@pytest.mark.parametrize("seed", [0, 2, 3, 5, 6, 7, 8, 19])
+@pytest.mark.parametrize("seed", [10, 23])
+def test_windows_on_every_device(seed, device):
+    slices.check(seed, device)
+
+
+@pytest.mark.parametrize("seed", [2, 3, 6, 7, 8, 19])
 def test_a_random_program(seed):
     slices.check(seed)
 

@@ -17,7 +17,7 @@ WINDOWS = (WINDOW, WRITE_WINDOW, PADDED)
 Translate = Callable[
     [Draft, Graph, Sequence[Held], Collection[Array | None], Sequence[Held]], list[Held]
 ]
-"""Adds the steps of a body, given its inputs, the arrays it may write, and the homes of its rows."""
+"""Adds the steps of a body, given its inputs, the arrays it may write and its rows' homes."""
 
 
 @lru_cache(256)
