@@ -54,8 +54,8 @@ def sized_trace(
         raise Disturbed(f"with a symbol for a size it raises {error!r}") from error
     if trace.change:
         raise Disturbed(f"it would keep a symbol for a size in {trace.change}")
-    if found := found or trace.refusal or trace.reach.unguarded:
-        raise FixedSizes(f"with a symbol for a size it does something else: {found}")
+    if sign := found or trace.refusal or trace.reach.unguarded:
+        raise FixedSizes(f"with a symbol for a size it does something else: {sign}")
     calls = calls_within([op.call for op in trace.graph.ops])
     if any(call.primitive.has_effects and not call.primitive.is_remembered for call in calls):
         raise FixedSizes("a callback may read the sizes after the recording")

@@ -56,8 +56,8 @@ class Symbol:
     least: float
     """A bound below its value, for any sizes."""
 
-    @property
-    def __class__(self) -> type:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
         """`isinstance` asks this when the real type does not match."""
         return type(self.value)
 

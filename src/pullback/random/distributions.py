@@ -202,7 +202,7 @@ def permutation(
     [0, 1, 2, 3]
     """
     if isinstance(x, int | np.integer):
-        sizes = as_shape("permutation", [x])
+        sizes = as_shape("permutation", as_size(x))
         return sorting.argsort(_long_words(stream_for(generator, device), sizes))
     rows = as_tensor(x, device_or_cpu(device))
     return rows[permutation(rows.shape[0], device=rows.device, generator=generator)]
