@@ -71,6 +71,17 @@ def test_least_squares_of_low_rank_gives_the_shortest_solution():
     assert found.rank.item() == 1
 
 
+def test_many_rows_in_single_precision_do_not_lower_the_rank():
+    x = np.linspace(0, 1000, 20_000, dtype=np.float32)
+    line = np.stack([x, np.ones_like(x)], 1)
+    assert_allclose(linalg.lstsq(line, 2 * x + 50).solution, [2, 50], rtol=1e-4)
+    assert linalg.lstsq(np.stack([x, x / 3], 1), x).rank.item() == 1
+
+
+def test_a_negative_rcond_means_machine_precision():
+    assert linalg.lstsq(np.diag([1.0, 0.0]), np.ones(2), -1).solution.tolist() == [1, 0]
+
+
 def test_an_ill_conditioned_fit_has_a_small_residual():
     a = np.vander(np.linspace(0, 1, 40), 13)
     b = a @ np.ones(13)

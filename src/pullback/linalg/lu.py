@@ -139,6 +139,8 @@ def lu_solve(factors: tuple[TensorLike, TensorLike], b: TensorLike, /) -> Tensor
 def cholesky_solve(lower: TensorLike, b: TensorLike, /) -> Tensor:
     """`solve(a, b)`, for the factor `lower` that `cholesky(a)` returned.
 
+    Only the lower triangle is read, so pass the adjoint of an upper factor.
+
     >>> pb.linalg.cholesky_solve(pb.linalg.cholesky(4 * pb.eye(2)), pb.ones(2))
     tensor([0.25, 0.25])
     """

@@ -7,7 +7,7 @@ from pullback.core.dispatch import apply_many
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.ir.dtypes import bool_, real_part
+from pullback.ir.dtypes import bool_, float64, real_part
 from pullback.linalg.existence import unless_undefined
 from pullback.linalg.finite import sparing_unused
 from pullback.linalg.lapack import OnMatrices, adjoint, matrices, right_sides, times, where_finite
@@ -100,8 +100,9 @@ class LeastSquares(NamedTuple):
 def lstsq(a: TensorLike, b: TensorLike, /, rcond: TensorLike | None = None) -> LeastSquares:
     """The shortest `x` that brings `a @ x` nearest to `b`, which is one vector or matrices.
 
-    `rcond` is `pinv`'s `rtol`. `residuals` holds the squared distance for each right side, whatever
-    the rank is.
+    `rcond` is `pinv`'s `rtol`, and a negative number means the dtype's `eps`. By default it drops
+    only the singular values that rounding could have made, however many rows there are.
+    `residuals` holds the squared distance for each right side, whatever the rank is.
 
     >>> pb.linalg.lstsq(pb.tensor([[1.0], [1.0]]), pb.tensor([1.0, 3.0])).solution
     tensor([2.])
@@ -109,6 +110,12 @@ def lstsq(a: TensorLike, b: TensorLike, /, rcond: TensorLike | None = None) -> L
     a, b = promote(a, b, then=inexact)
     a = matrices("lstsq", a)
     sides = right_sides("lstsq", a.shape[-2], a, b)
+    if rcond is None:
+        # The factorization has double precision, so only the entries carry the dtype's rounding.
+        shorter, longer = min(a.shape[-2:]), max(a.shape[-2:])
+        rcond = max(shorter * finfo(a).eps, longer * finfo(float64).eps)
+    elif isinstance(rcond, int | float) and rcond < 0:
+        rcond = finfo(a).eps
     inverse = pinv(a, rtol=rcond)
     # A product with an inverse leaves a residual that grows with the condition. A second mends it.
     x = times(inverse, sides)

@@ -137,8 +137,6 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None
 def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Tensor, ...]:
     """The residuals are there whenever `a` is tall, since a shape cannot depend on its rank."""
     x = as_tensor(a)
-    if isinstance(rcond, int | float) and rcond < 0:
-        rcond = pb.finfo(pb.result_type(x, 1.0)).eps
     solution, residuals, rank, values = pb.linalg.lstsq(x, b, rcond)
     residuals = residuals if x.shape[0] > x.shape[1] else residuals[:0]
     return solution, residuals, rank.astype(pb.int32), values
