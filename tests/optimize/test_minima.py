@@ -102,3 +102,25 @@ def test_bad_arguments():
         minimize(pb.square, 1.0, gtol=-1)
     with pytest.raises(ValueError, match="xtol must be under 1"):
         least_squares(pb.square, 1.0, xtol=2)
+
+
+def test_steps_that_only_the_damping_keeps_short_do_not_end_a_fit():
+    times = np.linspace(0, 10, 30)
+
+    def misfit(p):
+        return p[0] * pb.exp(p[1] * times) - 2 * np.exp(0.3 * times)
+
+    starts = np.array([[1, 2], [1, 3], [1e6, 1], [1e12, 0.3]])
+    found = pb.vmap(lambda start: least_squares(misfit, start).x)(starts)
+    assert_allclose(found.numpy(), [[2, 0.3]] * 4, rtol=1e-6)
+
+
+def test_a_fit_ends_where_its_jacobian_vanishes():
+    assert abs(least_squares(lambda x: x * x, np.float64(3)).x) < 1e-8
+
+
+def test_a_line_is_fitted_far_from_the_origin():
+    x = np.arange(11.0)
+    y = 2 * x + np.sin(x)
+    found = least_squares(lambda p: p[0] * (1e7 + x) + p[1] - y, np.zeros(2), gtol=1e-14)
+    assert_allclose(found.x[0].item(), np.polyfit(x, y, 1)[0], rtol=1e-5)

@@ -42,7 +42,12 @@ class _Model(NamedTuple):
 
 
 class _State(NamedTuple):
-    """`weights` are the largest squares of the Jacobian's columns, which make units irrelevant."""
+    """`weights` are the largest squares of the Jacobian's columns, which make units irrelevant.
+
+    Steps can be short merely because of the damping. So a search that seems to have settled drops
+    that, and is done only if it settles again with no progress between. Meanwhile it
+    `is_confirming`.
+    """
 
     model: _Model
     weights: Tensor
@@ -50,6 +55,7 @@ class _State(NamedTuple):
     growth: Tensor
     is_done: Any = False
     is_blocked: Any = False
+    is_confirming: Any = False
     nit: Any = -1
 
     @classmethod
@@ -60,8 +66,9 @@ class _State(NamedTuple):
 
 
 def _iterate(function: Function, state: _State, ftol: float, xtol: float, gtol: float) -> _State:
-    old, weights = state.model, pb.maximum(state.weights, pb.diag(state.model.normal))
-    penalty = state.damping * pb.where(weights > 0, weights, 1)
+    old, squares = state.model, pb.diag(state.model.normal)
+    weights, eps = pb.maximum(state.weights, squares), float(pb.finfo(squares.dtype).eps)
+    penalty = pb.maximum(state.damping * pb.where(weights > 0, weights, 1), eps * squares)
     step = pb.linalg.solve(regular(old.normal + pb.diag(penalty))[0], -old.gradient)
     new = _Model.at(function, old.x + step)
     fall, expected = old.cost - new.cost, step @ (penalty * step - old.gradient) / 2
@@ -71,15 +78,22 @@ def _iterate(function: Function, state: _State, ftol: float, xtol: float, gtol: 
     model = _Model(*(pb.where(is_taken, *pair) for pair in zip(new, old, strict=True)))
 
     factor = pb.where(is_taken, pb.maximum(1 - (2 * gain - 1) ** 3, 1 / 3), state.growth)
-    damping = pb.maximum(factor * state.damping, float(pb.finfo(step.dtype).eps))
+    # The least damping holds back no unknown, even one whose column is far below its weight.
+    least = eps * pb.where(squares > 0, squares / weights, 1).min()
+    least = pb.maximum(least, float(pb.finfo(least.dtype).smallest_normal))
+    damping = pb.maximum(factor * state.damping, least)
     growth = pb.where(is_taken, 2, 2 * state.growth)
 
     # Steps that are short only because longer ones leave the domain are no sign of a minimum.
     is_blocked = ~new.is_finite | (state.is_blocked & (state.damping > 1))
     is_short = (abs(step) <= xtol * abs(old.x)).all()
     is_level = (abs(fall) <= ftol * old.cost) & (expected <= ftol * old.cost)
-    is_done = (~(is_first | is_blocked) & (is_short | is_level)) | model.is_stationary(gtol)
-    return _State(model, weights, damping, growth, is_done, is_blocked, state.nit + 1)
+    has_settled = ~(is_first | is_blocked) & (is_short | is_level)
+    is_done = (has_settled & state.is_confirming) | model.is_stationary(gtol)
+    is_confirming = has_settled | (state.is_confirming & ~is_taken)
+    damping, growth = pb.where(has_settled, least, damping), pb.where(has_settled, 2, growth)
+    flags = is_done, is_blocked, is_confirming
+    return _State(model, weights, damping, growth, *flags, nit=state.nit + 1)
 
 
 def least_squares(
