@@ -106,6 +106,24 @@ def test_fixed_point_names_its_failures():
             solve(np.array([a]))
 
 
+def test_short_steps_of_a_slow_iteration_are_not_convergence():
+    solve = pb.compile(lambda x0, a, b: fixed_point(lambda x: a * x + b, x0, tol=1e-5, throw=False))
+    for start, rate in [(0, 0.998), (499, 0.998), (500, 0.998), (0, -0.99), (0, 0)]:
+        found = solve(*np.array([[start], [rate], [1.0]]))
+        assert found.success
+        assert_allclose(found.x.item(), 1 / (1 - rate), rtol=1e-5)
+    assert not solve(*np.array([[1000], [1], [1e-3]])).success
+
+
+def test_a_fixed_point_is_found_through_rounding(rng):
+    matrix, b = rng.normal(size=(30, 30)) * 0.14, rng.normal(size=30)
+    weights, shift = pb.tensor(matrix, pb.float32), pb.tensor(b, pb.float32)
+    solve = pb.compile(lambda x0: fixed_point(lambda x: weights @ x + shift, x0).x)
+    expected = np.linalg.solve(np.eye(30) - matrix, b)
+    for start in (np.zeros(30), expected):
+        assert_allclose(solve(pb.tensor(start, pb.float32)), expected, atol=1e-4)
+
+
 def test_a_double_root_has_no_derivative():
     with pytest.raises(LinAlgError, match="no derivative"):
         pb.grad(lambda a: root(lambda x: x * x - a, np.float64(0)).x)(np.float64(0))

@@ -109,9 +109,36 @@ def root(
     return Root(problem.nested(x), success, last.nit)
 
 
+class _Stay(NamedTuple):
+    """The steps since `x` was at `anchor`, all within the tolerance of it.
+
+    A short step proves nothing, since a slow iteration has many more to take. But once the steps
+    have halved, what is left is no more than the way from the anchor.
+    """
+
+    anchor: Tensor
+    longest: Tensor
+    total: Tensor
+
+    @classmethod
+    def at(cls, x: Tensor) -> "_Stay":
+        return cls(x, pb.zeros_like(x[0]), pb.zeros_like(x[0]))
+
+    def after(self, length: Tensor, x: Tensor, is_near: Tensor) -> "_Stay":
+        """With one more step, or begun anew at `x` if that is no longer near the anchor."""
+        longer = self.anchor, pb.maximum(self.longest, length), self.total + length
+        return _Stay(*(pb.where(is_near, *pair) for pair in zip(longer, self.at(x), strict=True)))
+
+    def has_slowed(self, length: Tensor, x: Tensor) -> Tensor:
+        """Whether the steps have halved, or go back and forth as rounding does."""
+        is_wandering = (self.total > 0) & (2 * norm(x - self.anchor) <= self.total)
+        return (2 * length <= self.longest) | is_wandering
+
+
 class _Iteration(NamedTuple):
     x: Tensor
     unsettled: Tensor
+    stay: _Stay
     nit: Any = 0
     is_done: Any = False
 
@@ -128,7 +155,8 @@ def fixed_point(
     """The `x` that equals `fun(x, *args)`, by applying `fun` again and again from `x0`.
 
     That needs `fun` to draw points together; otherwise use `root`, whose result this shares. It
-    stops when each unknown moves by under `tol` of itself, by default 1e-8.
+    stops when each unknown moves by under `tol` of itself, by default 1e-8, and the steps shrink
+    fast enough that those still to come add up to no more.
 
     >>> round(pb.optimize.fixed_point(pb.cos, 1.0).x.item(), 3)
     0.739
@@ -141,15 +169,19 @@ def fixed_point(
 
     def iterate(state: _Iteration) -> _Iteration:
         x = problem.alike(state.x)
-        progress = Progress.of(x - state.x, x, problem.start, tol)
-        return _Iteration(x, progress.unsettled, state.nit + 1, progress.ends(state.unsettled))
+        progress, length = Progress.of(x - state.x, x, problem.start, tol), norm(x - state.x)
+        is_near = Progress.of(x - state.stay.anchor, x, problem.start, tol).is_short
+        stay = state.stay.after(length, x, is_near)
+        is_done = progress.ends(state.unsettled) & stay.has_slowed(length, x)
+        return _Iteration(x, progress.unsettled, stay, state.nit + 1, is_done)
 
     with pb.no_grad():
-        start = _Iteration(problem.start, pb.full_like(problem.start[0], pb.inf))
+        unsettled = pb.full_like(problem.start[0], pb.inf)
+        start = _Iteration(problem.start, unsettled, _Stay.at(problem.start))
         last = pb.while_loop(goes_on, iterate, start)
     failures = {
         "the iteration reached NaN or infinity. Try pb.optimize.root": ~is_finite(last.x),
-        f"did not converge in {maxiter} iterations. Try pb.optimize.root": ~last.is_done,
+        f"did not converge in {maxiter} iterations. Raise maxiter, or use root": ~last.is_done,
     }
     x, success = problem.outcome(last.x, failures, throw)
     x = problem.differentiable(x, success, lambda x: problem.alike(x) - x)
