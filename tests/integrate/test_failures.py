@@ -66,3 +66,9 @@ def test_without_throw_one_failure_spares_the_rest_of_a_batch():
     found = pb.vmap(solve)(np.array([1.0, -1.0]))
     assert found.success.tolist() == [False, True]
     assert_allclose(found.y.numpy()[:, 0], [[2, np.nan], [1 / 1.5, 1 / 2.5]], rtol=1e-4)
+
+
+@pytest.mark.parametrize("span", [(1.7e9, 1.7e9 + 10), np.array([1e6, 1e6 + 0.1])])
+def test_a_span_that_single_precision_would_change_is_refused(span):
+    with pytest.raises(ValueError, match="t_span is too short for times that large in float32"):
+        pb.integrate.solve_ivp(lambda t, y: -y, span, [1.0])

@@ -104,3 +104,9 @@ def test_max_step_finds_a_short_pulse():
 
     y = solve_ivp(pulse, (0, 10), np.zeros(1), max_step=0.01).y
     assert_allclose(y.item(), 0.01 * np.pi**0.5, rtol=1e-3)
+
+
+def test_args_may_be_a_list_or_none_as_in_scipy():
+    for args, slope in (([2.0, 3.0], 5), (None, 0)):
+        found = pb.integrate.solve_ivp(lambda t, y, a=0, b=0: a + b + 0 * y, (0, 1), 0.0, args=args)
+        assert found.y.item() == pytest.approx(slope)

@@ -20,6 +20,8 @@ from pullback.ops.values.checks import checked
 from pullback.optimize.problems import Problem, is_finite
 
 _METHODS: dict[str, Method] = {"RK45": RK45, "DOP853": DOP853, "Radau": RADAU}
+_MOST_ROUNDING = 0.01
+"""The share by which rounding its ends to single precision may change the length of a span."""
 
 
 class Solution(NamedTuple):
@@ -62,6 +64,8 @@ def solve_ivp(
         raise ValueError(f"solve_ivp: method must be one of {list(_METHODS)}, got {method!r}")
     if not max_step > 0:
         raise ValueError(f"solve_ivp: max_step must be positive, got {max_step}")
+    if args is None or isinstance(args, list):
+        args = tuple(args or ())
     problem = Problem("solve_ivp", fun, y0, args, takes_time=True)
     rtol, max_steps = problem.tolerance("rtol", rtol, 1e-3), problem.limit("max_steps", max_steps)
     span = _span(problem, t_span)
@@ -128,7 +132,16 @@ def _span(problem: Problem, t_span: Any) -> Tensor:
     span = problem.real("t_span", t_span)
     if span.shape != (2,):
         raise ValueError(f"solve_ivp: t_span must be a pair of times, got shape {span.shape}")
-    return checked(span, is_finite(span), "solve_ivp: t_span must be finite")
+    span = checked(span, is_finite(span), "solve_ivp: t_span must be finite")
+    if problem.dtype == pb.float64:
+        return span
+    given = pb.stack([pb.asarray(t, pb.float64, device=span.device).reshape(()) for t in t_span])
+    length, rounded = given[1] - given[0], (span[1] - span[0]).astype(pb.float64)
+    message = (
+        f"solve_ivp: t_span is too short for times that large in {problem.dtype}. "
+        "Start from float64, or count the time from the start"
+    )
+    return checked(span, abs(rounded - length) <= _MOST_ROUNDING * abs(length), message)
 
 
 def _times(problem: Problem, t_eval: Any, span: Tensor) -> Tensor:
