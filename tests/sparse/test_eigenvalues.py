@@ -75,3 +75,29 @@ def test_bad_input():
         pb.sparse.eigsh(pb.sparse.eye(2), 1, which="BE")
     with pytest.raises(LinAlgError, match="repeated eigenvalue"):
         pb.grad(lambda d: pb.sparse.eigsh(pb.sparse.diags(d), 2)[1][1].sum())(np.array([1.0, 2, 2]))
+
+
+@pytest.mark.parametrize(("which", "sign"), [("SA", 1), ("SM", 1), ("LA", -1), ("LM", 1)])
+def test_no_copy_of_a_repeated_eigenvalue_is_missed(which, sign):
+    path = np.diag(np.r_[1, np.full(38, 2.0), 1]) - np.eye(40, k=1) - np.eye(40, k=-1)
+    laplacian = sign * np.kron(np.eye(6), path)  # Of a graph with six components.
+    w, v = (x.numpy() for x in pb.sparse.eigsh(pb.sparse.from_dense(laplacian), 6, which=which))
+    assert_allclose(w, 2 + 2 * np.cos(np.pi / 40) if which == "LM" else 0, atol=1e-13)
+    assert_allclose(v.T @ v, np.eye(6), atol=1e-12)
+    assert_allclose(laplacian @ v, v * w, atol=1e-12)
+
+
+@pytest.mark.parametrize("scale", [0, 1e-30, 1, 1e30])
+def test_an_eigenvalue_of_zero_and_any_scale(scale):
+    matrix = pb.sparse.diags(np.arange(250.0) * scale)
+    for which, expected in (("SA", [0, 1]), ("LM", [248, 249])):
+        found = pb.sparse.eigsh(matrix, 2, which=which)[0]
+        assert_allclose(found, scale * np.array(expected), atol=1e-12 * scale)
+
+
+@pytest.mark.parametrize("rank", [1, 3])
+def test_a_matrix_of_low_rank(rank):
+    matrix = pb.sparse.diags(1.0 * (np.arange(250) < rank))
+    w, v = (x.numpy() for x in pb.sparse.eigsh(matrix, 3))
+    assert_allclose(w, [0] * (3 - rank) + [1] * rank, atol=1e-13)
+    assert_allclose(v.T @ v, np.eye(3), atol=1e-12)

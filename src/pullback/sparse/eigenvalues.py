@@ -1,7 +1,6 @@
 """A few eigenvalues of a symmetric matrix, from SciPy's ARPACK, with derivatives of any order."""
 
 from collections.abc import Sequence
-from functools import partial
 from operator import index
 from typing import Any
 
@@ -17,45 +16,14 @@ from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import COMPLEX, float64
 from pullback.ops.values.checks import checked
 from pullback.sparse import checks, superlu
+from pullback.sparse.arpack import RANKINGS, eigenpairs
 from pullback.sparse.composition import diags
 from pullback.sparse.direct import solve
-from pullback.sparse.factorizations import factor_of
 from pullback.sparse.iterative import cg_by_columns
 from pullback.sparse.pattern import Pattern
 from pullback.sparse.primitives.layout import check_layout
 from pullback.sparse.primitives.products import SAMPLED
 from pullback.sparse.tensor import SparseTensor
-
-_RANKINGS: dict[str, Any] = {
-    "LM": lambda w: -abs(w),
-    "SM": abs,
-    "LA": np.negative,
-    "SA": np.positive,
-}
-_MOST_DENSE = 200
-"""Up to this size all the eigenvalues cost less than a few from ARPACK."""
-
-
-def _eigenpairs(matrix: Any, k: int, which: str) -> tuple[Any, Any]:
-    """ARPACK finds the ends of a spectrum, so for "SM" it is given the inverse."""
-    size, linalg = matrix.shape[0], checks.scipy_module("eigsh", "sparse.linalg")
-    start = np.random.default_rng(0).random(size)
-    if size <= max(_MOST_DENSE, 2 * k):
-        values, vectors = np.linalg.eigh(matrix.toarray())
-    else:
-        settings: dict[str, Any] = {"which": which}
-        if which == "SM":
-            factor = factor_of(np, matrix.data, matrix.indptr, matrix.indices)
-            divide = partial(factor.solve, adjoint=False)
-            settings = {"sigma": 0, "OPinv": linalg.LinearOperator(matrix.shape, divide)}
-        try:
-            values, vectors = linalg.eigsh(matrix, k, v0=start, **settings)
-        except linalg.ArpackError as error:
-            raise LinAlgError(f"eigsh: did not converge. {error}") from None
-    chosen = np.argsort(_RANKINGS[which](values), kind="stable")[:k]
-    chosen = chosen[np.argsort(values[chosen], kind="stable")]
-    vectors = vectors[:, chosen]
-    return values[chosen], vectors * np.copysign(1, start @ vectors)
 
 
 class Eigenpairs(Primitive):
@@ -73,7 +41,7 @@ class Eigenpairs(Primitive):
         matrix = superlu.square_matrix("eigsh", *arrays)
         if abs(matrix - matrix.T).max() > skew * abs(matrix).max():
             raise LinAlgError("eigsh: the matrix is not symmetric. Store both of its triangles")
-        pairs = _eigenpairs((matrix + matrix.T) / 2, k, which)
+        pairs = eigenpairs((matrix + matrix.T) / 2, k, which)
         return [xp.asarray(np.ascontiguousarray(each, values.dtype)) for each in pairs]
 
     def reverse(self, step: Step, gs: Sequence[Tensor | None]) -> list[Tensor | None]:
@@ -142,8 +110,8 @@ def eigsh(A: SparseTensor, k: int = 6, *, which: str = "LM") -> tuple[Tensor, Te
         raise ValueError(f"eigsh: needs a single matrix, got shape {A.shape}. Use vmap")
     if A.dtype in COMPLEX:
         raise TypeError(f"eigsh: needs a real matrix, got {A.dtype}")
-    if which not in _RANKINGS:
-        raise ValueError(f"eigsh: which must be one of {list(_RANKINGS)}, got {which!r}")
+    if which not in RANKINGS:
+        raise ValueError(f"eigsh: which must be one of {list(RANKINGS)}, got {which!r}")
     if not 1 <= index(k) <= A.shape[0]:
         raise ValueError(f"eigsh: k must be from 1 to {A.shape[0]}, got {k}")
     matrix, shift = A.astype(float64), pb.zeros((), dtype=float64, device=A.device)
