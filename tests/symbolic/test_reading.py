@@ -1,5 +1,6 @@
 """What a person sees of an expression, and what can be done with one."""
 
+import pickle
 import re
 
 import numpy as np
@@ -157,6 +158,18 @@ def test_lambdify_under_the_transforms():
     assert (first, second) == (2, 1)
     with pytest.raises(ValueError, match="use 't', which is not among"):
         pb.lambdify(x, x * t)
+
+
+def test_a_lambdified_function_pickles():
+    function = pb.lambdify([t, x, v], [pb.derive(pb.sin(x) * v[1], x), v * x.detach()])
+    loaded, values = pickle.loads(pickle.dumps(function)), np.arange(3.0)
+    slope, scaled = pb.compile(loaded)(0.0, np.array([0.1, 0.2]), values)
+    assert_allclose(slope, np.cos([0.1, 0.2]))
+    assert_allclose(scaled, np.outer([0.1, 0.2], values))
+    assert pb.grad(lambda x: loaded(0, x, values)[1].sum())(1.0) == 0
+    free = pb.variable(np.ones(3), "free", free_axes=0)
+    with pytest.raises(TypeError, match="free axes cannot be pickled"):
+        pickle.dumps(pb.lambdify(free, free.mean()))
 
 
 def test_lambdify_keeps_double_precision_and_stopped_gradients():

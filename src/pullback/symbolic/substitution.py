@@ -7,6 +7,7 @@ from typing import Any, overload
 import numpy as np
 
 from pullback.autodiff.trace import own_handle
+from pullback.core.devices import device_or_cpu
 from pullback.core.dtypes import kind_of
 from pullback.core.graph import Graph, run_op
 from pullback.core.handles import array_of, node_of
@@ -18,6 +19,7 @@ from pullback.ir.views import Shape
 from pullback.ops.operands import as_tensor, common_shape
 from pullback.ops.shapes.movement import expanded, filled
 from pullback.ops.values.conversion import asarray
+from pullback.symbolic.encoding import Reader, Writer
 from pullback.symbolic.evaluation import in_precision, replayed_in
 from pullback.symbolic.expressions import identity_of
 from pullback.symbolic.free_axes import at_sizes
@@ -157,6 +159,25 @@ class _Function:
             graph = _in_double(graph)
         results = list(map(own_handle, _on_batch(graph, values)))
         return results if self._gives_list else results[0]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Function":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It is stored as in a graph file, with the variables before the expressions."""
+        inputs, nodes = self._graph.inputs, [*self._graph.inputs, *self._graph.outputs]
+        if any(node.spec.is_sized for node in inputs):
+            raise TypeError("lambdify: a function of variables with free axes cannot be pickled")
+        writer = Writer("lambdify")
+        described, device = writer.graph(Graph([], nodes)), nodes[0].spec.device if nodes else "cpu"
+        blobs = b"".join(writer.blobs)
+        return _unpickled, (described, blobs, str(device), len(inputs), self._gives_list)
+
+
+def _unpickled(described: Any, blobs: bytes, device: str, count: int, gives_list: bool) -> Any:
+    with switched(recording=None):
+        _, _, nodes = Reader(memoryview(blobs), device=device_or_cpu(device)).graph(described)
+    return _Function(Graph(nodes[:count], nodes[count:]), gives_list)
 
 
 def _on_batch(graph: Graph, values: Sequence[TensorLike]) -> list[Tensor]:
