@@ -199,3 +199,28 @@ def test_a_trial_is_smooth_at_even_odds():
         return D.Bernoulli(logits=logit).log_prob(1) + D.Geometric(logits=logit).log_prob(0)
 
     assert (pb.grad(chance)(0.0), pb.grad(pb.grad(chance))(0.0)) == (1, -0.5)
+
+
+@pytest.mark.parametrize("name", ["Bernoulli", "Binomial", "Categorical", "OneHotCategorical"])
+def test_enumerated_supports_and_constraints_are_those_of_pytorch(name, rng):
+    probs, counts = rng.random((2, 3)), [4] if name == "Binomial" else []
+    ours = getattr(D, name)(*counts, probs)
+    theirs = getattr(torch.distributions, name)(*counts, torch.tensor(probs))
+    assert ours.has_enumerate_support
+    assert ours.arg_constraints.keys() == theirs.arg_constraints.keys()
+    assert ours.arg_constraints["probs"].check(ours.probs).all()
+    for expand in (True, False):
+        assert ours.enumerate_support(expand).tolist() == theirs.enumerate_support(expand).tolist()
+
+    @pb.compile
+    def total_mass(probs):
+        each = getattr(D, name)(*counts, probs)
+        return pb.exp(each.log_prob(each.enumerate_support())).sum(0)
+
+    assert_allclose(total_mass(probs), 1)
+
+
+def test_supports_that_cannot_be_enumerated():
+    for each in (D.Poisson(1.0), D.Binomial([2, 3], 0.5)):
+        with pytest.raises(NotImplementedError, match="cannot enumerate"):
+            each.enumerate_support()

@@ -75,6 +75,7 @@ class Distribution:
     """
 
     has_rsample = True
+    has_enumerate_support = False
     batch_shape: Shape
     event_shape: Shape
     dtype: DType
@@ -167,6 +168,12 @@ class Distribution:
         return f"{self._name}({', '.join(shown) or f'batch_shape={self.batch_shape}'})"
 
     @property
+    def arg_constraints(self) -> dict[str, Constraint]:
+        """The domain of each parameter, by its name."""
+        declared = {name: getattr(type(self), name) for name in dir(type(self))}
+        return {name: x.constraint for name, x in declared.items() if isinstance(x, Parameter)}
+
+    @property
     def support(self) -> Constraint:
         """The values that it can take."""
         return constraints.independent(constraints.real, len(self.event_shape))
@@ -194,6 +201,13 @@ class Distribution:
     def entropy(self) -> Tensor:
         """The entropy, in nats."""
         raise self._missing("the entropy")
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        """Every value, along a new first axis. Without `expand`, the batch axes have size 1."""
+        values = self._all_values()
+        count, ones = values.shape[0], (1,) * len(self.batch_shape)
+        values = values.reshape(count, *ones, *self.event_shape)
+        return expanded(values, (count, *self.batch_shape, *self.event_shape)) if expand else values
 
     def expand(self, batch_shape: ShapeLike) -> Self:
         """The same distribution, broadcast to `batch_shape`."""
@@ -245,6 +259,9 @@ class Distribution:
 
     def _draw(self, source: Source) -> Tensor:
         return self._icdf(source.uniform())
+
+    def _all_values(self) -> Tensor:
+        raise NotImplementedError(f"{self._name}: cannot enumerate its support")
 
     def _log_prob(self, x: Tensor) -> Tensor:
         raise self._missing("log_prob")

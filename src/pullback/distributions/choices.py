@@ -61,6 +61,8 @@ class Categorical(Choices):
     tensor([1, 1, 1])
     """
 
+    has_enumerate_support = True
+
     @property
     def support(self) -> Constraint:
         return constraints.integer_interval(0, self.categories - 1)._replace(relaxed_check=None)
@@ -80,6 +82,9 @@ class Categorical(Choices):
 
     def entropy(self) -> Tensor:
         return self._entropy_of_one()
+
+    def _all_values(self) -> Tensor:
+        return pb.arange(self.categories, device=self.device)
 
     def _converted(self, value: TensorLike) -> Tensor:
         """Indices stay integers, since a narrow float would round them."""
@@ -105,6 +110,7 @@ class OneHotCategorical(Choices):
     tensor([0., 1., 0.])
     """
 
+    has_enumerate_support = True
     support = Constraint(
         "all 0 but for one 1",
         lambda x: ((x == 0) | (x == 1)).all(-1) & (x.sum(-1) == 1),
@@ -135,6 +141,9 @@ class OneHotCategorical(Choices):
 
     def entropy(self) -> Tensor:
         return self._entropy_of_one()
+
+    def _all_values(self) -> Tensor:
+        return pb.eye(self.categories, dtype=self.dtype, device=self.device)
 
     def _log_prob(self, x: Tensor) -> Tensor:
         return weighted(x, self.logits).sum(-1)

@@ -60,6 +60,7 @@ class Binomial(Trials):
     """
 
     total_count = Parameter(constraints.nonnegative_integer)
+    has_enumerate_support = True
 
     def __init__(
         self,
@@ -93,6 +94,12 @@ class Binomial(Trials):
         series = (4 * both - 1) / (12 * variance) - (1 - 4 * both + 2 * both**2) / 24 / variance**2
         entropy = _entropy(_binomial_masses(count, log_p, log_q)[1], variance, series)
         return cast(entropy, self.dtype)
+
+    def _all_values(self) -> Tensor:
+        counts = self.given["total_count"]
+        if counts.min() != counts.max():
+            raise NotImplementedError("Binomial: cannot enumerate a batch of different total_count")
+        return pb.arange(int(counts.max()) + 1, dtype=self.dtype, device=self.device)
 
     def _log_prob(self, x: Tensor) -> Tensor:
         count, k = cast(self.total_count, float64), cast(x, float64)

@@ -58,6 +58,7 @@ class Bernoulli(Trials):
     tensor(0.5)
     """
 
+    has_enumerate_support = True
     support = constraints.boolean
 
     @property
@@ -74,6 +75,9 @@ class Bernoulli(Trials):
 
     def entropy(self) -> Tensor:
         return self._entropy_of_one()
+
+    def _all_values(self) -> Tensor:
+        return pb.arange(2, dtype=self.dtype, device=self.device)
 
     def _log_prob(self, x: Tensor) -> Tensor:
         if "probs" in self.given:
