@@ -63,7 +63,8 @@ class Kernel:
         self.inputs = {key: x for key, x in self.arrays.items() if is_inexact(x)}
         after = {key: x.copy() for key, x in self.arrays.items()}
         self.function(*(self.values | after).values())
-        self.written = [key for key, x in self.arrays.items() if not np.array_equal(x, after[key])]
+        changed = [key for key, x in self.arrays.items() if not np.array_equal(x, after[key])]
+        self.written = sorted({*info["output_args"], *changed})  # The suite's own list has gaps.
 
     def outputs(self, function, arrays):
         """What it returns and writes that could have a gradient."""
