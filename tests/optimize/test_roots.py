@@ -106,6 +106,11 @@ def test_fixed_point_names_its_failures():
             solve(np.array([a]))
 
 
+def test_short_steps_beside_a_pole_are_not_convergence():
+    found = root(lambda x: [1 / (x[0] - 1) - 1, pb.log(x[1] - 1)], np.full(2, 1 + 1e-10))
+    assert_allclose(found.x.numpy(), [2, 2])
+
+
 def test_short_steps_of_a_slow_iteration_are_not_convergence():
     solve = pb.compile(lambda x0, a, b: fixed_point(lambda x: a * x + b, x0, tol=1e-5, throw=False))
     for start, rate in [(0, 0.998), (499, 0.998), (500, 0.998), (0, -0.99), (0, 0)]:

@@ -22,6 +22,7 @@ class _Newton(NamedTuple):
     x: Tensor
     value: Tensor
     unsettled: Tensor
+    length: Tensor
     nit: Any = 0
     is_done: Any = False
     is_singular: Any = False
@@ -65,13 +66,16 @@ def _newton(function: Function, x0: Tensor, tol: float, maxiter: int) -> _Newton
         is_stalled = ~(norm(reached) < norm(value)) & (share < 1e-3)
         # A root at zero has no scale, so rounding can stall the search before a step is short.
         is_beside = is_stalled & (norm(step) <= tol * (norm(x) + 1))
-        is_done = is_regular & (progress.ends(state.unsettled) | is_beside | (norm(reached) == 0))
+        # Beside a pole the steps are short too, but they do not shrink as the residual falls.
+        is_under_way = (norm(step) > 0.99 * state.length) & (norm(reached) < 0.9 * norm(value))
+        has_settled = progress.ends(state.unsettled) & ~is_under_way
+        is_done = is_regular & (has_settled | is_beside | (norm(reached) == 0))
         x, value = pb.where(is_stalled, x, x + share * step), pb.where(is_stalled, value, reached)
         ending = is_done, ~is_regular, is_stalled & ~is_done
-        return _Newton(x, value, progress.unsettled, state.nit + 1, *ending)
+        return _Newton(x, value, progress.unsettled, norm(step), state.nit + 1, *ending)
 
-    value = function(x0)
-    start = _Newton(x0, value, pb.full_like(x0[0], pb.inf), is_done=norm(value) == 0)
+    value, zero = function(x0), pb.zeros_like(x0[0])
+    start = _Newton(x0, value, zero + pb.inf, zero, is_done=norm(value) == 0)
     last: _Newton = pb.while_loop(goes_on, iterate, start)
     return last
 
