@@ -1,7 +1,7 @@
 """Exporting a module for one kind of call, and running what was exported."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from pullback.core.modes import switched
 from pullback.core.tensor import Tensor
 from pullback.interop.pytorch import objects, rewriting
 from pullback.interop.pytorch.conditions import Conditions
+from pullback.interop.pytorch.effects import CertainDraws, Effects
 from pullback.interop.pytorch.tensors import our_tensor, stand_in, torch_dtype
 from pullback.interop.pytorch.translation import ROOT, translated
 from pullback.ir.dtypes import INEXACT, DType
@@ -57,6 +58,9 @@ class Program:
         self._interpreter = translated(program.graph_module)
         self._sources = list(_sources(program, module))
         self._trace = flat.trace
+        self._trace.custom_gradients += [
+            f"the hook of {name}" for name, x in module.named_parameters() if x._backward_hooks
+        ]
         inputs = exported.graph.find_nodes(op="placeholder")
         traced = inputs[len(inputs) - len(examples) :]
         self.conditions = Conditions([x.meta["val"] for x in traced], [x.shape for x in examples])
@@ -68,8 +72,8 @@ class Program:
         given = [*call.tensors, *call.weights.values()]
         if self._trace.custom_gradients and any(map(is_tracked, given)):
             raise NotImplementedError(
-                "torch.export drops the backward method of a torch.autograd.Function, so there is "
-                f"no gradient through {', '.join(self._trace.custom_gradients)}. "
+                "torch.export drops hooks and the backward method of a torch.autograd.Function, so "
+                f"there is no gradient through {', '.join(self._trace.custom_gradients)}. "
                 "Call the model under pb.no_grad()"
             )
         device, arguments = given[0].device if given else CPU, iter(given)
@@ -80,6 +84,9 @@ class Program:
             return next(arguments) if source is None else call.weights[source]
 
         inputs = list(map(input_from, self._sources))
+        for at in self._written:
+            if self._sources[at] is None and sum(x is inputs[at] for x in inputs) > 1:
+                raise ValueError("the model writes to a tensor that it gets twice. Pass a .copy()")
         with switched(autocast=None):  # PyTorch has written out the casts.
             outputs = self._interpreter.run(device, *inputs)
         # An output may be the very handle of an input, which a write would change.
@@ -87,6 +94,8 @@ class Program:
         for at, value in zip(self._written, outputs, strict=False):
             (update if self._sources[at] is None else set_value)(inputs[at], value)
         results = iter(outputs[len(self._written) :])
+        for name in self._trace.assigned:
+            set_value(call.weights[name], next(results))
         leaves = [next(results) if leaf is _COMPUTED else leaf for leaf in self._trace.leaves]
         return tree.unflatten(self._trace.structure, leaves)
 
@@ -102,6 +111,8 @@ class _Trace:
     """Those of the result, with `_COMPUTED` for each that the graph returns."""
     custom_gradients: list[str]
     changes: list[str]
+    assigned: list[str]
+    """The buffers whose new values the graph returns before the result."""
 
 
 class _Flat(torch.nn.Module):  # type: ignore[misc]
@@ -116,65 +127,21 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
         module, trace = self.get_submodule(ROOT), self.trace
         args, kwargs = self.arguments(iter(tensors))
-        before = _numbers_in(module)
-        with _CertainDraws():
+        with Effects(module) as effects, CertainDraws():
             result = module(*args, **kwargs)
-        after = _numbers_in(module)
-        trace.changes = [name for name, old in before.items() if after.get(name) not in (old,)]
+        effects.check_writes()
+        buffers = effects.assigned_buffers()
+        trace.changes, trace.assigned = effects.lost_changes(), list(buffers)
         leaves, trace.structure = tree.flatten(objects.packed(result))
         kinds = torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool
         trace.leaves = [_COMPUTED if isinstance(leaf, kinds) else leaf for leaf in leaves]
-        trace.custom_gradients = _custom_gradients(leaves)
-        return tuple(leaf for leaf in leaves if isinstance(leaf, kinds))
-
-
-class _CertainDraws(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Knows that `torch.rand([]) < 0` is false, since an export cannot branch on a tensor.
-
-    Models ask that to skip a layer at random, at a rate that is nearly always 0.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._draw = None
-
-    def __torch_function__(
-        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        draw, self._draw = self._draw, None
-        is_compared = draw is not None and function is torch.Tensor.lt and args[0] is draw
-        if is_compared and isinstance(args[1], int | float) and args[1] <= 0:
-            return False
-        result = function(*args, **kwargs or {})
-        if function is torch.rand and not result.ndim:
-            self._draw = result
-        return result
+        trace.custom_gradients = effects.lost_gradients(leaves)
+        return *buffers.values(), *(leaf for leaf in leaves if isinstance(leaf, kinds))
 
 
 def _arguments(call: Call, tensors: Iterator[Any]) -> Any:
     leaves = [next(tensors) if isinstance(leaf, Tensor) else leaf for leaf in call.leaves]
     return objects.unpacked(tree.unflatten(call.structure, leaves))
-
-
-def _numbers_in(module: Any) -> dict[str, Any]:
-    return {
-        f"{path}.{name}".lstrip("."): value
-        for path, each in module.named_modules()
-        for name, value in vars(each).items()
-        if type(value) in (int, float)
-    }
-
-
-def _custom_gradients(results: Sequence[Any]) -> list[str]:
-    """The names of the `torch.autograd.Function`s in the history of `results`."""
-    waiting = [x.grad_fn for x in results if isinstance(x, torch.Tensor)]
-    seen = set()
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            seen.add(node)
-            waiting += [earlier for earlier, _ in node.next_functions]
-    custom = [x for x in seen if isinstance(x, torch.autograd.function.BackwardCFunction)]
-    return sorted({x.name().removesuffix("Backward") for x in custom})
 
 
 @contextmanager

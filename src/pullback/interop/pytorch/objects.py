@@ -1,7 +1,9 @@
 """Other objects among a model's arguments and results, such as a cache of keys and values."""
 
+from collections import namedtuple
 from dataclasses import dataclass
 from enum import Enum
+from functools import cache
 from types import ModuleType
 from typing import Any
 
@@ -35,6 +37,8 @@ def packed(value: Any, depth: int = 0) -> Any:
     def pack(leaf: Any) -> Any:
         if isinstance(leaf, torch.Size):
             return tuple(leaf)
+        if type(leaf).__module__ == "torch.return_types":
+            return _as_named_tuple(type(leaf))(*leaf)
         if isinstance(leaf, (Tensor, *_PLAIN)) or hasattr(leaf, "__dlpack__"):
             return leaf
         if callable(leaf) or isinstance(leaf, torch.dtype | torch.device | ModuleType):
@@ -60,6 +64,12 @@ def unpacked(value: Any) -> Any:
 
     leaves, structure = tree.flatten(value, keeps=lambda record: type(record) is TorchObject)
     return tree.unflatten(structure, map(unpack, leaves))
+
+
+@cache
+def _as_named_tuple(kind: Any) -> Any:
+    """A named tuple like the type that an operator such as `topk` returns."""
+    return namedtuple(kind.__name__, kind.__match_args__)
 
 
 def _name(thing: Any) -> str:
