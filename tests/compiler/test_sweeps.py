@@ -159,3 +159,36 @@ def test_bounds_cancel_and_are_not_trusted_past_overflow():
     assert integers.is_ordered(outer, inner)
     assert not integers.is_ordered(outer, inner, 1)
     assert not integers.is_ordered(free, free.plus(1))
+
+
+def test_an_element_that_every_step_writes_is_seen_by_other_reads():
+    @pb.compile
+    def gather_into(x, at, count):
+        def step(i, x):
+            x[at] += x[i]
+            return x
+
+        return pb.fori_loop(0, count, step, x)
+
+    x = pb.arange(20.0)
+    assert gather_into(x, pb.tensor(2), pb.tensor(4))[2].item() == 2 * (2 + 0 + 1) + 3
+    assert gather_into(x, pb.tensor(20), pb.tensor(0)).tolist() == x.tolist()
+    with pytest.raises(IndexError):
+        gather_into(x, pb.tensor(20), pb.tensor(1))
+
+
+def test_the_gradient_of_three_counted_loops_is_one_plan(rng):
+    def total(x, steps):
+        def nest(depth, x):
+            if not depth:
+                return pb.sin(x)
+            return pb.fori_loop(0, steps, lambda _, x: nest(depth - 1, x), x)
+
+        return nest(3, x).sum()
+
+    x, gradient = rng.uniform(-1, 1, 10_000), pb.compile(pb.grad(total))
+    slope, y = np.ones_like(x), x
+    for _ in range(8):
+        slope, y = slope * np.cos(y), np.sin(y)
+    assert_allclose(gradient(x, pb.tensor(2)), slope)
+    assert gradient.latest.plan is not None

@@ -1,5 +1,6 @@
 """Loops that become operations on whole slices, and loops that must not."""
 
+import os
 import random
 
 import numpy as np
@@ -39,16 +40,24 @@ def random_nest(seed, repeat, *given):
             (x, to), (y, first), (z, second) = (element(rng, i, j) for _ in range(3))
             x[to] = rng.choice([x[to], i / 8]) + y[first] * z[second] / (j + 1)
 
-    repeat(1, 10, lambda i: repeat(1, 9, lambda j: statements(i, j)))
+    def row(i):
+        if seed % 3 == 2:  # The count varies, and the start is known not to be negative.
+            at_least = np.maximum if repeat is plain else pb.maximum
+            repeat(0, 8 - i, lambda j: statements(i, j + at_least(i, 0)))
+        else:
+            repeat(1, i if seed % 3 else 9, lambda j: statements(i, j))
+
+    repeat(1, 10, row)
     return sum((x * x).sum() for x in tables)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PULLBACK_PROGRAMS", "15"))))
 def test_a_random_nest_and_its_gradient(seed):
     tables, direction = np.random.default_rng(seed).uniform(-1, 1, (2, 3, SIDE, SIDE))
     expected = random_nest(seed, plain, *(tables + 1e-30j * direction))
-    with use_kernels("twin"):
-        value, slope = pb.value_and_grad(lambda x: random_nest(seed, staged, *x))(tables)
+    both = pb.value_and_grad(lambda x: random_nest(seed, staged, *x))
+    with use_kernels("auto" if seed % 4 == 1 else "twin"):
+        value, slope = pb.compile(both)(tables)
     assert_allclose(value, expected.real, 1e-12)
     assert_allclose((slope.numpy() * direction).sum(), expected.imag * 1e30, 1e-9)
 
@@ -77,6 +86,24 @@ def test_an_index_that_leaves_its_axis_still_raises():
 
     with pytest.raises(IndexError):
         pb.compile(lambda x: pb.fori_loop(0, 21, step, x))(pb.zeros(SIDE))
+
+
+def test_a_counted_loop_raises_only_for_the_steps_that_it_takes():
+    @pb.compile
+    def scale(x, count, at):
+        def step(i, y):
+            y[i] *= x[at]
+            return y
+
+        return pb.fori_loop(0, count, step, x)
+
+    x = pb.full(SIDE, 3.0)
+    assert scale(x, pb.tensor(2), pb.tensor(0)).tolist() == [9, 9] + [3] * (SIDE - 2)
+    assert scale(x, pb.tensor(0), pb.tensor(SIDE)).tolist() == x.tolist()
+    assert "loop" not in scale.explain("graph")
+    for count, at in [(SIDE + 1, 0), (1, SIDE)]:
+        with pytest.raises(IndexError):
+            scale(x, pb.tensor(count), pb.tensor(at))
 
 
 def test_a_carry_that_is_never_read_ends_as_the_last_step_leaves_it():

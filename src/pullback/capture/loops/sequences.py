@@ -29,6 +29,7 @@ from pullback.capture.loops.varying import Varying
 from pullback.capture.loops.views import read_only
 from pullback.core.modes import modes
 from pullback.core.tensor import Tensor
+from pullback.ops.elementwise.arithmetic import maximum
 
 ITERATORS = (range, zip, enumerate, reversed, product, np.ndindex)
 
@@ -71,7 +72,11 @@ def _range(*bounds: Any) -> Counted:
         if not isinstance(position, Number):
             return plus(start, position * step)
         value = tensor(position) if step == 1 else tensor(position) * step
-        value = value + tensor(start) if isinstance(start, Number) or start else value
+        if isinstance(start, Number):
+            # This changes no start, but shows the compiler that an index will not wrap round.
+            value = value + (maximum(tensor(start), first.low) if first.low >= 0 else tensor(start))
+        elif start:
+            value = value + tensor(start)
         return number(value, first.plus(position.known.scaled(step)).within(*ends))
 
     return Counted(steps_between(start, stop, step), at, is_range=True)

@@ -2,14 +2,15 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from pullback.compiler.regions import blocks, stacks
+from pullback.compiler.regions import blocks, indexing, promotion, stacks
 from pullback.compiler.regions.draft import MOST_INSTRUCTIONS, Array, Draft, Held
 from pullback.compiler.updates import counters, updated_inputs
 from pullback.core.control import Loop
 from pullback.core.spec import Spec, StackSpec
-from pullback.ir.dtypes import int64
+from pullback.ir.dtypes import bool_, int64
 from pullback.ir.program import Unsupported
 from pullback.ir.region import Block
+from pullback.ir.sweep import ZERO
 
 _MOST_REWRITTEN = 16
 """Registers hold a carry of up to this size even if it is written by index."""
@@ -49,6 +50,44 @@ def add(
 
     The region's own loop has no `wishes`.
     """
+    body, count = blocks.plain(loop.body), loop.carried
+    is_plain = loop.length != "while" and not draft.has_lanes
+    writes = promotion.fixed_writes(loop, body, in_memory(draft, loop)) if is_plain else {}
+    if not writes or loop.length == 0:
+        return _add(draft, translate, loop, operands, free, wishes)
+    known, operands = dict(zip(body.inputs, operands, strict=False)), list(operands)
+    steps = operands[-1] if loop.length == "counted" else None
+    elements = []
+    for at, write in writes.items():
+        operands[at] = blocks.writable(draft, operands[at], free)
+        indices = [_if_it_runs(draft, known[node], steps) for node in write.operands[2:]]
+        elements.append(indexing.gathered(draft, write.operands[1].spec, operands[at], indices))
+    free = {*free, *(operands[at].array for at in writes)}
+    wishes = wishes and {at + len(writes): wish for at, wish in wishes.items() if at >= count}
+    operands[count:count] = elements
+    loop = promotion.promoted(loop, body, [*writes.values()])
+    results = _add(draft, translate, loop, operands, free, wishes)
+    return results[:count] + results[count + len(writes) :]
+
+
+def _if_it_runs(draft: Draft, index: Held, steps: Held | None) -> Held:
+    """An index, or 0 if a loop takes no step, and so must raise nothing."""
+    if steps is None:
+        return index
+    (zero,) = draft.add("literal", [], number=0, dtype=index.spec.dtype)
+    (runs,) = draft.add("map", [draft.integer(ZERO), draft.tensor(steps)], name="less", dtype=bool_)
+    operands = [runs, draft.tensor(index), zero]
+    return draft.computed(index.spec, "map", operands, name="where", dtype=index.spec.dtype)
+
+
+def _add(
+    draft: Draft,
+    translate: blocks.Translate,
+    loop: Loop,
+    operands: Sequence[Held],
+    free: Collection[Array | None],
+    wishes: Mapping[int, Held] | None,
+) -> list[Held]:
     body, (carry, sequences, fixed) = blocks.plain(loop.body), loop.parts(operands)
     number = loop.body.inputs[0].spec if loop.body.inputs else loop.body.outputs[0].spec
     number = number.like((), int64)

@@ -24,6 +24,9 @@ from pullback.transforms.control.undo import collecting_restored
 _OVERHEAD = 16
 """What saving one more value costs beyond its size, in bytes."""
 
+_NEVER = 1 << 48
+"""A plan cannot hold stacks three deep, so the loops that make a stack of stacks run again."""
+
 _USUAL_ROWS, _STACK_COST = 64, 1 << 16
 """A stack is taken to cost this many of its rows, and at most this many bytes."""
 
@@ -135,6 +138,8 @@ class Reversal:
 
 
 def bytes_to_save(spec: Spec) -> int:
+    if isinstance(spec, StackSpec) and isinstance(spec.row, StackSpec):
+        return _NEVER
     if isinstance(spec, StackSpec):
         return min(_USUAL_ROWS * bytes_to_save(spec.row), _STACK_COST)
     return spec.nbytes + _OVERHEAD

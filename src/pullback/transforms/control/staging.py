@@ -102,7 +102,7 @@ def run_trace(
     carried = count + len(written)
     loop = Loop(with_short_writes(body), carried, len(sequences), schedule.length)
     operands = [*carry, *(x.outer for x in written), *sequences, *(x.outer for x in trace.read)]
-    results = all_at_once(loop, operands)
+    results = all_at_once(loop, operands, schedule.steps)
     if results is None:
         results = _with_projections(with_whole_products(loop), operands, schedule)
     return trace.finish([*results[:count], *results[carried:], *results[count:carried]])
