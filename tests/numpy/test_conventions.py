@@ -38,6 +38,7 @@ def test_scalar_types_are_dtypes_and_convert_tensors():
     x = pb.tensor([1.5], requires_grad=True)
     assert np.float64(x).dtype == np.float64 == numpy.float64 and np.float64(x).requires_grad
     assert isinstance(np.int32(3), np.int32) and numpy.issubdtype(np.int32, np.integer)
+    assert issubclass(x.dtype.type, np.float32) and not issubclass(x.dtype.type, np.float64)
     assert isinstance(x, np.ndarray) and np.ndarray((2, 3), np.int8).shape == (2, 3)
     assert pickle.loads(pickle.dumps(np.add)) is np.add
 
@@ -55,6 +56,8 @@ def test_scalar_types_are_dtypes_and_convert_tensors():
         "a.ravel('F') + a.reshape(9, order='F') + a.flat[:] + a.repeat(1) + a.argsort(None)",
         "a.diagonal() + a.trace(1) + a.take([0, 4, 10], mode='wrap') + a.compress([1, 0, 1, 1])",
         "a[1, :2].searchsorted(a) + (a > 1).choose([a, -a]) + a.nonzero()[0][:3] + a.nbytes",
+        "a.flatten('F') + 2 * a.flatten(order='F') + a.flatten('C') + np.sum(a[0, 0], 0)",
+        "np.add(a[0], 1, out=np.zeros((2, 3))) + np.add(a[0], 1, dtype=int, casting='unsafe')",
         "divmod(a, 0.7)[0] + divmod(2, a)[1] + round(a[0, 1]) + round(a[1, 0] / 3, 2)",
     ],
 )
@@ -74,6 +77,28 @@ def test_methods_that_work_in_place():
 
     assert_array_equal(program(pb.tensor(A)).numpy(), program(A))
     pb.testing.check_grads(program, (A,))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "a[0].clip(0, 1",
+        "a[0].round(",
+        "a[0].cumsum(",
+        "a[0].cumprod(",
+        "a.dot(a[1]",
+        "a.take([0, 4, 8]",
+        "a.compress([1, 1, 0, 1]",
+        "(a[0] > 0).choose(a[1:]",
+        "np.stack([a, a, 2 * a], 2).trace(",
+    ],
+)
+def test_methods_take_out(call):
+    text = call + ("out=out)" if call.endswith("(") else ", out=out)")
+    out, expected = np.zeros(3), numpy.zeros(3)
+    assert eval(text, {"np": np, "a": pb.tensor(A), "out": out}) is out
+    eval(text, {"np": numpy, "a": A, "out": expected})
+    assert_allclose(out.numpy(), expected)
 
 
 def test_setting_the_shape_keeps_the_gradient_and_a_view_stays_one():
@@ -141,6 +166,12 @@ def test_a_numpy_array_can_be_the_target_unless_a_gradient_would_be_lost():
         ("np.add(a, 1, out=a[:])", ValueError, "view"),
         ("np.fill_diagonal(a.T, 0)", ValueError, "view"),
         ("np.add(a[None], 1, out=a)", ValueError, "out has shape"),
+        ("np.sum(a, 0, out=a)", ValueError, "out has shape"),
+        ("np.mean(a, 1, keepdims=True, out=a)", ValueError, "out has shape"),
+        ("np.dot(a[0], a[1], out=a)", ValueError, "out has shape"),
+        ("np.add(a, a, dtype=int)", TypeError, "unsafe"),
+        ("np.sum(a[0, 0], 1)", ValueError, "out of range"),
+        ("a.flatten(1, order='F')", ValueError, "not both"),
         ("np.add.at(a, [0, 3], 1)", IndexError, "out of range"),
         ("np.put(a, [0, 9], 1)", IndexError, "out of range"),
         ("np.max(a[:0])", ValueError, "initial"),

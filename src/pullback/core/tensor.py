@@ -463,8 +463,8 @@ class Tensor:
     def log(self) -> Tensor:
         return pb.log(self)
 
-    def round(self, decimals: int = 0) -> Tensor:
-        return pb.numpy.round(self, decimals) if decimals else pb.round(self)
+    def round(self, decimals: int = 0, **options: Any) -> Tensor:
+        return pb.numpy.round(self, decimals, **options) if decimals or options else pb.round(self)
 
     def sigmoid(self) -> Tensor:
         return pb.sigmoid(self)
@@ -489,8 +489,10 @@ class Tensor:
     def imag(self) -> Tensor:
         return pb.imag(self)
 
-    def clip(self, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
-        return pb.clip(self, min, max)
+    def clip(
+        self, min: TensorLike | None = None, max: TensorLike | None = None, **options: Any
+    ) -> Tensor:
+        return pb.numpy.clip(self, min, max, **options) if options else pb.clip(self, min, max)
 
     def sum(
         self,
@@ -585,8 +587,14 @@ class Tensor:
         sizes = shape[0] if len(shape) == 1 else shape
         return pb.numpy.reshape(self, sizes, **options) if options else pb.reshape(self, sizes)
 
-    def flatten(self, first: int = 0, last: int = -1, /) -> Tensor:
-        """The axes from `first` to `last` joined into one."""
+    def flatten(self, first: int | str = 0, last: int = -1, /, *, order: str = "C") -> Tensor:
+        """The axes from `first` to `last` joined into one, or all of them in NumPy's `order`."""
+        if isinstance(first, str):
+            return self.ravel(first)
+        if order != "C":
+            if (first, last) != (0, -1):
+                raise ValueError("flatten: takes axes or an order, and not both")
+            return self.ravel(order)
         return pb.ops.shapes.reshaping.flatten(self, first, last)
 
     def squeeze(self, axis: Axes = None) -> Tensor:
@@ -643,8 +651,8 @@ class Tensor:
     def tobytes(self) -> bytes:
         return self.numpy().tobytes()
 
-    def compress(self, condition: TensorLike, axis: int | None = None) -> Tensor:
-        return pb.numpy.compress(condition, self, axis)
+    def compress(self, condition: TensorLike, axis: int | None = None, **options: Any) -> Tensor:
+        return pb.numpy.compress(condition, self, axis, **options)
 
     def argpartition(self, kth: Axes, axis: int | None = -1) -> Tensor:
         return pb.numpy.argpartition(self, kth, axis)
@@ -652,20 +660,24 @@ class Tensor:
     def argsort(self, axis: int | None = -1, kind: str | None = None) -> Tensor:
         return pb.numpy.argsort(self, axis)
 
-    def choose(self, choices: Any, mode: str = "raise") -> Tensor:
-        return pb.numpy.choose(self, choices, mode=mode)
+    def choose(self, choices: Any, **options: Any) -> Tensor:
+        return pb.numpy.choose(self, choices, **options)
 
-    def cumprod(self, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
-        return pb.numpy.cumprod(self, axis, dtype)
+    def cumprod(
+        self, axis: int | None = None, dtype: DTypeLike | None = None, **options: Any
+    ) -> Tensor:
+        return pb.numpy.cumprod(self, axis, dtype, **options)
 
-    def cumsum(self, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
-        return pb.numpy.cumsum(self, axis, dtype)
+    def cumsum(
+        self, axis: int | None = None, dtype: DTypeLike | None = None, **options: Any
+    ) -> Tensor:
+        return pb.numpy.cumsum(self, axis, dtype, **options)
 
     def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
         return pb.numpy.diagonal(self, offset, axis1, axis2)
 
-    def dot(self, b: TensorLike) -> Tensor:
-        return pb.numpy.dot(self, b)
+    def dot(self, b: TensorLike, **options: Any) -> Tensor:
+        return pb.numpy.dot(self, b, **options)
 
     def ravel(self, order: str = "C") -> Tensor:
         return pb.numpy.ravel(self, order)
@@ -676,11 +688,11 @@ class Tensor:
     def searchsorted(self, v: TensorLike, side: str = "left", sorter: Any = None) -> Tensor:
         return pb.numpy.searchsorted(self, v, side, sorter)
 
-    def take(self, indices: TensorLike, axis: int | None = None, mode: str = "raise") -> Tensor:
-        return pb.numpy.take(self, indices, axis, mode=mode)
+    def take(self, indices: TensorLike, axis: int | None = None, **options: Any) -> Tensor:
+        return pb.numpy.take(self, indices, axis, **options)
 
-    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-        return pb.numpy.trace(self, offset, axis1, axis2)
+    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1, **options: Any) -> Tensor:
+        return pb.numpy.trace(self, offset, axis1, axis2, **options)
 
 
 TensorLike: TypeAlias = Tensor | NDArray[Any] | np.generic | Scalar | Sequence[Any]

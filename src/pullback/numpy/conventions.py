@@ -70,11 +70,11 @@ def _apart(result: Any, given: tuple[Any, ...]) -> Any:
     return result
 
 
-def store(name: str, out: Any, result: Tensor) -> Any:
-    """Writes `result` into `out`, and returns that."""
+def store(name: str, out: Any, result: Tensor, *, broadcasts: bool = False) -> Any:
+    """Writes `result` into `out`, and returns that. Only a ufunc's result `broadcasts`."""
     if not isinstance(out, Tensor | np.ndarray):
         raise TypeError(f"{name}: out must be a tensor or an array, got {type(out).__name__}")
-    if result.ndim > out.ndim:
+    if result.ndim > out.ndim if broadcasts else result.shape != out.shape:
         raise ValueError(f"{name}: out has shape {out.shape}, and the result {result.shape}")
     if isinstance(out, np.ndarray) and kind_of(result.dtype) > kind_of(as_tensor(out).dtype):
         raise TypeError(f"{name}: out is {out.dtype}, which cannot hold {result.dtype}")

@@ -23,6 +23,9 @@ class ScalarType(type):
     def __instancecheck__(cls, value: Any) -> bool:
         return isinstance(value, cls.dtype.type)
 
+    def __subclasscheck__(cls, kind: type) -> bool:
+        return kind is cls or issubclass(kind, cls.dtype.type)
+
     def __eq__(cls, other: object) -> bool:
         return cls is other or cls.dtype.type == other
 

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 import pullback as pb
+from pullback.core.dtypes import kind_of
 from pullback.core.tensor import Tensor
+from pullback.ir.dtypes import DType
 from pullback.numpy.conventions import in_float64, not_covered, numpy_function, store, write
 from pullback.ops.indexing.assignment import add_at
 from pullback.ops.operands import as_axes, as_axis, as_tensor
@@ -67,7 +69,7 @@ class ufunc:
     ) -> Any:
         """Where `where` is false the result is what `out` held, or else 0."""
         if dtype is not None and np.dtype(dtype) != pb.bool:
-            operands = tuple(pb.asarray(x, dtype) for x in operands)
+            operands = tuple(self._converted(x, np.dtype(dtype), casting) for x in operands)
         computed = self.function(*operands, **core_axes)
         results = list(computed) if self.nout > 1 else [computed]
         outs = out if isinstance(out, tuple) else (out,)
@@ -78,8 +80,16 @@ class ufunc:
             if where is not True:
                 before = pb.zeros_like(result) if target is None else target
                 result = pb.where(pb.astype(where, pb.bool), result, before)
-            results[at] = result if target is None else store(self.__name__, target, result)
+            if target is not None:
+                result = store(self.__name__, target, result, broadcasts=True)
+            results[at] = result
         return tuple(results) if self.nout > 1 else results[0]
+
+    def _converted(self, operand: Any, dtype: DType, casting: str) -> Tensor:
+        own = as_tensor(operand).dtype
+        if casting != "unsafe" and kind_of(own) > kind_of(dtype):
+            raise TypeError(f'{self.__name__}: {own} becomes {dtype} only with casting="unsafe"')
+        return pb.asarray(operand, dtype)
 
     def _needs_two(self, method: str) -> str:
         name = f"{self.__name__}.{method}"
@@ -114,7 +124,7 @@ class ufunc:
         where: Any = True,
     ) -> Tensor:
         name, x = self._needs_two("reduce"), self._operand(array, dtype)
-        axes = as_axes(name, axis, x.ndim) if x.ndim else ()
+        axes = () if not x.ndim and axis in (0, -1) else as_axes(name, axis, x.ndim)
         start = self.identity if initial is None else initial
         is_empty = prod(x.shape[at] for at in axes) == 0
         if is_empty or where is not True:

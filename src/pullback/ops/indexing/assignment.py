@@ -46,7 +46,7 @@ def _fitted(name: str, x: Tensor, value: Any) -> Tensor:
     kind = kind_of_scalar(value) if tensor is None else kind_of(tensor.dtype)
     if kind > max(kind_of(x.dtype), 1 if is_scalar and value in (0, 1) else 0):
         got = type(value).__name__ if tensor is None else tensor.dtype
-        raise TypeError(f"{name}: a {x.dtype} tensor cannot hold {got}. Convert one with astype()")
+        raise TypeError(f"{name}: {x.dtype} cannot hold {got}. Convert one with astype()")
     if tensor is None:
         return literal(value, x.dtype, x.device)
     if tensor.device is not x.device:
