@@ -141,9 +141,12 @@ class Module:
 
     def train(self, mode: bool = True) -> Self:
         """Makes dropout and batch normalization act as in training, or not."""
-        for module in self.modules():
-            module.training = mode
+        for module in reversed(list(self.modules())):  # An outer module has the last word.
+            module._set_training(mode)
         return self
+
+    def _set_training(self, mode: bool) -> None:
+        self.training = mode
 
     def eval(self) -> Self:
         return self.train(False)

@@ -102,3 +102,68 @@ def test_a_written_argument_may_not_be_passed_twice():
     with pytest.raises(ValueError, match="gets twice"):
         ours(x, x)
     assert ours(x, x.copy()).tolist() == [3, 3]
+
+
+def doubles_in_secret(model, y):
+    y.detach()[0].mul_(2)
+    return y + 1
+
+
+@pytest.mark.parametrize(
+    "function", [doubles_in_secret, lambda model, y: model.weight.detach().clamp_(-1, 1)]
+)
+def test_a_write_through_detach_does_not_lose_a_gradient(function):
+    with pytest.raises(NotImplementedError, match="in place through detach"):
+        imported(function)
+
+
+def test_a_write_to_a_detached_temporary_is_followed():
+    def function(model, y):
+        return y * y.sin().detach().mul_(2)
+
+    check(imported(function), Stateful(function), (torch.randn(4, 2),))
+
+
+@pytest.mark.filterwarnings("ignore:Using a non-full backward hook")
+def test_an_old_backward_hook_is_not_lost_in_silence():
+    theirs = nn.Linear(2, 2)
+    theirs.register_backward_hook(lambda module, inputs, outputs: None)
+    with pytest.raises(NotImplementedError, match="the hook of the model"):
+        pb.from_torch(theirs, (torch.ones(2),))(pb.ones(2))
+
+
+def test_a_setting_cannot_be_changed_after_the_import():
+    ours = pb.from_torch(nn.Dropout(0.5), (torch.ones(2),))
+    with pytest.raises(TypeError, match="p was added, removed or replaced"):
+        ours.p = 0.0
+
+
+def test_a_models_own_train_method_is_followed():
+    class Frozen(nn.Sequential):
+        def train(self, mode=True):
+            super().train(mode)
+            self[1].eval().requires_grad_(not mode)
+            return self
+
+    theirs = Frozen(nn.Linear(2, 2), nn.BatchNorm1d(2)).eval()
+    ours = pb.from_torch(theirs, (torch.ones(3, 2),))
+    pb.nn.Sequential(ours).train()
+    assert not theirs.training and theirs[1].weight.requires_grad
+    assert ours[0].training and not ours[1].weight.requires_grad
+    check(ours, theirs.train(), (torch.randn(4, 2),))
+
+
+def test_a_train_method_that_changes_weights_is_refused():
+    class Merging(nn.Linear):
+        @torch.no_grad()
+        def train(self, mode=True):
+            self.weight += 1
+
+    with pytest.raises(NotImplementedError, match=r"Merging\.train changes weight"):
+        pb.from_torch(Merging(2, 2), (torch.ones(2),)).eval()
+
+
+def test_a_failed_export_names_the_shapes():
+    ours = pb.from_torch(nn.Linear(2, 2), (torch.ones(3, 2),))
+    with pytest.raises(RuntimeError, match=r"While exporting Linear for float32 \(3, 5\)"):
+        ours(pb.ones((3, 5)))

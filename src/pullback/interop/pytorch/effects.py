@@ -72,9 +72,20 @@ class Effects(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 yield name, new, is_fixed and (new.shape, new.dtype) == (old.shape, old.dtype)
 
 
+def backward_hooks(module: Any) -> list[str]:
+    """Those on parameters, and those on modules that leave no trace in a result's history."""
+    owners = [name for name, x in module.named_parameters() if x._backward_hooks]
+    owners += [
+        name or "the model"
+        for name, each in module.named_modules()
+        if each._backward_hooks and not each._is_full_backward_hook
+    ]
+    return [f"the hook of {name}" for name in owners]
+
+
 def _write_to_data() -> NotImplementedError:
     return NotImplementedError(
-        "forward writes to a tensor's .data, which cannot be exported. "
+        "the model writes to a tensor's .data, which cannot be exported. "
         "Compute a new tensor, or write to a buffer under torch.no_grad()"
     )
 

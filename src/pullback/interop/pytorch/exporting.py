@@ -14,7 +14,7 @@ from pullback.core.modes import switched
 from pullback.core.tensor import Tensor
 from pullback.interop.pytorch import objects, rewriting
 from pullback.interop.pytorch.conditions import Conditions
-from pullback.interop.pytorch.effects import CertainDraws, Effects
+from pullback.interop.pytorch.effects import CertainDraws, Effects, backward_hooks
 from pullback.interop.pytorch.tensors import our_tensor, stand_in, torch_dtype
 from pullback.interop.pytorch.translation import ROOT, translated
 from pullback.ir.dtypes import INEXACT, DType
@@ -58,9 +58,7 @@ class Program:
         self._interpreter = translated(program.graph_module)
         self._sources = list(_sources(program, module))
         self._trace = flat.trace
-        self._trace.custom_gradients += [
-            f"the hook of {name}" for name, x in module.named_parameters() if x._backward_hooks
-        ]
+        self._trace.custom_gradients += backward_hooks(module)
         inputs = exported.graph.find_nodes(op="placeholder")
         traced = inputs[len(inputs) - len(examples) :]
         self.conditions = Conditions([x.meta["val"] for x in traced], [x.shape for x in examples])
@@ -142,6 +140,30 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
 def _arguments(call: Call, tensors: Iterator[Any]) -> Any:
     leaves = [next(tensors) if isinstance(leaf, Tensor) else leaf for leaf in call.leaves]
     return objects.unpacked(tree.unflatten(call.structure, leaves))
+
+
+def run_train(module: Any, call: Call, mode: bool) -> dict[str, bool]:
+    """Runs a `train` method that may keep some modules in another mode, or freeze weights."""
+    with _set_up_like(module, call), torch.inference_mode(False):
+        parameters = dict(module.named_parameters())
+        for name, parameter in parameters.items():
+            parameter.requires_grad_(call.weights[name].requires_grad)
+        with Effects(module) as effects:
+            module.train(mode)
+        effects.check_writes()
+        changes = [x for x in effects.lost_changes() if x.rpartition(".")[2] != "training"]
+        changes += [
+            name for name, x in (*parameters.items(), *module.named_buffers()) if x._version
+        ]
+        if changes:
+            raise NotImplementedError(
+                f"{type(module).__name__}.train changes {', '.join(changes)}, which the imported "
+                "module cannot follow. Set the mode in PyTorch first, and import that"
+            )
+        for name, parameter in parameters.items():
+            if parameter.requires_grad != call.weights[name].requires_grad:
+                call.weights[name].requires_grad_(parameter.requires_grad)
+        return {path: module.get_submodule(path).training for path in call.training}
 
 
 @contextmanager

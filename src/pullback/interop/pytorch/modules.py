@@ -48,6 +48,19 @@ class TorchModule(Module):
         """A module inside this one, by its position or its name."""
         return getattr(self, self._children[key] if isinstance(key, int) else key)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        programs = vars(self).get("_programs")
+        if programs is not None and name not in vars(self) and name in programs.settings:
+            raise _changed(name)
+        super().__setattr__(name, value)
+
+    def _set_training(self, mode: bool) -> None:
+        self.training = mode
+        if self._programs.overrides_train:
+            flags = self._programs.train(self._call((), {}), mode)
+            for path, module in self._counterparts("", self._programs.module):
+                module.training = flags[path.rstrip(".")]
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         call = self._call(args, kwargs)
         return self._programs.for_call(call).run(call)

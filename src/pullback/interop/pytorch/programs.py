@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
+import torch
+
 from pullback.core.modes import switched
 from pullback.core.tensor import Tensor
-from pullback.interop.pytorch.exporting import Call, Program
+from pullback.interop.pytorch.exporting import Call, Program, run_train
 
 MOST_PROGRAMS = 32
 
@@ -24,6 +26,9 @@ class Programs:
         slots = (*module._parameters.items(), *module._buffers.items())
         self.weights = [(name, weight is not None) for name, weight in slots]
         """The names of its own parameters and buffers, and whether each is there."""
+        self.settings = {name for name in vars(module) if not name.startswith("_")}
+        """The names of its plain attributes, such as a rate of dropout."""
+        self.overrides_train = type(module).train is not torch.nn.Module.train
         self._known: list[tuple[Any, Program]] = []
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -42,11 +47,21 @@ class Programs:
             if known == kind and program.conditions.hold(shapes):
                 return program
         with _exporting, _unwatched():
-            program = Program(self.module, call)
+            try:
+                program = Program(self.module, call)
+            except Exception as error:
+                given = ", ".join(f"{x.dtype} {x.shape}" for x in call.tensors) or "no tensors"
+                error.add_note(f"While exporting {type(self.module).__name__} for {given}")
+                raise
             self._known = [*self._known[1 - MOST_PROGRAMS :], (kind, program)]
         if not program.conditions.hold(shapes):
             raise RuntimeError(f"torch.export gave a program that excludes its own sizes {shapes}")
         return program
+
+    def train(self, call: Call, mode: bool) -> dict[str, bool]:
+        """The flag of each module after the module's own `train` method."""
+        with _exporting, _unwatched():
+            return run_train(self.module, call, mode)
 
 
 def _kind_of(call: Call) -> tuple[Any, ...]:

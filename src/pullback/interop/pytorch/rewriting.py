@@ -29,6 +29,7 @@ class Functional(NamedTuple):
 
 
 def functional(program: ExportedProgram, *, has_autocast: bool) -> Functional:
+    _check_detached_writes(program)
     _mark_where_gradients_stop(program)
     module = program.graph_module
     _share_repeated_heads(module)
@@ -75,6 +76,27 @@ def _written(node: Node) -> list[Node]:
     bound = bound_arguments(node)
     changed = [bound[x.name] for x in node.target._schema.arguments if x.is_write]
     return [x for each in changed for x in (each if isinstance(each, list) else [each]) if x]
+
+
+def _check_detached_writes(program: ExportedProgram) -> None:
+    """After `x.detach().mul_(2)`, PyTorch's `x` has new values and its old gradient."""
+    order = {node: at for at, node in enumerate(program.graph.nodes)}
+    signature = program.graph_signature
+    for write, x in ((node, x) for node in order for x in _written(node)):
+        aliases = [x]  # From what is written to, back through views to the owner of its memory.
+        while (sources := aliases[-1].all_input_nodes) and _storages(sources[0]) & _storages(x):
+            aliases.append(sources[0])
+        cuts = [at for at, node in enumerate(aliases) if node.target is aten.detach.default]
+        if not cuts or aliases[-1].name in signature.inputs_to_buffers:
+            continue
+        is_read = any(
+            order[user] > order[write] for y in aliases[cuts[-1] + 1 :] for user in y.users
+        )
+        if is_read or aliases[-1].name in signature.inputs_to_parameters:
+            raise NotImplementedError(
+                f"{module_of(write)} changes a tensor in place through detach(), "
+                "which is supported only for buffers"
+            )
 
 
 def _mark_where_gradients_stop(program: ExportedProgram) -> None:

@@ -43,6 +43,8 @@ def empty(shape: Sequence[int], order: Sequence[int], *, dtype: DType, device: D
 
 @rule("arange arange.start arange.start_step")
 def arange(*bounds: Any, dtype: DType, device: Device) -> Tensor:
+    if dtype is pb.int64:  # PyTorch converts the bounds before it counts the steps.
+        bounds = tuple(int(each) if type(each) is float else each for each in bounds)
     return pb.arange(*bounds, dtype=dtype, device=device)
 
 

@@ -120,7 +120,8 @@ def scatter_reduce(
     if reduce == "amax":
         best = pb.segment_max(candidates, places, x.size)
     else:
-        best = -pb.segment_max(-candidates, places, x.size)
+        flip = pb.negative if pb.isdtype(x.dtype, "real floating") else pb.bitwise_invert
+        best = flip(pb.segment_max(flip(candidates), places, x.size))
     return best.reshape(x.shape) if include_self else pb.where(counts > 0, best.reshape(x.shape), x)
 
 

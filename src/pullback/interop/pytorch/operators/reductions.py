@@ -80,6 +80,17 @@ def sample_variance(x: Tensor, dims: Dims, is_unbiased: bool, keepdims: bool) ->
     return variance(x, dims, int(is_unbiased), keepdims)
 
 
+@rule("std.correction")
+def deviation(x: Tensor, dims: Dims, correction: float | None, keepdim: bool) -> Tensor:
+    """Unlike the root of the variance, it has a gradient where it is 0."""
+    correction = 1 if correction is None else correction
+    return pb.std(x, _axes(x, dims), correction=correction, keepdims=keepdim)
+
+
+rule("std.dim")(lambda x, dims, unbiased, keepdims: deviation(x, dims, int(unbiased), keepdims))
+rule("std")(lambda x, unbiased: deviation(x, None, int(unbiased), False))
+
+
 @rule("var_mean.correction")
 def variance_and_mean(
     x: Tensor, dims: Dims, correction: float | None, keepdim: bool

@@ -129,16 +129,16 @@ def unfold(x: Tensor, axis: int, size: int, step: int) -> Tensor:
 
 
 @rule("pad")
-def pad(x: Tensor, widths: Sequence[int], mode: str, value: float | None = None) -> Tensor:
+def pad(x: Tensor, widths: Sequence[int], mode: Any, value: float | None = None) -> Tensor:
     """`widths` are pairs, from the last axis backwards. A negative one cuts."""
-    modes: dict[str, Any] = {"replicate": "edge", "circular": "wrap"}
     pairs = [(0, 0)] * (x.ndim - len(widths) // 2)
     pairs += zip(widths[-2::-2], widths[::-2], strict=True)
     added = [(max(before, 0), max(after, 0)) for before, after in pairs]
     fill = pb.asarray(value or 0, x.dtype, device=x.device)
-    padded = pb.pad(x, added, modes.get(mode, mode), constant_values=fill)
-    kept = [slice(max(-before, 0), after if after < 0 else None) for before, after in pairs]
-    return padded[tuple(kept)]
+    kept = tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in pairs)
+    if mode == "circular":  # It alone wraps around what the cut leaves.
+        return pb.pad(x[kept], added, "wrap")
+    return pb.pad(x, added, "edge" if mode == "replicate" else mode, constant_values=fill)[kept]
 
 
 rule("constant_pad_nd")(lambda x, widths, value: pad(x, widths, "constant", value))
