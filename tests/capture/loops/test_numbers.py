@@ -151,3 +151,22 @@ def test_questions_about_a_staged_number():
         return total, max(x), min(x[: total % 5 + 1]), sum(x)
 
     agrees(run, (floats(6),), (floats(6, seed=1),))
+
+
+def test_numbers_are_rounded_and_cut_off_as_in_python_and_numpy():
+    def run(x, k):
+        total = 0.0
+        for i in range(len(x)):
+            total += 2**-i + 10 ** (i - 3) + math.fmod(x[i], 0.3) + round(x[i], 1)
+            total += np.isscalar(x[i]) + 2 * np.isscalar(x[:i]) + math.floor(x[i])
+            k[i] = x[i] * 5
+            k[i] += 0.5
+            k[:i] = k[:i] * 1.5
+        x[1:][x[1:] < 0] = 0.5
+        return total
+
+    agrees(run, (floats(6), np.arange(6)))
+
+
+def test_rounding_down_cuts_no_gradient_that_there_is():
+    assert pb.grad(pb.loops(lambda x: x * math.floor(x)))(2.5).item() == 2

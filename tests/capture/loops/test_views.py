@@ -14,6 +14,7 @@ def function_of(parameters, *lines):
 
 
 VIEWS = [
+    *("np.einsum('ii->i', a[1:])", "np.einsum('ji', a)"),
     *(
         "a[1]",
         "a[:, ::-2]",
@@ -33,7 +34,16 @@ VIEWS = [
     ),
     *("np.split(a, 2)[1]", "np.expand_dims(a, 0)", "list(a)[2]", "[*a][0]", "a[:n].T"),
 ]
-COPIES = ["a.flatten()", "a[[0, 1]]", "a.copy()", "np.array(a)", "a + 0", "a[n, 1]", "a[:n].copy()"]
+COPIES = [
+    "np.einsum('ij->i', a)",
+    "a.flatten()",
+    "a[[0, 1]]",
+    "a.copy()",
+    "np.array(a)",
+    "a + 0",
+    "a[n, 1]",
+    "a[:n].copy()",
+]
 
 
 @pytest.mark.parametrize("expression", VIEWS + COPIES)

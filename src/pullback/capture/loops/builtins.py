@@ -10,7 +10,7 @@ import numpy as np
 from pullback.capture.loops import contractions, numbers
 from pullback.capture.loops.errors import required
 from pullback.capture.loops.forms import RESULT, Fixed, Slot, as_slot, from_slot, joined_part
-from pullback.capture.loops.library import call_method
+from pullback.capture.loops.library import call_function, call_method
 from pullback.capture.loops.logic import truth
 from pullback.capture.loops.numbers import DTYPES, FLOAT, INT, TYPES, Number, is_number, number
 from pullback.capture.loops.operators import OURS, binary, unary
@@ -46,8 +46,10 @@ def _single(value: Any, kind: int) -> Tensor:
 
 def _rounded(rounding: Callable[[Tensor], Tensor], native: Any, *args: Any, **options: Any) -> Any:
     """`int`, `round` or `math.floor`, which give a Python integer."""
-    if len(args) != 1 or options or not is_staged(value := args[0]):
+    if len(args) != 1 or options or not isinstance(value := args[0], Tensor):
         return native(*args, **options)
+    if not is_staged(value):
+        return native(value.item())
     if isinstance(value, Number) and numbers.kind(value) <= INT:
         return numbers.as_integer(value)
     if kind_of(value.dtype) <= INT:
@@ -61,8 +63,8 @@ def _rounded(rounding: Callable[[Tensor], Tensor], native: Any, *args: Any, **op
 
 
 def _round(*args: Any, **options: Any) -> Any:
-    if len(args) == 1 and isinstance(args[0], Tensor) and not is_staged(args[0]):
-        return round(args[0].item(), **options)
+    if len(args) == 2 and type(args[0]) is Tensor and args[1] is not None:
+        return call_function(np.round, *args)
     return _rounded(arithmetic.round, round, *args, **options)
 
 
@@ -201,6 +203,7 @@ _MATH: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(arithmetic, name) for name in ("sqrt", "pow", "copysign")},
     **{name: getattr(logic, name) for name in ("isnan", "isinf", "isfinite")},
     "fabs": arithmetic.abs,
+    "fmod": lambda x, y: abs(x) % abs(y) * arithmetic.copysign(1.0, x.detach()),
     "radians": lambda x: x * (math.pi / 180),
     "degrees": lambda x: x * (180 / math.pi),
 }

@@ -20,7 +20,7 @@ from pullback.capture.loops.numbers import (
     plain,
     tensor,
 )
-from pullback.capture.loops.operators import weakened
+from pullback.capture.loops.operators import is_array, weakened
 from pullback.capture.loops.session import changing, is_scalar, is_staged, made, produced, session
 from pullback.capture.loops.subscripts import get_item
 from pullback.capture.loops.varying import Varying, elementwise, unsupported
@@ -75,6 +75,8 @@ def call_function(function: Any, /, *args: Any, **options: Any) -> Any:
     outs = [options.get("out"), *args[getattr(function, "nin", len(args)) :]]
     for target in [*outs, *args[: name in _WRITE_THEIR_FIRST]]:
         mapped(lambda x: changing(x) if isinstance(x, np.ndarray) else x, target)
+    if name == "isscalar" and len(args) == 1 and isinstance(args[0], Tensor | Varying):
+        return not is_array(args[0])
     if name == "outer" and any(isinstance(x, Varying) for x in args):
         by = getattr(function, "__self__", operator.mul)
         return contractions.outer(by, *args, **options)
@@ -111,8 +113,15 @@ def _call(name: str, function: Any, args: tuple[Any, ...], options: dict[str, An
             args = (*args[:skipped], *weakened(args[skipped:], compares=name in _COMPARISONS))
         args, options = mapped(plain, (args, options))
     result = _with_writes_passed_on(partial(function, *args, **options), found)
-    if args and isinstance(args[0], Tensor) and not options.get("copy"):
+    if args and isinstance(args[0], Tensor) and name != "einsum" and not options.get("copy"):
         result = views.tie(name, args[0], lambda x: function(x, *args[1:], **options), result)
+    if (
+        name == "einsum"
+        and len(args) == 2
+        and isinstance(args[1], Tensor)
+        and _sums_nothing(args[0])
+    ):
+        result = views.tie(name, args[1], partial(function, args[0], **options), result)
     if name == "flatten" and isinstance(result, Tensor):  # NumPy's makes a copy.
         return copy(result)
     copies_array = name == "copy" and not (found and is_scalar(found[0]))
@@ -121,6 +130,13 @@ def _call(name: str, function: Any, args: tuple[Any, ...], options: dict[str, An
             if all(x is not given for given in found) and not session().aliases.is_tied(x):
                 produced(x)
     return result
+
+
+def _sums_nothing(subscripts: Any) -> bool:
+    """Whether an `einsum` of one operand only takes diagonals and moves axes."""
+    given, arrow, kept = str(subscripts).partition("->")
+    labels = [each for each in given if each.isalpha()]
+    return set(labels) <= set(kept) if arrow else len(set(labels)) == len(labels)
 
 
 def _with_writes_passed_on(call: Callable[[], Any], operands: list[Tensor]) -> Any:

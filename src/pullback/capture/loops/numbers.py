@@ -28,6 +28,9 @@ DTYPES = (bool_, int64, float64, complex128)
 TYPES = (bool, int, float, complex)
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
+_MOST_EXPONENT = 1 << 16
+"""An exponent whose range goes further below zero is unknown, and is taken to be positive."""
+
 _TOO_LARGE = "a Python integer has outgrown int64"
 
 
@@ -120,9 +123,16 @@ def arithmetic(name: str, a: Any, b: Any) -> Any:
         return _compared(name, a, b, widest)
     if name in ("and_", "or_", "xor") and widest == BOOL:
         return number(function(tensor(a), tensor(b)))
-    is_reciprocal = name == "pow" and widest <= INT and known(b).low < 0 and known(b).high <= 0
-    if widest > INT or name == "truediv" or is_reciprocal:
+    if widest > INT or name == "truediv":
         return number(_inexact(name, a, b, DTYPES[max(widest, FLOAT)]))
+    if (
+        name == "pow"
+        and known(b).low < 0
+        and (known(b).high <= 0 or known(b).low > -_MOST_EXPONENT)
+    ):
+        result = _inexact(name, a, b, float64)  # Its type is that of its negative exponents.
+        message = "a power of integers that may be a float has outgrown 2 ** 53"
+        return number(required(result, abs(result) <= 2.0**53, OverflowError, message))
     return _INTEGER_RULES[name](function, tensor(a, int64), tensor(b, int64), known(a), known(b))
 
 

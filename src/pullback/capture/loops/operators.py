@@ -10,7 +10,7 @@ import numpy as np
 from pullback.capture.loops import contractions, numbers
 from pullback.capture.loops.aliases import OVERLAPS
 from pullback.capture.loops.containers import mapped
-from pullback.capture.loops.errors import refusal
+from pullback.capture.loops.errors import refusal, required
 from pullback.capture.loops.logic import both, negation, truth
 from pullback.capture.loops.measured import or_measured
 from pullback.capture.loops.numbers import COMPARISONS, Number, is_number
@@ -20,7 +20,8 @@ from pullback.capture.loops.varying import Varying, elementwise
 from pullback.core.dtypes import as_dtype, kind_of, promote_dtypes
 from pullback.core.modes import modes, switched
 from pullback.core.tensor import Tensor
-from pullback.ir.dtypes import FLOAT, INEXACT, complex_of, float64, uint64
+from pullback.ir.dtypes import FLOAT, INEXACT, complex_of, float64, int64, uint64
+from pullback.ops.values.conversion import cast
 
 OURS = (Tensor, Varying)
 _USUAL = (Tensor, int, float)
@@ -154,6 +155,19 @@ def augmented(name: str, old: Any, value: Any) -> Any:
     if isinstance(old, np.ndarray) and isinstance(value, OURS):
         value = as_numpy(value)
     return getattr(operator, in_place)(changing(old), value)
+
+
+def truncated(value: Any) -> Any:
+    """What an array of integers takes of `value`. As in NumPy, a float loses its fraction."""
+    if isinstance(value, Varying):
+        if value.dtype not in FLOAT:
+            return value
+        return Varying(truncated(value.filled(range(value.ndim))), value.extents)
+    if not isinstance(value, Tensor) or value.dtype not in FLOAT:
+        return int(value) if isinstance(value, float | np.floating) else value
+    x = numbers.plain(value)
+    fits = abs(cast(x, float64)) < 2.0**63
+    return cast(required(x, fits, ValueError, "a float does not fit an integer"), int64)
 
 
 def as_numpy(value: Any) -> Any:

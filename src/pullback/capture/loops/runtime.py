@@ -25,6 +25,7 @@ from pullback.capture.loops.operators import (
     chain,
     compare,
     is_array,
+    truncated,
     unary,
 )
 from pullback.capture.loops.sequences import each, unpacked
@@ -41,6 +42,7 @@ from pullback.capture.loops.varying import Varying
 from pullback.core.errors import CompileError
 from pullback.core.modes import modes
 from pullback.core.tensor import Tensor
+from pullback.ir.dtypes import INTEGER
 
 __all__ = [
     "as_python",
@@ -153,7 +155,7 @@ class Items:
     def __setitem__(self, key: Any, value: Any) -> None:
         owner = self._owner
         if isinstance(owner, OURS):
-            set_item(owner, key, value)
+            set_item(owner, key, truncated(value) if owner.dtype in INTEGER else value)
         elif isinstance(owner, np.ndarray) and owner.dtype != object:
             changing(owner)[_python_key(owner, key)] = as_numpy(value)
         elif method := calls.users_method(owner, "__setitem__", _SELF):
@@ -176,7 +178,10 @@ def update(name: str, element: Element, value: Any) -> None:
     owner, old = element.owner, vars(element).pop("old")
     if isinstance(owner, OURS):
         new = binary(name, old, value)
-        del old  # A view that still exists would be taken again after the write.
+        if is_array(old):  # In place, a float does not go into integers.
+            del old  # A view that still exists would be taken again after the write.
+            set_item(owner, element.key, new)
+            return
     else:
         new = augmented(name, old, value)
         if new is old and is_array(old) and isinstance(owner, list | dict):

@@ -40,7 +40,7 @@ Extent: TypeAlias = Number | Mask | None
 def unsupported(what: str) -> CompileError:
     return refusal(
         f"{what} an array whose length is not known while it is recorded",
-        "Such an array can be indexed, assigned, combined elementwise, multiplied and reduced. "
+        "Such an array can be assigned, combined elementwise, multiplied and reduced. "
         "Otherwise loop over its elements, or work on the whole array with np.where.",
     )
 

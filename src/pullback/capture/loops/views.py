@@ -27,7 +27,7 @@ _READ_ONLY = {"diagonal", "diag", "broadcast_to", "sliding_window_view"}
 _REORDERED = {
     *("T", "mT", "transpose", "permute_dims", "matrix_transpose", "swapaxes", "moveaxis"),
     *("rollaxis", "flip", "fliplr", "flipud", "rot90", "real", "imag", "unstack"),
-    *("split", "array_split", "hsplit", "vsplit", "dsplit"),
+    *("einsum", "split", "array_split", "hsplit", "vsplit", "dsplit"),
 }
 _VIEWS = _SAME_ORDER | _IF_CONTIGUOUS | _READ_ONLY | _REORDERED
 
