@@ -58,6 +58,7 @@ def test_scalar_types_are_dtypes_and_convert_tensors():
         "a[1, :2].searchsorted(a) + (a > 1).choose([a, -a]) + a.nonzero()[0][:3] + a.nbytes",
         "a.flatten('F') + 2 * a.flatten(order='F') + a.flatten('C') + np.sum(a[0, 0], 0)",
         "np.add(a[0], 1, out=np.zeros((2, 3))) + np.add(a[0], 1, dtype=int, casting='unsafe')",
+        "np.vstack([a], dtype=int, casting='unsafe') + np.hstack([a], dtype=int, casting='unsafe')",
         "divmod(a, 0.7)[0] + divmod(2, a)[1] + round(a[0, 1]) + round(a[1, 0] / 3, 2)",
     ],
 )
@@ -170,6 +171,9 @@ def test_a_numpy_array_can_be_the_target_unless_a_gradient_would_be_lost():
         ("np.mean(a, 1, keepdims=True, out=a)", ValueError, "out has shape"),
         ("np.dot(a[0], a[1], out=a)", ValueError, "out has shape"),
         ("np.add(a, a, dtype=int)", TypeError, "unsafe"),
+        ("np.hstack([a, a], dtype=int)", TypeError, "unsafe"),
+        ("np.stack([a, a], dtype=int)", TypeError, "unsafe"),
+        ("np.einsum('ij->i', a, dtype=int)", TypeError, "unsafe"),
         ("np.sum(a[0, 0], 1)", ValueError, "out of range"),
         ("a.flatten(1, order='F')", ValueError, "not both"),
         ("np.add.at(a, [0, 3], 1)", IndexError, "out of range"),

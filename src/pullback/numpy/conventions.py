@@ -11,13 +11,13 @@ import numpy as np
 
 from pullback.core import tree
 from pullback.core.dispatch import apply
-from pullback.core.dtypes import kind_of
+from pullback.core.dtypes import as_dtype, kind_of
 from pullback.core.handles import is_view
 from pullback.core.modes import modes
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import float64
 from pullback.ops.operands import as_tensor
-from pullback.ops.values.conversion import IDENTITY
+from pullback.ops.values.conversion import IDENTITY, asarray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -68,6 +68,16 @@ def _apart(result: Any, given: tuple[Any, ...]) -> Any:
     if isinstance(result, Tensor) and (is_view(result) or id(result) in map(id, given)):
         return apply(IDENTITY, result)
     return result
+
+
+def in_dtype(name: str, a: Any, dtype: Any, casting: str) -> Tensor:
+    """An operand in the `dtype` that a call names, if any. A lower kind needs unsafe `casting`."""
+    x = as_tensor(a)
+    if dtype is None:
+        return x
+    if casting != "unsafe" and kind_of(x.dtype) > kind_of(as_dtype(dtype)):
+        raise TypeError(f'{name}: {x.dtype} becomes {as_dtype(dtype)} only with casting="unsafe"')
+    return asarray(a, dtype)
 
 
 def store(name: str, out: Any, result: Tensor, *, broadcasts: bool = False) -> Any:

@@ -8,15 +8,11 @@ import numpy as np
 import pullback as pb
 from pullback.core.spec import MOST_AXES
 from pullback.core.tensor import Tensor
-from pullback.numpy.conventions import numpy_function
+from pullback.numpy.conventions import in_dtype, numpy_function
 from pullback.numpy.creation import with_ndim
 from pullback.numpy.views import atleast_3d
 from pullback.ops.indexing.taking import along_axis
 from pullback.ops.operands import as_shape, as_tensor
-
-
-def _pieces(arrays: Any, dtype: Any) -> list[Tensor]:
-    return [as_tensor(a) if dtype is None else pb.asarray(a, dtype) for a in arrays]
 
 
 @numpy_function
@@ -29,7 +25,7 @@ def concatenate(
     dtype: Any = None,
     casting: str = "same_kind",
 ) -> Tensor:
-    return pb.concat(_pieces(arrays, dtype), axis)
+    return pb.concat([in_dtype("concatenate", a, dtype, casting) for a in arrays], axis)
 
 
 concat = concatenate
@@ -39,18 +35,19 @@ concat = concatenate
 def stack(
     arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind"
 ) -> Tensor:
-    return pb.stack(list(arrays) if dtype is None else _pieces(arrays, dtype), axis)
+    pieces = [a if dtype is None else in_dtype("stack", a, dtype, casting) for a in arrays]
+    return pb.stack(pieces, axis)
 
 
 @numpy_function
 def vstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Tensor:
-    return concatenate([with_ndim(2, a) for a in tup], dtype=dtype)
+    return concatenate([with_ndim(2, a) for a in tup], dtype=dtype, casting=casting)
 
 
 @numpy_function
 def hstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Tensor:
     pieces = [with_ndim(1, a) for a in tup]
-    return concatenate(pieces, int(any(x.ndim > 1 for x in pieces)), dtype=dtype)
+    return concatenate(pieces, int(any(x.ndim > 1 for x in pieces)), dtype=dtype, casting=casting)
 
 
 @numpy_function

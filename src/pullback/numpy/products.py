@@ -7,7 +7,7 @@ import numpy as np
 
 import pullback as pb
 from pullback.core.tensor import Tensor
-from pullback.numpy.conventions import choice, numpy_function
+from pullback.numpy.conventions import choice, in_dtype, numpy_function
 from pullback.numpy.creation import with_ndim
 from pullback.numpy.views import diagonal
 from pullback.ops.operands import as_tensor
@@ -95,7 +95,8 @@ def einsum(
     else:
         formula, arrays = ",".join(map(_subscripts, operands[1::2])), operands[:-1:2]
         formula += "->" + _subscripts(operands[-1]) if len(operands) % 2 else ""
-    return pb.einsum(formula, *(a if dtype is None else pb.asarray(a, dtype) for a in arrays))
+    factors = (a if dtype is None else in_dtype("einsum", a, dtype, casting) for a in arrays)
+    return pb.einsum(formula, *factors)
 
 
 @numpy_function

@@ -7,10 +7,15 @@ from typing import Any
 import numpy as np
 
 import pullback as pb
-from pullback.core.dtypes import kind_of
 from pullback.core.tensor import Tensor
-from pullback.ir.dtypes import DType
-from pullback.numpy.conventions import in_float64, not_covered, numpy_function, store, write
+from pullback.numpy.conventions import (
+    in_dtype,
+    in_float64,
+    not_covered,
+    numpy_function,
+    store,
+    write,
+)
 from pullback.ops.indexing.assignment import add_at
 from pullback.ops.operands import as_axes, as_axis, as_tensor
 from pullback.ops.reductions.basic import total_dtype
@@ -69,7 +74,7 @@ class ufunc:
     ) -> Any:
         """Where `where` is false the result is what `out` held, or else 0."""
         if dtype is not None and np.dtype(dtype) != pb.bool:
-            operands = tuple(self._converted(x, np.dtype(dtype), casting) for x in operands)
+            operands = tuple(in_dtype(self.__name__, x, dtype, casting) for x in operands)
         computed = self.function(*operands, **core_axes)
         results = list(computed) if self.nout > 1 else [computed]
         outs = out if isinstance(out, tuple) else (out,)
@@ -84,12 +89,6 @@ class ufunc:
                 result = store(self.__name__, target, result, broadcasts=True)
             results[at] = result
         return tuple(results) if self.nout > 1 else results[0]
-
-    def _converted(self, operand: Any, dtype: DType, casting: str) -> Tensor:
-        own = as_tensor(operand).dtype
-        if casting != "unsafe" and kind_of(own) > kind_of(dtype):
-            raise TypeError(f'{self.__name__}: {own} becomes {dtype} only with casting="unsafe"')
-        return pb.asarray(operand, dtype)
 
     def _needs_two(self, method: str) -> str:
         name = f"{self.__name__}.{method}"
