@@ -19,7 +19,8 @@ _TYPE, _SIZE, _FIRST_ITEM = _HEADER - 1, _HEADER, tuple.__basicsize__ // 8
 @cache
 def _word_of(kind: type, slot: str) -> int:
     """Where instances of `kind` keep a slot. It is found by putting something there."""
-    probe, mark = object.__new__(kind), object()
+    probe: object = object.__new__(kind)
+    mark = object()
     setattr(probe, slot, mark)
     words = (ctypes.c_size_t * (kind.__basicsize__ // 8)).from_address(id(probe))
     return list(words).index(id(mark))
