@@ -33,7 +33,8 @@ def compiled(*lines):
         (["for i in range(n):", "    x += [1, 2][i]"], r"needs the value.*:3: x \+="),
         (["if x[0] > 0:", "    print('yes')"], r"calls print.*:3:"),
         (["while x[0] > 0:", "    x = np.concatenate([x, x])", "return x"], r"'x' is an array of"),
-        (["if x[0] > 0:", "    return x"], r"the result is set to None"),
+        (["if x[0] > 0:", "    return x"], r"the result is None on one path.*every path"),
+        (["for v in x:", "    if v > 0:", "        y = v", "return y"], "'y' is set on only some"),
         (["y = 'a' if n else 'b'"], r"is set to a str"),
         (["global g", "if n:", "    g = 1"], r"sets a global.*:4:"),
         (["if n:", "    try:", "        x += 1", "    except ValueError:", "        pass"], "try"),
@@ -100,7 +101,7 @@ def test_a_traceback_shows_the_users_source():
         function(pb.ones(3), pb.tensor(2))
     frames = [x for x in traceback.extract_tb(caught.tb) if x.filename.startswith("<cell")]
     assert {each.name for each in frames} == {"f"}
-    lines = ["for i in range(n):", "if x[i] > 0:", "x = x @ np.ones((2, 2))"]
+    lines = ["def f(x, n):", "for i in range(n):", "if x[i] > 0:", "x = x @ np.ones((2, 2))"]
     assert list(dict.fromkeys(each.line for each in frames)) == lines
 
 
@@ -208,3 +209,9 @@ def test_state_is_updated_in_place():
     for _ in range(3):
         gather(pb.tensor([[1.0, 2.0], [-1.0, 5.0]]))
     assert (state.count.item(), state.total.tolist(), gather.recordings) == (3, [3, 6], 1)
+
+
+def test_an_index_that_is_off_by_one_names_its_line():
+    function = compiled("for i in range(len(x)):", "    x[i] += x[i + 1]")
+    with pytest.raises(IndexError, match=r":3: x\[i\] \+= x\[i \+ 1\]"):
+        function(pb.ones(5), 0)

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections import Counter
 from itertools import product
 
 import numpy as np
@@ -170,3 +171,17 @@ def test_numbers_are_rounded_and_cut_off_as_in_python_and_numpy():
 
 def test_rounding_down_cuts_no_gradient_that_there_is():
     assert pb.grad(pb.loops(lambda x: x * math.floor(x)))(2.5).item() == 2
+
+
+def test_elements_are_keys_by_their_values():
+    def run(x):
+        k = np.arange(6) % 2
+        sizes = (
+            len(set(k)),
+            len({v for v in k if v}),
+            len({v: 1 for v in k if v}),
+            len(dict.fromkeys(k)),
+        )
+        return x * Counter(k)[1], sizes
+
+    agrees(run, (floats(2),))

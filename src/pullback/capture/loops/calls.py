@@ -7,7 +7,8 @@ inside a staged block it is called only if it is known to have none.
 import copy
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from inspect import CO_GENERATOR, getattr_static
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
@@ -19,7 +20,7 @@ from pullback.capture.compiled import Compiled
 from pullback.capture.loops import library
 from pullback.capture.loops.builtins import REPLACEMENTS
 from pullback.capture.loops.numbers import COMPARISONS
-from pullback.capture.loops.operators import OURS, as_python, binary
+from pullback.capture.loops.operators import OURS, as_python, binary, keyed_by_value
 from pullback.capture.loops.sequences import each
 from pullback.capture.loops.session import changing, made, needs_python
 from pullback.capture.loops.syntax.conversion import converted
@@ -75,6 +76,8 @@ def callee(function: Any, runtime: ModuleType) -> Any:
             return callee(original, runtime)
         if _is_users(function):
             return _users(function, runtime)
+    if function is Counter or (kind is BuiltinFunctionType and function == dict.fromkeys):
+        return partial(_of_keys, function)
     if function is partial:
         return function
     if kind is partial:
@@ -147,7 +150,7 @@ def _users(function: FunctionType, runtime: ModuleType) -> Any:
 
 
 def _making(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-    return made(function(*args, **options))
+    return keyed_by_value(function(*args, **options))
 
 
 def _method(method: MethodType, runtime: ModuleType) -> Any:
@@ -224,6 +227,13 @@ def _of_values(function: Any, /, *args: Any, **options: Any) -> Any:
     return function(*map(as_python, args), **{key: as_python(x) for key, x in options.items()})
 
 
+def _of_keys(function: Any, /, *args: Any, **options: Any) -> Any:
+    """A function that makes keys of the items of its first argument."""
+    if args and not isinstance(args[0], Mapping | None):
+        args = (list(map(as_python, each(args[0]))), *args[1:])
+    return made(function(*args, **options))
+
+
 def _by_key(method: Any, /, *args: Any, **options: Any) -> Any:
     return method(*map(as_python, args[:1]), *args[1:], **options)
 
@@ -235,4 +245,4 @@ def _iterating(function: Any, runtime: ModuleType, /, *args: Any, **options: Any
         return next(*args, **options)
     if function is map and given:
         given[0] = callee(given[0], runtime)
-    return made(function(*given, **options))
+    return keyed_by_value(function(*given, **options))

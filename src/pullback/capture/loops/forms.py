@@ -174,6 +174,11 @@ def _slot(name: str, part: Slot | Fixed) -> Slot:
     if isinstance(value, Tensor | np.ndarray | np.generic):
         is_array = value.ndim or (isinstance(value, Tensor) and not is_scalar(value))
         return Slot("array" if is_array else "scalar", value.shape, as_dtype(value.dtype))
+    if name == RESULT and value is None:
+        raise refusal(
+            "the result is None on one path and a value on another, which a tensor's value picks",
+            "Return a value on every path, after the loop too.",
+        )
     raise _mismatch(name, f"is set to {_described(part)}")
 
 
@@ -195,10 +200,11 @@ def joined_part(name: str, first: Slot | Fixed, second: Slot | Fixed) -> Slot | 
 
 
 def joined(name: str, first: Form, second: Form) -> Form:
-    if first.unset and (first.unset.reason or second.unset):
+    for form in (first, second):
+        if form.unset and form.unset.reason:
+            return form
+    if first.unset and second.unset:
         return first
-    if second.unset and second.unset.reason:
-        return second
     if first.unset or second.unset:
         reason = f"{name!r} is set on only some paths through {user_site()}"
         return Form(None, [Fixed(Unset(reason))])

@@ -14,7 +14,7 @@ from pullback.capture.loops.errors import refusal, required
 from pullback.capture.loops.logic import both, negation, truth
 from pullback.capture.loops.measured import or_measured
 from pullback.capture.loops.numbers import COMPARISONS, Number, is_number
-from pullback.capture.loops.session import changing, is_scalar, is_staged, produced, session
+from pullback.capture.loops.session import changing, is_scalar, is_staged, made, produced, session
 from pullback.capture.loops.subscripts import overwrite
 from pullback.capture.loops.varying import Varying, elementwise
 from pullback.core.dtypes import as_dtype, kind_of, promote_dtypes
@@ -91,6 +91,17 @@ def as_python(value: Any) -> Any:
             "it is unrolled.",
         )
     return value.item()
+
+
+def keyed_by_value(container: Any) -> Any:
+    """A new container. Tensors hash by identity, so scalars among its keys become numbers."""
+    if type(container) in (set, frozenset, dict) and any(isinstance(x, Tensor) for x in container):
+        keys = [mapped(as_python, key) for key in container]
+        is_dict = isinstance(container, dict)
+        container = (
+            dict(zip(keys, container.values(), strict=True)) if is_dict else type(container)(keys)
+        )
+    return made(container)
 
 
 def unary(name: str, a: Any) -> Any:

@@ -25,6 +25,7 @@ from pullback.capture.loops.operators import (
     chain,
     compare,
     is_array,
+    keyed_by_value,
     truncated,
     unary,
 )
@@ -55,7 +56,7 @@ __all__ = [
     "each",
     "either",
     "evaluate",
-    "made",
+    "keyed_by_value",
     "negation",
     "slice",
     "truth",

@@ -23,6 +23,8 @@ from pullback.ops.elementwise.logic import where
 from pullback.ops.indexing.extents import slice_bounds
 from pullback.ops.indexing.windows import Span
 
+_NEAR = 16
+
 
 class Run(NamedTuple):
     """`length` positions along an axis of the base, which is never more than `most`."""
@@ -54,7 +56,7 @@ def narrowed(window: Window, shape: Sequence[int], key: Sequence[slice | Integer
         if isinstance(entry := next(entries), slice):
             return _sliced(run, entry)
         if not isinstance(run.length, Number) and run.length == size and run.step == 1:
-            return entry  # The read or the write wraps and checks it.
+            return _on_whole_axis(entry, size)
         return plus(run.start, times(_position(entry, run.length), run.step))
 
     pairs = zip(window, shape, strict=True)
@@ -74,6 +76,20 @@ def _as_entry(run: Run) -> slice | Span:
         return Span(plain(start), plain(length), most, step)
     stop = start + length * step
     return slice(start, stop if stop >= 0 else None, step)
+
+
+def _on_whole_axis(index: Integer, size: int) -> Integer:
+    """The read or the write wraps and checks an index, but cannot name the user's line.
+
+    So one whose range is off by a little, as in `x[i + 1]`, is checked here too.
+    """
+    if not isinstance(index, Number) or index.known.fits(-size, size - 1):
+        return index
+    if not index.known.fits(-size - _NEAR, size + _NEAR):
+        return index
+    at = tensor(index)
+    at = required(at, (at >= -size) & (at < size), IndexError, "an index is out of range")
+    return number(at, index.known)  # type: ignore[no-any-return]
 
 
 def _position(index: Integer, length: Integer) -> Integer:

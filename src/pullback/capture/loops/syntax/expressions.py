@@ -208,7 +208,7 @@ class Expressions(ast.NodeTransformer):
     def _visit_container(self, node: Any) -> ast.AST:
         self.generic_visit(node)
         is_target = isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
-        return node if is_target else call(node, "made", node)
+        return node if is_target else call(node, "keyed_by_value", node)
 
     visit_List = visit_Set = visit_Dict = _visit_container
     visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = _visit_container

@@ -87,8 +87,8 @@ class _Function:
         bindings = [ast.AnnAssign(store(x), ast.Constant(0), None, 1) for x in sorted(own)]
         whole = [*node.body, at(node.body[-1], ast.Return())]
         function = self._closure(node, self._block(whole, NONE, exits), names, FRAME)
-        start = ast.Return(call(node.body[0], "run", load(function.name)))
-        return [*bindings, function, at(node.body[0], start)]
+        start = ast.Return(call(_heading(node), "run", load(function.name)))
+        return [*bindings, function, at(_heading(node), start)]
 
     def _declarations(self, names: Names) -> Block:
         found: Block = [ast.Global(sorted(self._globals))] if self._globals else []
