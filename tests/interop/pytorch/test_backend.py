@@ -57,3 +57,12 @@ def test_sizes_may_change_and_pytorchs_seed_decides_the_draws(backend):
 
     assert draw(0, 60) == draw(0, 60) != draw(1, 60)
     assert set(draw(0, 50)) == {0, 100}
+
+
+def test_numbers_among_the_arguments_may_change(backend):
+    def function(x, scale, count):
+        return x[:count] * scale + count
+
+    compiled, x = torch.compile(function, backend=backend), torch.randn(7)
+    for numbers in ((0.5, 2), (0.25, 3), (2.0, 4), (3.0, 5)):
+        torch.testing.assert_close(compiled(x, *numbers), function(x, *numbers))

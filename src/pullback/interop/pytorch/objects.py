@@ -38,7 +38,7 @@ def packed(value: Any, depth: int = 0) -> Any:
         if isinstance(leaf, torch.Size):
             return tuple(leaf)
         if type(leaf).__module__ == "torch.return_types":
-            return _as_named_tuple(type(leaf))(*leaf)
+            return _named_tuple(type(leaf).__name__, leaf.__match_args__)(*leaf)
         if isinstance(leaf, (Tensor, *_PLAIN)) or hasattr(leaf, "__dlpack__"):
             return leaf
         if callable(leaf) or isinstance(leaf, torch.dtype | torch.device | ModuleType):
@@ -67,9 +67,9 @@ def unpacked(value: Any) -> Any:
 
 
 @cache
-def _as_named_tuple(kind: Any) -> Any:
+def _named_tuple(name: str, fields: tuple[str, ...]) -> Any:
     """A named tuple like the type that an operator such as `topk` returns."""
-    return namedtuple(kind.__name__, kind.__match_args__)
+    return namedtuple(name, fields)
 
 
 def _name(thing: Any) -> str:

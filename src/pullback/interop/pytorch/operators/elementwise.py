@@ -159,7 +159,7 @@ def same(x: Tensor) -> Tensor:
     return x
 
 
-@pointwise("_to_copy to.dtype to.dtype_layout to.device")
+@pointwise("_to_copy to.dtype to.dtype_layout to.device prims.convert_element_type")
 def convert(x: Tensor, *, dtype: DType) -> Tensor:
     return cast(x, dtype)
 
