@@ -78,6 +78,7 @@ GROUPS = {
         lambda x: (F.gelu(x), F.gelu(x, approximate="tanh"), F.silu(x), F.leaky_relu(x, 0.2)),
         lambda x: (F.elu(x, 0.5), F.softplus(x, 2, 1), F.hardswish(3 * x), F.logsigmoid(x)),
         lambda x: (torch.where(x > 0, x, 2), x.masked_fill(x > 0, -3), x.type_as(whole(x))),
+        lambda x: (torch.polar(x.abs(), x * 2), torch.remainder(5, x.detach().abs() + 1)),
         without_gradient,
     ],
     "shapes": [
