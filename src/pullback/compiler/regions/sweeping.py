@@ -27,8 +27,11 @@ from pullback.ir.views import Shape
 
 _MOST_IN_REGISTERS = 16
 
-_MOST_SWEPT = 1 << 16
+_MOST_SWEPT = 1 << 17
 """A larger sweep is better shared among threads, unless it may be mostly padding."""
+
+_WORK_OF_AN_ELEMENT = 16
+"""Toward that limit an element counts once more for each so many additions."""
 
 _MOST_TERMS = 200
 _MOST_RECOMPUTED = 3
@@ -177,7 +180,8 @@ class SweepingDraft(Draft):
             is_simple = axis is not None or not any(term.at.strides)
             return term.operand if is_simple and self.integers.is_ordered(last, term.stop) else term
 
-        if prod(sweep.shape) > _MOST_SWEPT and not any(x.factors for x in sweep.extents):
+        size = prod(sweep.shape) * (1 + terms.work_of(sweep.value) // _WORK_OF_AN_ELEMENT)
+        if size > _MOST_SWEPT and not any(x.factors for x in sweep.extents):
             raise Unsupported("threads would do this faster")
         sweep = sweep._replace(value=rewritten(sweep.value, unguarded))
         copies = 6 if sweep.reduced else 2

@@ -2,7 +2,7 @@
 
 A tensor that is written by index stays in memory, and is written in place if nothing reads its old
 value afterwards. A loop is first tried with all that it computes in registers. If that fails, and
-it indexes its tensors, it is tried with sweeps.
+it indexes its tensors or writes slices, it is tried with sweeps.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -63,7 +63,7 @@ def of_loop(loop: Loop, specs: Sequence[Spec], constants: Constants = ()) -> Reg
 
 def _is_indexing(call: Call) -> bool:
     is_by_scalars = call.primitive in (GATHER, SCATTER) and not call.operands[-1].ndim
-    return is_by_scalars or call.primitive in blocks.WINDOWS
+    return is_by_scalars or call.primitive in (*blocks.WINDOWS, WRITE_SLICE)
 
 
 def _of_loop(draft: Draft, loop: Loop, specs: Sequence[Spec], constants: Constants) -> Region:

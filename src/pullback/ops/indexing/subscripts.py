@@ -97,7 +97,7 @@ def _entry(x: Tensor, entry: Any) -> Any:
         return entry
     if isinstance(entry, np.integer):
         return int(entry)
-    kinds = Tensor | np.ndarray | list | tuple | range | bool | np.bool_
+    kinds = (Tensor, np.ndarray, list, tuple, range, bool, np.bool_)
     if isinstance(entry, kinds) or is_foreign(entry):
         is_empty = isinstance(entry, list | tuple | range) and not entry
         index = as_tensor(np.zeros(0, int64) if is_empty else entry, x.device)

@@ -36,7 +36,7 @@ class Own(NamedTuple):
     """The index that each step of a loop has to itself along an axis."""
 
     axis: int
-    index: Progression
+    indices: Progression
 
 
 def _can_be_batched(primitive: Primitive, varies: Sequence[bool]) -> bool:

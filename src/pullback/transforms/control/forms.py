@@ -51,6 +51,7 @@ def _paths(path: str, structure: tree.Structure) -> Iterator[str]:
     if structure is None:
         yield path
         return
+    static: Any
     kind, static, branches = structure
     for at, branch in enumerate(branches):
         if issubclass(kind, dict):

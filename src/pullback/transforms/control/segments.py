@@ -1,8 +1,8 @@
 """Loops with checkpoints as segments within segments, each computed again for its gradient.
 
-Each level costs one more forward pass. In a scan the first pass leaves the outermost carries behind,
-and the innermost segments store residuals as any loop does. That is faster than the binomial
-schedule if there is room for it, which for 100,000 steps takes 72 carries.
+Each level costs one more forward pass. In a scan the first pass leaves the outermost carries
+behind, and the innermost segments store residuals as any loop does. That is faster than the
+binomial schedule if there is room for it, which for 100,000 steps takes 72 carries.
 """
 
 from collections.abc import Sequence

@@ -20,6 +20,9 @@ from pullback.ops.shapes.writes import IndexedWrite
 
 _Rule = Callable[[Op, Counter[Node]], Node | None]
 
+_MOST_FORWARDED = 256
+"""A larger value with a second reader would be stored apart, and then copied into its place."""
+
 
 def with_short_writes(body: Body) -> Body:
     """The same function, bit for bit."""
@@ -72,6 +75,8 @@ def _forwarded(op: Op, readers: Counter[Node]) -> Node | None:
     """A read of what was just written is that value. The write still checks the indices."""
     write = _setting(op.operands[0].op)
     if write is None or "span" in write.call.params.get("moves", ()):
+        return None
+    if op.call.results[0].size > _MOST_FORWARDED:
         return None
     is_read_on = readers[op.operands[0]] > 1
     return write.operands[1] if is_read_on and _reads_place_of(op, write) else None
