@@ -119,6 +119,24 @@ def test_the_interpreter_exits_while_a_daemon_thread_is_in_a_kernel():
     assert output_of(start(code, **THREADED)) == "True"
 
 
+def test_a_daemon_thread_keeps_its_workspace_through_the_exit():
+    code = """
+        import threading
+        import pullback as pb
+
+        x, started = pb.random.normal((1500, 1500)), threading.Event()
+
+        def multiply():
+            while True:
+                float((x @ x)[0, 0])
+                started.set()
+
+        threading.Thread(target=multiply, daemon=True).start()
+        print(started.wait(200))
+    """
+    assert output_of(start(code, **THREADED)) == "True"
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
 def test_forked_children_draw_their_own_numbers_which_a_seed_repeats():
     code = """

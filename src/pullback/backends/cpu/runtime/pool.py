@@ -1,8 +1,10 @@
 """Starts the native threads, and makes the built-in function that runs programs on them."""
 
+import atexit
 import ctypes
 import os
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -29,6 +31,11 @@ def _aligned(nbytes: int) -> NDArray[Any]:
     return block[start : start + nbytes]
 
 
+_callers_memory: weakref.WeakValueDictionary[int, NDArray[Any]] = weakref.WeakValueDictionary()
+# At its exit Python frees what a daemon thread owns, though that thread may be in a kernel.
+atexit.register(lambda: jit.keep_forever(list(_callers_memory.values())))
+
+
 class _Caller(threading.local):
     def __init__(self) -> None:
         self.workspace = _aligned(WORKSPACE_BYTES)
@@ -36,6 +43,7 @@ class _Caller(threading.local):
         self.frame[[frame.WORKSPACE, frame.START]] = self.workspace.ctypes.data, table.FIRST
         self.header = self.frame[: frame.WORDS].copy()
         """How any frame on this thread starts out."""
+        _callers_memory.update({id(each): each for each in (self.workspace, self.frame)})
 
 
 class _MethodDefinition(ctypes.Structure):
