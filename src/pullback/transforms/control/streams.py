@@ -28,7 +28,7 @@ def random_states(body: Graph) -> dict[int, int]:
 
     def inputs_behind(nodes: Sequence[Node]) -> set[Node]:
         leaves = leaves_behind(nodes, ops_behind(nodes))
-        return {x for x in leaves if x.data is None and x.spec is x.spec.like((2,), uint64)}
+        return {x for x in leaves if x.data is None and x.spec == x.spec.like((2,), uint64)}
 
     drawing = [op for op in body.ops if any(x.primitive.draws for x in calls_within([op.call]))]
     drawn = inputs_behind([x for op in drawing for x in op.operands if x.spec.dtype is uint64])
@@ -54,7 +54,7 @@ class _Marker(Staged):
     holds_function = False
 
     def infer(self, *states: Spec) -> Spec:
-        if any(state is not state.like((2,), uint64) for state in states):
+        if any(state != state.like((2,), uint64) for state in states):
             raise TypeError(f"{self.name}: a state is two uint64 numbers, got {states}")
         return states[-1]
 
