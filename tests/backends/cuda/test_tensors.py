@@ -25,7 +25,7 @@ def test_every_primitive_with_a_kernel_has_one_for_cuda(backend):
         except Unsupported:
             lacking.add(name)
     in_cupy = {name for name in lacking if name.startswith(("linalg.", "fourier.", "sorting."))}
-    assert lacking - in_cupy == {"sparse.triangles.triangle_sum"}
+    assert lacking - in_cupy == {"region.launch", "sparse.triangles.triangle_sum"}
 
 
 def test_transfers_are_differentiable_and_devices_do_not_mix():

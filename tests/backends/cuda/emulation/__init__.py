@@ -23,6 +23,7 @@ def emulated(count=2):
     from pullback.backends.cuda import backend, namespace
     from pullback.backends.cuda.runtime import addressing, compiler, cublas, executable
     from pullback.core import devices
+    from pullback.random import streams
     from tests.backends.cuda.emulation import arrays, machine
     from tests.backends.cuda.emulation import cublas as library
 
@@ -33,6 +34,7 @@ def emulated(count=2):
         stack.enter_context(mock.patch.object(compiler, "images", machine.images))
         stack.enter_context(mock.patch.object(cublas, "open_library", lambda: library))
         stack.enter_context(mock.patch.dict(devices._known))
+        stack.enter_context(mock.patch.dict(streams._defaults))
         yield
 
 
