@@ -43,7 +43,7 @@ def load_gpt2(source=MODEL):
 def load_tokenizer(source):
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(str(find(source, "tokenizer.json"))).compile()
+    tokenizer = Tokenizer.from_file(str(find(source, "tokenizer.json")))
     return lambda text: tokenizer.encode(text or "<|endoftext|>").ids, tokenizer.decode
 
 
