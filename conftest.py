@@ -1,5 +1,6 @@
 """What every test and every docstring example can use."""
 
+import signal
 import zlib
 from importlib.util import find_spec
 
@@ -18,6 +19,12 @@ collect_ignore = [] if find_spec("cupy") else ["src/pullback/backends/cuda", "te
 def _native_dispatch():
     """It would otherwise begin in the middle of whichever test came at that point."""
     dispatch.dispatch_natively()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _ctrl_c():
+    """A shell's background job ignores Ctrl-C, and the tests that send one would never end."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
