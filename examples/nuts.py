@@ -55,6 +55,11 @@ class Tree(NamedTuple):
     must_stop: pb.Tensor
 
 
+def tree_of_no_steps(point, weight, momentum_sum):
+    zero = pb.zeros((), dtype=momentum_sum.dtype)
+    return Tree(point, point, zero + weight, momentum_sum, zero, pb.tensor(0), pb.tensor(False))
+
+
 def pick(condition, first, second):
     return Point(*(pb.where(condition, x, y) for x, y in zip(first, second, strict=True)))
 
@@ -107,7 +112,7 @@ def grow(log_density, start, length, stride, start_energy):
     def goes_on(state):
         return (state[0].steps < length) & ~state[0].must_stop
 
-    empty = Tree(start, start, 0.0, pb.zeros_like(stride), 0.0, 0, False)
+    empty = tree_of_no_steps(start, 0.0, pb.zeros_like(stride))
     firsts, sums = pb.zeros((2, MOST_DOUBLINGS, len(stride)))
     return pb.while_loop(goes_on, step, (empty, firsts, sums, 0))[0]
 
@@ -142,7 +147,7 @@ def transition(log_density, point, stride):
     def goes_on(state):
         return (state[0].steps + 1 < 2**MOST_DOUBLINGS) & ~state[0].must_stop
 
-    first = Tree(start, start, 1.0, start.momentum, 0.0, 0, False)
+    first = tree_of_no_steps(start, 1.0, start.momentum)
     return pb.while_loop(goes_on, double, (first, start))[0]
 
 
