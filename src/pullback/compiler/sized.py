@@ -28,11 +28,6 @@ class SizedRunner:
         """The runner that is made for just these sizes. Its steps are there for people to read."""
         self._is_first, self._has_templates = True, True
 
-    @property
-    def lowerings(self) -> int:
-        """How often it has been lowered with symbols."""
-        return sum(variants.built for variants in self._variants.values())
-
     @cached_property
     def programs(self) -> Callable[[Scope], Program]:
         return only_backend(self.graph).sized_programs()

@@ -16,7 +16,7 @@ from pullback.core.errors import CompileError, user_site
 from pullback.core.modes import modes, switched
 from pullback.core.node import Node, Op
 from pullback.core.spec import Spec
-from pullback.core.tape import History, Leaf
+from pullback.core.tape import Leaf
 from pullback.core.tensor import LITERAL, UNREAD, Tensor, wrap
 
 if TYPE_CHECKING:
@@ -29,7 +29,6 @@ class Capture(NamedTuple):
     outer: Tensor
     input: Node
     shadow: Tensor
-    first_link: History | None
 
     @property
     def is_written(self) -> bool:
@@ -92,9 +91,7 @@ class Recording:
             shadow._scope = self
             shadow._link = None if tensor._link is None else Leaf(shadow)
             shadow._grad = UNREAD
-            capture = self.captures[id(tensor)] = Capture(
-                tensor, shadow._node, shadow, shadow._link
-            )
+            capture = self.captures[id(tensor)] = Capture(tensor, shadow._node, shadow)
             self._capture_of[capture.input], self._outer_of[id(shadow)] = capture, tensor
         return capture.shadow
 

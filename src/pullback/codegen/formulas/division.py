@@ -6,7 +6,7 @@ from pullback.codegen.language import Arithmetic, Value
 from pullback.ir.dtypes import FLOAT, SIGNED, float32, float64, int32
 
 
-def _truncated_quotient(k: Arithmetic, x: Value, y: Value) -> Value:
+def _truncated_quotient(x: Value, y: Value) -> Value:
     """For a y that is neither 0 nor -1. Vectors divide only floats: wide ones do so exactly."""
     if x.dtype.itemsize == 8:
         return x // y
@@ -18,7 +18,7 @@ def _truncated_quotient(k: Arithmetic, x: Value, y: Value) -> Value:
 def _divide_integers(k: Arithmetic, x: Value, y: Value) -> tuple[Value, Value]:
     is_signed = x.dtype in SIGNED
     divisor = k.select((y == 0) | (y == -1) if is_signed else y == 0, 1, y)
-    quotient = _truncated_quotient(k, x, divisor)
+    quotient = _truncated_quotient(x, divisor)
     rest = x - quotient * divisor
     if is_signed:
         overshot = (rest != 0) & ((rest ^ y) < 0)

@@ -43,7 +43,7 @@ def _gathered(name: str, x: Spec, indices: Sequence[Spec]) -> Spec:
     return x.like(indices[0].shape + x.shape[len(indices) :])
 
 
-def _checked(xp: Any, shape: Shape, indices: Sequence[Any]) -> tuple[Any, ...]:
+def _checked(shape: Shape, indices: Sequence[Any]) -> tuple[Any, ...]:
     """The indices as a key. CuPy would wrap one that is out of range, and NumPy a huge uint64."""
     for index, size in zip(indices, shape, strict=False):
         if index.size:
@@ -87,7 +87,7 @@ class Gather(Movement):
         return _gathered("gather", x, indices)
 
     def twin(self, xp: Any, x: Any, *indices: Any) -> Any:
-        return x[_checked(xp, x.shape, indices)]
+        return x[_checked(x.shape, indices)]
 
     def work(self, operands: Sequence[Spec], results: Sequence[Spec], params: Any) -> int:
         return results[0].size
@@ -128,7 +128,7 @@ class Scatter(IndexedWrite):
         return x
 
     def update(self, xp: Any, x: Any, values: Any, *indices: Any, mode: str) -> None:
-        key = _checked(xp, x.shape, indices)
+        key = _checked(x.shape, indices)
         if mode == "add":
             wide = scatter_total(x.dtype, key[0].size, prod(x.shape[: len(key)]))
             if wide == x.dtype:
