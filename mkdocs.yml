@@ -15,6 +15,7 @@ nav:
       - networks.md
       - convolution.md
       - pytorch.md
+      - linalg.md
       - sparse.md
       - distributions.md
       - solvers.md
