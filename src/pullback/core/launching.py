@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from pullback.backends import Backend, Executable
+from pullback.core.devices import Device
 from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
+from pullback.ir.dtypes import DType
 from pullback.ir.failures import Unsupported
+from pullback.ir.symbols import SMALLEST
 from pullback.ir.views import Shape, row_major
 
 if TYPE_CHECKING:
@@ -25,11 +28,14 @@ _FEWEST_SIZES = 8
 """Lowering with symbols costs about as much as for this many fixed sizes, so those come first."""
 
 
-class _Blank(NamedTuple):
-    """Stands for one of an operation's distinct numbers. It equals no tuple of numbers."""
+class _Blank:
+    """Stands for one of an operation's distinct numbers."""
 
-    position: int
-    mark: type = int
+    def __init__(self, position: int) -> None:
+        self.position = position
+
+
+_blank = cache(_Blank)
 
 
 class _Family(NamedTuple):
@@ -37,8 +43,10 @@ class _Family(NamedTuple):
 
     primitive: Primitive
     backend: Backend
-    kinds: tuple[Spec, ...]
-    outline: Any
+    kinds: tuple[tuple[DType, Device], ...]
+    shapes: tuple[Any, ...]
+    strides: tuple[Any, ...]
+    params: tuple[Any, ...]
 
 
 families: dict[_Family, int | Variants[Executable]] = {}
@@ -87,20 +95,24 @@ def _variants(
     params: Any,
     strides: Sequence[Shape],
 ) -> tuple[Variants[Executable] | None, list[int]]:
-    if not primitive.is_remembered or any(type(spec) is not Spec for spec in specs):
+    if not primitive.is_remembered or set(map(type, specs)) - {Spec}:
         return None, []
     blanks: dict[int, _Blank] = {}
 
-    def blanked(number: Any) -> Any:
-        is_size = type(number) is int and number > 1
-        return blanks.setdefault(number, _Blank(len(blanks))) if is_size else number
+    def blanked(item: Any) -> Any:
+        if type(item) is tuple:
+            return tuple(map(blanked, item))
+        if type(item) is not int or item < SMALLEST:
+            return item
+        return blanks.get(item) or blanks.setdefault(item, _blank(len(blanks)))
 
-    shapes = tuple([spec.shape for spec in specs])
-    unusual = [
-        None if x == row_major(shape) else x for shape, x in zip(shapes, strides, strict=True)
-    ]
-    outline = _mapped((shapes, tuple(unusual), tuple(params.items())), blanked)
-    family = _Family(primitive, backend, tuple([spec.like(()) for spec in specs]), outline)
+    kinds, shapes, unusual = [], [], []
+    for spec, steps in zip(specs, strides, strict=True):
+        kinds.append((spec.dtype, spec.device))
+        shapes.append(blanked(spec.shape))
+        unusual.append(None if steps == row_major(spec.shape) else blanked(steps))
+    given = blanked(tuple(params.items()))
+    family = _Family(primitive, backend, tuple(kinds), tuple(shapes), tuple(unusual), given)
     known = families.get(family, 0)
     if not isinstance(known, int):
         return known, list(blanks)
@@ -116,14 +128,13 @@ def _variants(
 
 
 def _template(family: _Family, scope: Scope, sizes: Sequence[int]) -> Template[Executable]:
-    shapes, unusual, params = _mapped(
-        family.outline, lambda item: sizes[item.position] if type(item) is _Blank else item
-    )
-    specs = [kind.like(shape) for kind, shape in zip(family.kinds, shapes, strict=True)]
+    def filled(item: Any) -> Any:
+        if type(item) is tuple:
+            return tuple(map(filled, item))
+        return sizes[item.position] if type(item) is _Blank else item
+
+    shapes, unusual, params = filled((family.shapes, family.strides, family.params))
+    specs = [Spec(shape, *kind) for shape, kind in zip(shapes, family.kinds, strict=True)]
     strides = [steps or row_major(shape) for shape, steps in zip(shapes, unusual, strict=True)]
     backend = family.backend
     return backend.template(_program(backend, family.primitive, specs, dict(params), strides))
-
-
-def _mapped(items: tuple[Any, ...], change: Callable[[Any], Any]) -> tuple[Any, ...]:
-    return tuple([_mapped(x, change) if type(x) is tuple else change(x) for x in items])

@@ -203,31 +203,23 @@ def guarded(function: Callable[..., Result], *arguments: Any) -> Result:
 def on_values(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Makes a pure function run anew for each set of sizes, so that its branches add no guards.
 
-    The integers in its result become symbols, and all else in it is guarded.
+    It returns an integer, or tuples of them that are always arranged alike. Those become symbols.
     """
 
     def unpacked(result: Any) -> Any:
         if isinstance(result.value, tuple):
             items = [deferred(operator.getitem, result, at) for at in range(len(result.value))]
             return getattr(type(result.value), "_make", tuple)(map(unpacked, items))
-        return result if type(result.value) is int else result.value
+        assert type(result.value) is int
+        return result
 
     @wraps(function)
     def wrapper(*arguments: Any) -> Any:
         if first_symbol(arguments) is None:
             return function(*arguments)  # type: ignore[call-arg]
-        result = deferred(function, *arguments)
-        guarded(_outline, result)
-        return unpacked(result)
+        return unpacked(deferred(function, *arguments))
 
     return wrapper  # type: ignore[return-value]
-
-
-def _outline(result: Any) -> Any:
-    """All that `result` holds but its integers."""
-    if isinstance(result, tuple):
-        return [int if type(item) is int else _outline(item) for item in result]
-    return int if type(result) is int else result
 
 
 @contextmanager

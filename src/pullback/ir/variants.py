@@ -1,9 +1,10 @@
 """Something that is built with symbols once for each class of sizes, and then only filled in."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
 from pullback.ir.evaluation import Evaluator, evaluator
+from pullback.ir.failures import Unsupported
 from pullback.ir.scopes import Scope
 from pullback.ir.substitution import Substitution
 
@@ -20,6 +21,18 @@ class Template(Protocol[T_co]):
 
     def filled(self, sizes: Sequence[int], values: Sequence[Any]) -> T_co:
         """The thing itself, given the scope's sizes and what the blanks come to for those."""
+
+
+class _Refusal:
+    """Stands for a template that cannot be built, so that like sizes are refused at once."""
+
+    blanks = ()
+
+    def __init__(self, reason: str) -> None:
+        self._reason = reason
+
+    def filled(self, sizes: Sequence[int], values: Sequence[Any]) -> NoReturn:
+        raise Unsupported(self._reason)
 
 
 class Variants(Generic[T_co]):
@@ -53,10 +66,17 @@ class Variants(Generic[T_co]):
         for at, size in enumerate(sizes):
             symbol = scope.size(size)
             symbols.append(substitute(self._solved[at]) if at in self._solved else symbol)
-        template = self._build(scope, symbols)
+        try:
+            template = self._build(scope, symbols)
+        except Unsupported as refusal:
+            self._keep(scope, _Refusal(str(refusal)))
+            raise
         first = template.filled(sizes, [blank.value for blank in template.blanks])
+        self._keep(scope, template)
+        self.built += 1
+        return first
+
+    def _keep(self, scope: Scope, template: Template[T_co]) -> None:
         scope.is_sealed = True
         variant = evaluator(scope, template.blanks), template
         self._variants = [variant, *self._variants[: MOST_VARIANTS - 1]]
-        self.built += 1
-        return first

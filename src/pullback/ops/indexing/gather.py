@@ -146,6 +146,10 @@ class Scatter(IndexedWrite):
             rows = values.reshape(flat.size, *x.shape[len(key) :])
             x[tuple(index.ravel()[last] for index in key)] = rows[last]
 
+    def work(self, operands: Sequence[Spec], results: Sequence[Spec], params: Any) -> int:
+        copying = super().work(operands, results, params)
+        return copying and max(copying, TWIN_COST * operands[1].size)
+
     def reads(self, needs: Sequence[bool]) -> Sequence[int]:
         return range(2, len(needs))
 

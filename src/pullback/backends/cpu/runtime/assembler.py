@@ -75,6 +75,13 @@ class Assembly:
             self._code = [0 if is_symbol(word) else word for word in self._code]
         self.code: NDArray[Any] = np.array(self._code, int64)
 
+    def filled(self, code: NDArray[Any], stops: dict[int, Stop]) -> "Assembly":
+        """The same table with numbers in its blanks."""
+        other = object.__new__(Assembly)  # `copy` takes ten times as long.
+        other.__dict__ = vars(self).copy()
+        other.code, other.stops = code, stops
+        return other
+
     @property
     def registers_at(self) -> int:
         return int(self.code.item(table.REGISTERS_AT))

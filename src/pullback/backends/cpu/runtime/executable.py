@@ -1,7 +1,6 @@
 """A program with its kernels compiled and its buffers placed, ready to run many times."""
 
 from collections.abc import Sequence
-from copy import copy
 from functools import cached_property
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -70,7 +69,8 @@ class CpuExecutable:
 
         It keeps `held` alive, in which are the subprograms whose addresses the table has.
         """
-        executable = copy(self)
+        executable = object.__new__(CpuExecutable)
+        executable.__dict__ = vars(self).copy()
         executable._follow(assembly, sizes)
         executable._held = held
         return executable

@@ -1,7 +1,6 @@
 """A program whose sizes are symbols. It is assembled once, and other sizes only change words."""
 
 from collections.abc import Sequence
-from copy import copy
 from typing import Any
 
 import numpy as np
@@ -23,21 +22,16 @@ class CpuTemplate:
         self._executable = CpuExecutable(program)
         assembly = self._executable.assembly
         operands = [stop.operands for stop in assembly.stops.values()]
-        found = symbols_in([list(assembly.blanks.values()), operands])
-        numbers = list({symbol.number: symbol for symbol in found}.values())
-        callees = symbols_in([launch.callee for launch in assembly.launches.values()])
-        self.blanks = numbers + list({symbol.number: symbol for symbol in callees}.values())
-        self._count = len(numbers)
-        order = {symbol.number: at for at, symbol in enumerate(self.blanks)}
+        callees = [launch.callee for launch in assembly.launches.values()]
+        self.blanks = symbols_in([list(assembly.blanks.values()), operands, callees])
         self._places = np.array(list(assembly.blanks), int64)
-        self._sources = np.array([order[x.number] for x in assembly.blanks.values()], int64)
+        self._calls = bool(symbols_in(callees))
 
     def filled(self, sizes: Sequence[int], values: Sequence[Any]) -> CpuExecutable:
-        assembly = copy(self._executable.assembly)
-        assembly.code = assembly.code.copy()
-        assembly.code[self._places] = np.array(values[: self._count], int64)[self._sources]
-        if assembly.stops:
-            assembly.stops = Substitution(sizes, zip(self.blanks, values, strict=True))(
-                assembly.stops
-            )
-        return self._executable.following(assembly, sizes, values[self._count :])
+        assembly = self._executable.assembly
+        code, stops = assembly.code.copy(), assembly.stops
+        code[self._places] = values[: len(self._places)]
+        if stops:
+            stops = Substitution(sizes, zip(self.blanks, values, strict=True))(stops)
+        held = values if self._calls else None
+        return self._executable.following(assembly.filled(code, stops), sizes, held)

@@ -15,7 +15,10 @@ MOST_COLUMNS = 2048
 """A group of rows this wide still fits the second cache beside a right block."""
 MOST_BLOCKS = 256
 """No more blocks of the depth than this are added in a row, which bounds the rounding error."""
+MOST_SEARCHES = 2048
+"""How many choices of chunks, and of tiles, are remembered."""
 
+_EXACT_SIZES = 128
 _SHARING_COST, _CHUNK_COST = 120_000, 20_000
 """What it costs to call on other threads, and to start a chunk, in multiplications."""
 _IDLE_SHARE = 0.15
@@ -66,17 +69,43 @@ def even_part(count: int, most: int, multiple: int = 1) -> int:
     return round_up(max(ceil_div(count, parts), 1), multiple)
 
 
+def size_class(count: int) -> int:
+    """`count`, rounded up by at most an eighth if it is large.
+
+    Searches are made for these and remembered, so that sizes which never repeat seldom need one.
+    """
+    if count <= _EXACT_SIZES:
+        return count
+    step = 1 << (count.bit_length() - 4)
+    return -(-count // step) * step
+
+
 @on_values
-@lru_cache(256)
 def choose_chunk(whole: Sizes, unit: Sizes, most: Sizes, costs: Costs, block_depth: int) -> Sizes:
-    """The part of a product that one chunk computes: a multiple of `unit`, within `most`.
+    """The part of a product that one chunk computes: a multiple of `unit`, within `most`."""
+    like = tuple(map(size_class, whole))
+    units, bounds = (tuple(map(_in_class, each, whole, like)) for each in (unit, most))
+    cuts = _choose_cuts(like, units, bounds, costs, _in_class(block_depth, whole.depth, like[3]))
+    return Sizes(*map(_part, whole, cuts, unit))
+
+
+def _in_class(bound: int, count: int, like: int) -> int:
+    """A bound that covers all of `count` must cover all of its class."""
+    return like if bound >= count > 0 else bound
+
+
+@lru_cache(MOST_SEARCHES)
+def _choose_cuts(
+    whole: Sequence[int], unit: Sequence[int], most: Sequence[int], costs: Costs, block_depth: int
+) -> Sequence[int]:
+    """Into how many parts each axis is cut.
 
     It halves the chunk again and again, each time along the axis that is best then, and keeps the
     best that it met.
     """
     cuts = list(map(_parts_within, whole, most))
-    best = chunk = list(map(_part, whole, cuts, unit))
-    grid = list(chunk_grid(whole, Sizes(*chunk)))
+    best, chunk = tuple(cuts), list(map(_part, whole, cuts, unit))
+    grid = list(chunk_grid(whole, chunk))
     least = _time(whole, chunk, grid, costs, block_depth)
     while (count := prod(grid)) < MOST_CHUNKS and least >= _SHARING_COST + count * _CHUNK_COST:
         finer = []
@@ -91,8 +120,8 @@ def choose_chunk(whole: Sizes, unit: Sizes, most: Sizes, costs: Costs, block_dep
         time, axis, chunk, grid = min(finer)
         cuts[-axis] *= 2
         if time < least or is_needed:
-            least, best = time, chunk
-    return Sizes(*best)
+            least, best = time, tuple(cuts)
+    return best
 
 
 def _part(count: int, cuts: int, unit: int) -> int:
@@ -100,7 +129,7 @@ def _part(count: int, cuts: int, unit: int) -> int:
 
 
 def _time(
-    whole: Sizes, chunk: Sequence[int], grid: Sequence[int], costs: Costs, block_depth: int
+    whole: Sequence[int], chunk: Sequence[int], grid: Sequence[int], costs: Costs, block_depth: int
 ) -> float:
     """How long two threads take, in multiplications.
 
@@ -132,6 +161,6 @@ def _parts_within(count: int, most: int) -> int:
     return 1 if count <= most else round_up(ceil_div(count, most), 2)
 
 
-def chunk_grid(whole: Sizes, chunk: Sizes) -> Sizes:
+def chunk_grid(whole: Sequence[int], chunk: Sequence[int]) -> Sizes:
     """The number of chunks along each axis."""
     return Sizes(*[ceil_div(count or 1, size) for count, size in zip(whole, chunk, strict=True)])

@@ -1,8 +1,9 @@
 """Which register tiles compute a product soonest, counting the time to compile them."""
 
+from functools import lru_cache
 from math import prod
 
-from pullback.backends.cpu.kernels.gemm.blocking import Sizes
+from pullback.backends.cpu.kernels.gemm.blocking import MOST_SEARCHES, Sizes, size_class
 from pullback.backends.cpu.kernels.gemm.tile import Tile
 from pullback.backends.cpu.kernels.gemm.tuning import Tuning
 from pullback.ir.sizes import ceil_div
@@ -26,6 +27,13 @@ def choose_tile(tuning: Tuning, lanes: int, whole: Sizes) -> Tile:
 
 def choose_tiles(tuning: Tuning, lanes: int, whole: Sizes) -> tuple[Tile, Tile | None]:
     """`choose_tile`, or the usual tile and a narrower one for the columns that it leaves over."""
+    batch, rows, columns, depth = whole
+    like = Sizes(size_class(batch), size_class(rows), columns, size_class(depth))
+    return _choose_tiles(tuning, lanes, like)
+
+
+@lru_cache(MOST_SEARCHES)
+def _choose_tiles(tuning: Tuning, lanes: int, whole: Sizes) -> tuple[Tile, Tile | None]:
     tile, usual = choose_tile(tuning, lanes, whole), _usual_tile(tuning, whole)
     rest = whole._replace(columns=whole.columns % (usual.vectors * lanes))
     if rest.columns in (0, whole.columns):
@@ -41,24 +49,27 @@ def choose_tiles(tuning: Tuning, lanes: int, whole: Sizes) -> tuple[Tile, Tile |
     return usual._replace(steps=_UNROLLED_STEPS if prod(whole) >= _UNROLLED_FROM else 1), edge
 
 
-def choose_streaming_tile(tuning: Tuning, lanes: int, whole: Sizes, is_narrow: bool) -> Tile:
+@lru_cache(MOST_SEARCHES)
+def choose_streaming_tile(
+    tuning: Tuning, lanes: int, rows: int, columns: int, is_narrow: bool
+) -> Tile:
     """The tile for a few rows, whose right operand is read where it lies.
 
     If that `is_narrow`, its last column is in the tile's last vector. Otherwise it has columns for
     at least two vectors, and the tile is no wider than it.
     """
-    needed = ceil_div(whole.columns, lanes)
-    widths = range(2, min(whole.columns // lanes, _MOST_VECTORS) + 1)
+    needed = ceil_div(columns, lanes)
+    widths = range(2, min(columns // lanes, _MOST_VECTORS) + 1)
     tiles = [
-        Tile(rows, vectors)
+        Tile(height, vectors)
         for vectors in ([needed] if is_narrow else widths)
-        for rows in range(1, max(tile.rows for tile in tuning.tiles if tile.vectors >= vectors) + 1)
+        for height in range(1, max(x.rows for x in tuning.tiles if x.vectors >= vectors) + 1)
     ]
 
     def cycles(tile: Tile) -> float:
         # A vector that straddles two lines is two loads, and its prefetch a third.
         instructions = tile.rows * tile.vectors, 3 * tile.vectors + tile.rows
-        count = ceil_div(whole.rows, tile.rows) * ceil_div(needed, tile.vectors)
+        count = ceil_div(rows, tile.rows) * ceil_div(needed, tile.vectors)
         return count * (max(*instructions, 8) + sum(instructions) / 4 + 2)
 
     return min(tiles, key=cycles)

@@ -92,7 +92,7 @@ def _tiles_and_right(target: Target, whole: Sizes, b: View) -> tuple[Tile, Tile 
     is_little_used = is_large and whole.rows <= _FEW_ROWS and b.strides[-1] == 1
     is_narrow = whole.columns <= tuning.narrow_vectors * lanes and _is_working(b)
     if is_little_used and (is_narrow or whole.columns >= 2 * lanes):
-        tile = guarded(choose_streaming_tile, tuning, lanes, whole, is_narrow)
+        tile = guarded(choose_streaming_tile, tuning, lanes, whole.rows, whole.columns, is_narrow)
         return tile, None, Right.NARROW if is_narrow else Right.STREAMED
     tile, edge = guarded(choose_tiles, tuning, lanes, whole)
     return tile, edge, Right.PADDED if needs_packing(target, b, tile) else Right.WIDE
