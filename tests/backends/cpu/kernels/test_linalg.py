@@ -50,6 +50,18 @@ def test_solves_and_inverses(batch, side, dtype, rng):
     assert_near(one(linalg.inv, a.shape, a, failure="?"), np.linalg.inv(wide(a)))
 
 
+@pytest.mark.parametrize(("batch", "side", "dtype"), [((2, 3), 5, "c16"), ((), 70, "c8")])
+def test_complex_systems_beyond_the_small_ones(batch, side, dtype, rng):
+    a, b = drawn(rng, (*batch, side, side), dtype), drawn(rng, (side, 73), dtype)
+    expected = np.linalg.solve(wide(a), b)
+    assert_near(one(linalg.solve, expected.shape, a, b, failure="?"), expected)
+    assert_near(one(linalg.inv, a.shape, a, failure="?"), np.linalg.inv(wide(a)))
+    singular = np.eye(side, dtype=dtype)
+    singular[:2, :2] = [[1, 1j], [1j, -1]]
+    with pytest.raises(LinAlgError, match="no inverse"):
+        one(linalg.inv, singular.shape, singular, failure="no inverse")
+
+
 @for_sizes
 @pytest.mark.parametrize("upper", [False, True])
 def test_a_triangular_solve_reads_one_triangle(batch, side, dtype, upper, rng):

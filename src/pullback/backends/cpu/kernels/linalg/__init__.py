@@ -6,6 +6,7 @@
 | `elimination` | Blocks of columns, and the routine that does most of the work on large matrices |
 | `definite`, `pivoting` | Cholesky's factor and the LU factors, block by block |
 | `substitution` | Solves with triangular factors |
+| `complex_systems` | Large complex systems, as real ones |
 | `tridiagonal` | Systems with three diagonals |
 """
 
@@ -14,6 +15,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pullback.backends.cpu.kernels.linalg import (
+    complex_systems,
     definite,
     pivoting,
     small,
@@ -21,6 +23,7 @@ from pullback.backends.cpu.kernels.linalg import (
     tridiagonal,
 )
 from pullback.backends.cpu.program import CpuProgram
+from pullback.ir.dtypes import COMPLEX
 from pullback.ir.program import Unsupported
 from pullback.ir.views import View
 
@@ -55,6 +58,8 @@ def cholesky(program: CpuProgram, results: Sequence[View], a: View) -> None:
 def solve(program: CpuProgram, results: Sequence[View], a: View, b: View, *, failure: str) -> None:
     if small.suits("solve", a):
         small.solve(program, results[0], a, b, None, failure)
+    elif a.dtype in COMPLEX:
+        complex_systems.solve(program, results[0], a, b, failure)
     else:
         substitution.with_lu(program, results[0], *pivoting.factor(program, a), b, failure)
 
