@@ -104,3 +104,15 @@ def test_a_profile_counts_work_and_exports_a_trace(tmp_path):
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert len(events) == len(profile.events) >= 2
     assert all(event["ph"] == "X" and event["dur"] > 0 for event in events)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_dividing_by_a_constant_rounds_as_numpy_does(dtype, rng):
+    limits = np.finfo(dtype)
+    scales = rng.integers(limits.minexp - limits.nmant, limits.maxexp - 3, 500)
+    x = np.ldexp(rng.standard_normal(500), scales).astype(dtype)
+    divisors = [2.0, -0.25, 3.0, float(limits.smallest_subnormal), 2.0 ** (limits.maxexp - 1)]
+    found = pb.compile(lambda x: [x / each for each in divisors])(pb.tensor(x))
+    with np.errstate(all="ignore"):
+        expected = [x / each for each in divisors]
+    np.testing.assert_array_equal([each.numpy() for each in found], expected)

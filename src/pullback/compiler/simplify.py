@@ -5,7 +5,7 @@ complex infinity, are used on gradients alone.
 """
 
 from collections.abc import Callable, Sequence
-from math import inf
+from math import frexp, inf
 from typing import Any
 
 from pullback.compiler.pruning import pruned
@@ -20,7 +20,7 @@ from pullback.core.node import Node, Op
 from pullback.core.primitive import Primitive
 from pullback.core.spec import StackSpec
 from pullback.core.tensor import wrap
-from pullback.ir.dtypes import COMPLEX
+from pullback.ir.dtypes import COMPLEX, FLOAT
 from pullback.ops.elementwise.arithmetic import (
     ADD,
     CHAIN,
@@ -184,7 +184,20 @@ class _Simplifier:
             return self._apply(SUBTRACT, x, inner.operands[0])
         if is_gradient and primitive is ADD and 0 in (first, second):
             return y if first == 0 else x
-        return None if self._is_final else self._for_reading(primitive, x, y)
+        if primitive is CHAIN and 0 < abs(second or 0) < inf:
+            return self._apply(MULTIPLY, y, x)
+        if not self._is_final:
+            return self._for_reading(primitive, x, y)
+        reciprocal = self._exact_reciprocal(y) if primitive is DIVIDE else None
+        return reciprocal and self._apply(MULTIPLY, x, reciprocal)
+
+    def _exact_reciprocal(self, node: Node) -> Node | None:
+        """That of a power of two, if its dtype holds it. Multiplying by it rounds like dividing."""
+        number = self._numbers.get(node, 0)
+        if node.spec.dtype not in FLOAT or abs(frexp(number)[0]) != 0.5:
+            return None
+        reciprocal = self._number(1 / number, node)
+        return reciprocal if self._numbers[reciprocal] * number == 1 else None
 
     def _for_reading(self, primitive: Primitive, x: Node, y: Node) -> Node | None:
         """Rules that may round differently, but make a derivative shorter."""
@@ -192,8 +205,6 @@ class _Simplifier:
             return self._apply(MULTIPLY, self._number(2, x), x)
         if primitive is POW and self._numbers.get(y) == 2:
             return self._apply(SQUARE, x)
-        if primitive is CHAIN and 0 < abs(self._numbers.get(y, 0)) < float("inf"):
-            return self._apply(MULTIPLY, y, x)
         inner = self._made_by(y, MULTIPLY) if primitive is MULTIPLY and x in self._numbers else None
         if inner and inner.operands[0] in self._numbers:
             factor = self._apply(MULTIPLY, x, inner.operands[0])
