@@ -7,10 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pullback.ir.evaluation import evaluator
+from pullback.ir.failures import Unsupported
 from pullback.ir.scopes import Scope
 from pullback.ir.sizes import larger, smaller
 from pullback.ir.substitution import Substitution
 from pullback.ir.symbols import is_symbol, on_values
+from pullback.ir.variants import Variants
 
 OPERATIONS = [
     operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.lt,
@@ -53,3 +55,17 @@ def test_equal_polynomials_are_one_symbol_and_need_no_guard():
     assert not is_symbol((n * m + 3 * n) % n)
     assert n * m > 1
     assert len(scope.guards) == guards
+
+
+def test_a_refusal_is_remembered_for_the_sizes_that_share_its_cause():
+    tried = []
+
+    def build(scope, sizes):
+        tried.append(sizes[0] > 100)
+        raise Unsupported("too large" if tried[-1] else "too small")
+
+    variants = Variants(build)
+    for size in [5, 200, 7, 300]:
+        with pytest.raises(Unsupported, match="large" if size > 100 else "small"):
+            variants.at([size])
+    assert tried == [False, True]

@@ -82,6 +82,8 @@ def nextafter(k: Arithmetic, x: Value, y: Value, dtype: DType | None = None) -> 
     return k.select(x != x, x, k.select((x < y) | (x > y), moved, y))
 
 
+exp_of_nonpositive = _formula_in("exponential", "exp_of_nonpositive")
+
 TRANSCENDENTAL: dict[str, Callable[..., Value]] = {
     "exp": _formula_in("exponential", "exp"),
     "expm1": _formula_in("exponential", "expm1"),

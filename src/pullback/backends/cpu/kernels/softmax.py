@@ -21,9 +21,8 @@ from pullback.backends.cpu.kernels.rows import (
     plan,
 )
 from pullback.backends.cpu.program import CpuProgram
-from pullback.codegen.formulas.exponential import exp_of_nonpositive
 from pullback.codegen.formulas.floats import FORMATS
-from pullback.codegen.formulas.real_numbers import FORMULAS
+from pullback.codegen.formulas.real_numbers import FORMULAS, exp_of_nonpositive
 from pullback.codegen.language import Builder, Pointer, Value
 from pullback.codegen.targets import WORKSPACE_BYTES
 from pullback.ir.dtypes import FLOAT

@@ -22,7 +22,7 @@ from pullback.backends.cpu.kernels.attention.products import (
     queries_per_block,
 )
 from pullback.backends.cpu.program import CpuProgram, split
-from pullback.codegen.formulas.exponential import exp_of_nonpositive
+from pullback.codegen.formulas.real_numbers import exp_of_nonpositive
 from pullback.codegen.language import Builder, Pointer, Span, Value
 from pullback.codegen.routine import Callee
 from pullback.ir.attention import SWAP_TIME_AND_HEADS

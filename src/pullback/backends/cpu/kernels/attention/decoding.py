@@ -18,7 +18,7 @@ from pullback.backends.cpu.kernels.attention.operands import (
     sizes_of,
 )
 from pullback.backends.cpu.program import CpuProgram, split
-from pullback.codegen.formulas.exponential import exp_of_nonpositive
+from pullback.codegen.formulas.real_numbers import exp_of_nonpositive
 from pullback.codegen.language import Builder, Pointer, Span, Value
 from pullback.ir.attention import SWAP_TIME_AND_HEADS
 from pullback.ir.sizes import ceil_div

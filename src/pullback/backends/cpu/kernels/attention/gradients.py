@@ -26,7 +26,7 @@ from pullback.backends.cpu.kernels.attention.products import (
 )
 from pullback.backends.cpu.kernels.reduce import reduce
 from pullback.backends.cpu.program import CpuProgram, split
-from pullback.codegen.formulas.exponential import exp_of_nonpositive
+from pullback.codegen.formulas.real_numbers import exp_of_nonpositive
 from pullback.codegen.language import Builder, Pointer, Span, Value
 from pullback.codegen.routine import Callee
 from pullback.ir.attention import SWAP_TIME_AND_HEADS
