@@ -66,9 +66,10 @@ def _real_matmul(program: CpuProgram, output: Destination, a: View, b: View) -> 
     if pairs.suits(program.target, a, b):
         pairs.launch(program, output, a, b)
         return
-    if width := _panel_width(program, a, b):
+    has_same_axes = len(output.shape) == a.ndim
+    if has_same_axes and (width := _panel_width(program, a, b)):
         output, a, b = _over_panels(program, output, a, b, width)
-    if _is_better_transposed(program.target, output, a, b):
+    if has_same_axes and _is_better_transposed(program.target, output, a, b):
         output, a, b = output.mapped(View.swapped), b.swapped(), a.swapped()
     if narrow.suits(program.target, a, b):
         method = narrow.method(program.target, a, b)
@@ -154,16 +155,20 @@ def _is_better_transposed(target: Target, output: Destination, a: View, b: View)
 
 
 def _batch_as_rows(output: Destination, a: View, b: View) -> tuple[Destination, View, View]:
-    """One tall product in place of a batch that shares its right operand, if strides allow."""
+    """One tall product in place of a batch that shares its right operand, if strides allow.
+
+    An output whose strides do not allow it keeps its shape, through which a finisher counts rows.
+    """
     if a.ndim == 2 or b.distinct().size != b.shape[-2] * b.shape[-1]:
         return output, a, b
 
     def tall(view: View) -> View | None:
         return view.reshape((view.size // view.shape[-1], view.shape[-1]))
 
-    if (rows := tall(a)) is None or not all(map(tall, output.views)):
+    if (rows := tall(a)) is None:
         return output, a, b
-    return output.mapped(tall), rows, b.restride(b.shape[-2:], b.strides[-2:])
+    output = output.mapped(tall) if all(map(tall, output.views)) else output
+    return output, rows, b.restride(b.shape[-2:], b.strides[-2:])
 
 
 def _compact(program: CpuProgram, view: View) -> View:
