@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose
 
 import pullback as pb
 from pullback.core import tree
-from pullback.interop.counterparts import SCIPY_UFUNCS
 
 A = np.array([[4.0, 0.3, -1.0], [0.7, 6.0, 0.5], [1.2, -0.4, 9.0]])
 
@@ -53,10 +52,12 @@ def test_numpy_code_runs_on_tensors_and_has_gradients(name):
     pb.testing.check_grads(program, (A,))
 
 
-@pytest.mark.parametrize("name", SCIPY_UFUNCS)
+@pytest.mark.parametrize(
+    "name", [x for x in pb.special.__all__ if isinstance(getattr(scipy.special, x), np.ufunc)]
+)
 def test_scipys_special_functions_keep_the_gradient(name):
     ufunc = getattr(scipy.special, name)
-    operands = [np.array([0.4, 0.7]), np.array([0.9, 0.2])][: ufunc.nin]
+    operands = [np.array([0.4, 0.7]), np.array([0.9, 0.2]), np.array([0.3, 0.6])][: ufunc.nin]
     result = ufunc(*(pb.tensor(each, requires_grad=True) for each in operands))
     assert result.requires_grad
     assert_allclose(result.numpy(), ufunc(*operands), strict=True)

@@ -32,8 +32,8 @@ def _on_reals(function: Function, *operands: Any) -> Any:
 
 
 _SPECIAL = """
-    betaln entr erf erfc erfinv expit gamma gammaln log_expit log_ndtr logit ndtr ndtri xlog1py
-    xlogy
+    betainc betaln entr erf erfc erfcx erfinv expit gamma gammainc gammaincc gammaln i0 i0e i1 i1e
+    log_expit log_ndtr logit ndtr ndtri xlog1py xlogy
 """
 
 SCIPY_UFUNCS: dict[str, Function] = {
