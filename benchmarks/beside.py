@@ -9,6 +9,7 @@ Each figure is our time over the other's, so below 1 is faster. The two take man
 import argparse
 import compileall
 import shutil
+import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -66,6 +67,7 @@ def main():
         found = [steady(case, contestant, checkouts, options.turns) for contestant in OURS]
         found += starts(case, checkouts, options.turns) if name in TRAINING_STEPS else []
         rows.append([name, *map(cell, found), "", ""][:5])
+        print(*rows[-1], file=sys.stderr, flush=True)
     print(table(["Workload", "Eager", "Compiled", "Cold start", "Warm start"], rows))
 
 

@@ -4,6 +4,7 @@ import statistics
 import subprocess
 import sys
 from contextlib import contextmanager, nullcontext
+from functools import partial
 
 from benchmarks import chart, contest, inputs, sweep
 from benchmarks.contest import OURS, PEERS, fastest, lead
@@ -198,7 +199,17 @@ def conditions(options):
     return {"conditions": table(["Workload", *_CONDITIONS], rows.values())}
 
 
+SCRIPTS = ["sizes", "eager", "solvers", "sampling", "imported", "embedding"]
+"""Modules of this package that print a report of their own, which the page quotes."""
+
+
+def _script(name, options):
+    command = [sys.executable, "-m", f"benchmarks.{name}"]
+    printed = subprocess.check_output(command, cwd=contest.ROOT, text=True).strip("\n")
+    return {name: printed if printed.startswith("|") else f"```text\n{printed}\n```"}
+
+
 SECTIONS = {
     section.__name__: section
     for section in (programs, workloads, start, imports, shapes, conditions)
-}
+} | {name: partial(_script, name) for name in SCRIPTS}

@@ -151,7 +151,7 @@ from pullback.ops.values.creation import (
     zeros_like,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __array_api_version__ = "2025.12"
 
 newaxis = None

@@ -25,6 +25,7 @@ from pullback.backends.cpu.kernels.reduce_kinds import Accumulator, Reducer, red
 from pullback.backends.cpu.kernels.reduce_loops import MOST_COLUMNS, ROWS_PER_BLOCK, Recipe
 from pullback.backends.cpu.kernels.strided import Access, access_of, lanes_for
 from pullback.backends.cpu.program import CpuProgram, split
+from pullback.backends.tiles import MOST_ADDITIONS
 from pullback.codegen import formulas
 from pullback.codegen.language import Builder, Pointer, Value
 from pullback.ir.dtypes import INEXACT, int64
@@ -32,9 +33,6 @@ from pullback.ir.formula import Formula
 from pullback.ir.sizes import ceil_div, smaller
 from pullback.ir.symbols import on_values
 from pullback.ir.views import Shape, View, broadcast_shape, row_major
-
-_MOST_ADDITIONS = 128
-"""How many times in a row a floating-point sum adds into one accumulator."""
 
 _LONGEST_PIECE = 1 << 30
 """Positions within a piece have 32 bits."""
@@ -77,7 +75,7 @@ def _piece_length(reducer: Reducer, sizes: Shape, step: int, wanted_pieces: int)
     """How many elements make a piece, if an accumulator takes up to `step` of a row at a time."""
     length, step = prod(sizes), min(step, sizes[-1])
     is_rounded = reducer.kind == "sum" and reducer.dtype in INEXACT
-    longest = _MOST_ADDITIONS * step if is_rounded else _LONGEST_PIECE
+    longest = MOST_ADDITIONS * step if is_rounded else _LONGEST_PIECE
     pieces = max(ceil_div(length, longest), min(wanted_pieces, length // (_FEWEST_STEPS * step)))
     return ceil_div(ceil_div(length, pieces), step) * step
 
