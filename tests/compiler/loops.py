@@ -9,6 +9,7 @@ import numpy as np
 
 import pullback as pb
 from pullback.core.calls import use_kernels
+from tests.compiler.seeds import check_seeds
 
 SHAPES = [(3,), (7, 5), (23,), (40, 8), (300,)]
 
@@ -97,12 +98,4 @@ def check(seed, device="cpu"):
 
 
 if __name__ == "__main__":
-    failed = []
-    for seed in range(int(sys.argv[2]) if len(sys.argv) > 2 else 0, int(sys.argv[1])):
-        try:
-            check(seed)
-        except Exception as error:
-            failed.append(seed)
-            print(seed, repr(error)[:300], flush=True)
-    print(f"{len(failed)} programs differ")
-    sys.exit(bool(failed))
+    sys.exit(check_seeds(check))

@@ -12,6 +12,7 @@ import pullback as pb
 from pullback.backends.cpu import program
 from pullback.core.calls import use_kernels
 from tests.compiler.indexed_steps import choose, indexed_step
+from tests.compiler.seeds import check_seeds
 
 # Each of these gives the same bits on twins and in kernels, so any difference is a fault.
 UNARY = [pb.negative, pb.abs, pb.square, pb.floor, pb.sign, pb.nn.relu, lambda x: x.detach() + x]
@@ -153,12 +154,4 @@ def check(seed, tensor=lambda array: pb.tensor(array, requires_grad=True), check
 
 
 if __name__ == "__main__":
-    failed = []
-    for seed in range(int(sys.argv[2]) if len(sys.argv) > 2 else 0, int(sys.argv[1])):
-        try:
-            check(seed, checks_threads=True)
-        except Exception as error:
-            failed.append(seed)
-            print(seed, repr(error)[:300], flush=True)
-    print(f"{len(failed)} programs differ")
-    sys.exit(bool(failed))
+    sys.exit(check_seeds(lambda seed: check(seed, checks_threads=True)))

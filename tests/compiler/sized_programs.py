@@ -15,6 +15,7 @@ from pullback.backends.cpu import program
 from pullback.core.calls import use_kernels
 from pullback.core.errors import UncompiledWarning
 from tests.compiler.indexed_steps import choose
+from tests.compiler.seeds import check_seeds
 
 SIZES = [0, 1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 31, 33, 64, 70, 130, 300]
 MOST_ELEMENTS = 12_000
@@ -154,12 +155,7 @@ def check(seed, *, compares_bits=False):
 
 
 if __name__ == "__main__":
-    failed, recordings = [], []
-    for seed in range(int(sys.argv[2]) if len(sys.argv) > 2 else 0, int(sys.argv[1])):
-        try:
-            recordings.append(check(seed, compares_bits=True))
-        except Exception as error:
-            failed.append(seed)
-            print(seed, repr(error)[:300], flush=True)
-    print(f"{len(failed)} programs differ. Ten calls took {np.mean(recordings):.1f} recordings")
-    sys.exit(bool(failed))
+    recordings = []
+    status = check_seeds(lambda seed: recordings.append(check(seed, compares_bits=True)))
+    print(f"Ten calls took {np.mean(recordings):.1f} recordings")
+    sys.exit(status)

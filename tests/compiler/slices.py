@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import pullback as pb
 from pullback.ops.indexing.windows import Span, padded
+from tests.compiler.seeds import check_seeds
 
 
 class Plain:
@@ -248,12 +249,4 @@ def check(seed, device="cpu"):
 
 
 if __name__ == "__main__":
-    failed = []
-    for seed in range(int(sys.argv[2]) if len(sys.argv) > 2 else 0, int(sys.argv[1])):
-        try:
-            check(seed)
-        except Exception as error:
-            failed.append(seed)
-            print(seed, repr(error)[:300], flush=True)
-    print(f"{len(failed)} programs differ")
-    sys.exit(bool(failed))
+    sys.exit(check_seeds(check))

@@ -101,37 +101,29 @@ def test_idle_workers_sleep_and_wake_again():
     assert output_of(start(code, **THREADED)) == "True True"
 
 
-def test_the_interpreter_exits_while_a_daemon_thread_is_in_a_kernel():
-    code = """
-        import threading
-        from tests.robustness.workloads import Training
-
-        training, started = Training(), threading.Event()
-
-        def train():
-            while True:
-                training.step()
-                started.set()
-
-        threading.Thread(target=train, daemon=True).start()
-        print(started.wait(200))
-    """
-    assert output_of(start(code, **THREADED)) == "True"
-
-
-def test_a_daemon_thread_keeps_its_workspace_through_the_exit():
-    code = """
+@pytest.mark.parametrize(
+    ("subject", "work"),
+    [
+        pytest.param("Training()", "subject.step()", id="training"),
+        pytest.param(
+            "pb.random.normal((1500, 1500))", "(subject @ subject)[0, 0].item()", id="workspace"
+        ),
+    ],
+)
+def test_the_interpreter_exits_while_a_daemon_thread_is_in_a_kernel(subject, work):
+    code = f"""
         import threading
         import pullback as pb
+        from tests.robustness.workloads import Training
 
-        x, started = pb.random.normal((1500, 1500)), threading.Event()
+        subject, started = {subject}, threading.Event()
 
-        def multiply():
+        def keep_busy():
             while True:
-                float((x @ x)[0, 0])
+                {work}
                 started.set()
 
-        threading.Thread(target=multiply, daemon=True).start()
+        threading.Thread(target=keep_busy, daemon=True).start()
         print(started.wait(200))
     """
     assert output_of(start(code, **THREADED)) == "True"
