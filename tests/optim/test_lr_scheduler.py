@@ -103,3 +103,28 @@ def test_reduce_on_plateau(options, rng):
         theirs.step(metric)
         assert ours.get_last_lr() == theirs.get_last_lr()
     assert ours.get_last_lr()[0] < 0.2
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, pb.compile], ids=["eager", "compiled"])
+def test_a_group_that_is_added_later_joins_the_cycle(wrap):
+    def descend(library, is_late, wrap):
+        x, y = (library.tensor(1.0, dtype=library.float64, requires_grad=True) for _ in range(2))
+        groups = [{"params": [x]}, {"params": [y]}]
+        optimizer = library.optim.SGD(groups[:1] if is_late else groups, lr=0.5)
+        cycle = library.optim.lr_scheduler.OneCycleLR(optimizer, 0.5, 12)
+
+        @wrap
+        def step(is_thawed):
+            optimizer.zero_grad()
+            (x.sin() + y.sin() if is_thawed else x.sin()).backward()
+            optimizer.step()
+            cycle.step()
+
+        step(False)
+        if is_late:
+            optimizer.add_param_group(groups[1])
+        for at in range(8):
+            step(at > 0)
+            yield y.item(), optimizer.param_groups[1]["lr"], optimizer.param_groups[1]["momentum"]
+
+    assert_allclose(list(descend(pb, True, wrap)), list(descend(torch, False, lambda step: step)))

@@ -9,6 +9,7 @@ import pullback as pb
 from pullback.core.modes import switched
 from pullback.core.tensor import Tensor
 from pullback.ops.values.state import restore, snapshot
+from pullback.optim.groups import Group
 from pullback.optim.optimizer import Optimizer
 
 
@@ -49,7 +50,11 @@ class LRScheduler:
         """Starts to follow any of the first `count` groups that the optimizer has gained."""
         for group in self._groups[len(self._bases) : count]:
             with switched(recording=None):
-                self._bases.append(group.rate.detach())
+                self._bases.append(self._admit(group))
+
+    def _admit(self, group: Group) -> Tensor:
+        """Prepares a group that came after the schedule, and returns its base rate."""
+        return group.rate.detach()
 
     def _set_rates(self) -> None:
         for group, base in zip(self._groups, self._bases, strict=False):
@@ -218,6 +223,7 @@ class OneCycleLR(LRScheduler):
     """Rises to `max_lr` and falls far below its start, while the momentum does the opposite.
 
     It takes `total_steps`, or `epochs` of `steps_per_epoch`, and then stays where it is.
+    A group that is added later gets the `max_lr` of the last one, from the next step on.
 
     >>> optimizer = pb.optim.SGD([pb.nn.Parameter(0.0)])
     >>> pb.optim.OneCycleLR(optimizer, max_lr=2.0, total_steps=100, div_factor=4).get_last_lr()
@@ -252,7 +258,14 @@ class OneCycleLR(LRScheduler):
             group["lr"] = peak / div_factor
             if cycle_momentum:
                 group.schedule_momentum(max_momentum)
+        self._cycles_momentum = cycle_momentum
         super().__init__(optimizer)
+
+    def _admit(self, group: Group) -> Tensor:
+        """It joins the last group's cycle. Its own rate, as a start, could peak far above that."""
+        if self._cycles_momentum:
+            group.schedule_momentum(self._corners[0][2])
+        return self._bases[-1].to(group.rate.device).detach()
 
     def _along(self, column: int, count: Tensor) -> Tensor:
         """What a column of the corners is at step `count`."""
