@@ -24,10 +24,22 @@ from pullback.ops.values.conversion import cast, detach
 from pullback.random.streams import Stream
 from pullback.special.precision import real_operands
 
+ENTROPY_SERIES_FROM = 1000
+"""From this shape upwards the terms of an entropy cancel, and four of its series are enough."""
+
 
 def precisely(formula: Callable[..., Tensor], *operands: Tensor) -> Tensor:
     """`formula` in float64, for one whose terms are far larger than their sum."""
     return cast(formula(*(cast(x, float64) for x in operands)), pb.result_type(*operands))
+
+
+def with_double_parameters(formula: Callable[..., Tensor], *distributions: Distribution) -> Tensor:
+    """`formula` of distributions in float64, for one whose steps leave a narrower range."""
+    dtype = pb.result_type(*(each.dtype for each in distributions))
+    widened = [each._widened() for each in distributions]
+    if not any(each.dtype is float64 for each in widened):
+        return formula(*distributions)  # A subclass may keep its parameters to itself.
+    return cast(formula(*widened), dtype)
 
 
 def weighted(weight: Tensor, logarithm: Tensor) -> Tensor:
@@ -140,6 +152,15 @@ class Distribution:
             moved._take(name, pb.tensor(number, dtype, device))
         return moved
 
+    def _widened(self) -> Self:
+        """Itself, with the parameters that it declares in float64."""
+        if not self.given:
+            return self
+        wide = copy(self)
+        wide.given = {name: cast(value, float64) for name, value in self.given.items()}
+        wide.dtype = float64
+        return wide
+
     def _converted(self, value: TensorLike) -> Tensor:
         if isinstance(value, Tensor) and value.dtype is self.dtype:
             return value
@@ -191,7 +212,7 @@ class Distribution:
     @property
     def stddev(self) -> Tensor:
         """The standard deviation of each element."""
-        return pb.sqrt(self.variance)
+        return with_double_parameters(lambda wide: pb.sqrt(wide.variance), self)
 
     @property
     def mode(self) -> Tensor:

@@ -10,7 +10,7 @@ from pullback.distributions import constraints
 from pullback.distributions.base import Distribution
 from pullback.distributions.choices import Categorical
 from pullback.distributions.constraints import Constraint
-from pullback.distributions.source import Source
+from pullback.distributions.source import Source, kept_positive
 from pullback.distributions.transforms import Transform
 from pullback.ir.views import Shape
 from pullback.ops.operands import ShapeLike, common_shape
@@ -37,7 +37,13 @@ class _Compound(Distribution):
         return f"{self._name}({self.base_dist})"
 
     def _beside(self, value: TensorLike) -> Self:
-        moved, base = copy(self), self.base_dist._beside(value)
+        return self._over(self.base_dist._beside(value))
+
+    def _widened(self) -> Self:
+        return self._over(self.base_dist._widened())
+
+    def _over(self, base: Distribution) -> Self:
+        moved = copy(self)
         moved.base_dist, moved.dtype, moved.device = base, base.dtype, base.device
         return moved
 
@@ -151,16 +157,19 @@ class TransformedDistribution(_Compound):
             x = transform.inv(pb.clip(x, codomain.lower_bound, codomain.upper_bound))
         return self._mirrored(self.base_dist.cdf(x))
 
-    def _forward(self, x: Tensor) -> Tensor:
+    def _icdf(self, share: Tensor) -> Tensor:
+        x = self.base_dist.icdf(self._mirrored(share))
         for transform in self.transforms:
             x = transform(x)
         return x
 
-    def _icdf(self, share: Tensor) -> Tensor:
-        return self._forward(self.base_dist.icdf(self._mirrored(share)))
-
     def _draw(self, source: Source) -> Tensor:
-        return self._forward(cast(self.base_dist._draw(source), self.dtype))
+        x = cast(self.base_dist._draw(source), self.dtype)
+        for transform in self.transforms:
+            x = transform(x)
+            if transform.codomain is constraints.positive:
+                x = kept_positive(x, x.dtype)
+        return x
 
 
 class MixtureSameFamily(_Compound):

@@ -8,7 +8,7 @@ import numpy as np
 
 import pullback as pb
 from pullback.core.tensor import Tensor
-from pullback.distributions.base import Distribution, precisely, weighted
+from pullback.distributions.base import Distribution, precisely, weighted, with_double_parameters
 from pullback.distributions.choices import Categorical, Choices, OneHotCategorical
 from pullback.distributions.compound import Independent, TransformedDistribution, sum_last
 from pullback.distributions.counts import Binomial, Poisson
@@ -78,6 +78,11 @@ def _excess(ratio: Tensor) -> Tensor:
     return ratio - 1 - pb.log(ratio)
 
 
+def _between_scales(ratio: Tensor) -> Tensor:
+    """For normals with one mean. The square of the `ratio` of their scales may underflow."""
+    return (ratio**2 - 1) / 2 - pb.log(ratio)
+
+
 def _share(log_p: Tensor, log_q: Tensor) -> Tensor:
     """One outcome's term. It is infinite if only `q` rules it out, however unlikely it is."""
     is_ruled_out = (log_q == -inf) & (log_p > -inf)
@@ -87,12 +92,12 @@ def _share(log_p: Tensor, log_q: Tensor) -> Tensor:
 @register_kl(Normal, Normal)
 @register_kl(LogNormal, LogNormal)
 def _normals(p: Normal, q: Normal) -> Tensor:
-    return (_excess((p.scale / q.scale) ** 2) + ((p.loc - q.loc) / q.scale) ** 2) / 2
+    return _between_scales(p.scale / q.scale) + ((p.loc - q.loc) / q.scale) ** 2 / 2
 
 
 @register_kl(HalfNormal, HalfNormal)
 def _half_normals(p: HalfNormal, q: HalfNormal) -> Tensor:
-    return _excess((p.scale / q.scale) ** 2) / 2
+    return _between_scales(p.scale / q.scale)
 
 
 @register_kl(MultivariateNormal, MultivariateNormal)
@@ -111,7 +116,10 @@ def _laplaces(p: Laplace, q: Laplace) -> Tensor:
 
 @register_kl(Cauchy, Cauchy)
 def _cauchys(p: Cauchy, q: Cauchy) -> Tensor:
-    return pb.log1p(((p.scale - q.scale) ** 2 + (p.loc - q.loc) ** 2) / (4 * p.scale * q.scale))
+    def divergence(p: Cauchy, q: Cauchy) -> Tensor:
+        return pb.log1p(((p.scale - q.scale) ** 2 + (p.loc - q.loc) ** 2) / (4 * p.scale * q.scale))
+
+    return with_double_parameters(divergence, p, q)
 
 
 @register_kl(Gumbel, Gumbel)
@@ -166,7 +174,7 @@ def _one_trial(p: Trials, q: Trials) -> Tensor:
 
 @register_kl(Geometric, Geometric)
 def _geometrics(p: Geometric, q: Geometric) -> Tensor:
-    return _one_trial(p, q) / p.probs
+    return with_double_parameters(lambda p, q: _one_trial(p, q) / p.probs, p, q)
 
 
 @register_kl(Binomial, Binomial)
@@ -205,7 +213,7 @@ def _transformed(p: TransformedDistribution, q: TransformedDistribution) -> Tens
 
 def _to_normal(p: Distribution, q: Normal) -> Tensor:
     """The normal density is a function of the first two moments."""
-    return p.variance / (2 * q.scale**2) - q.log_prob(p.mean) - p.entropy()
+    return (p.stddev / q.scale) ** 2 / 2 - q.log_prob(p.mean) - p.entropy()
 
 
 def _to_exponential(p: Distribution, q: Exponential) -> Tensor:

@@ -1,35 +1,30 @@
 """The distributions that are made from gamma draws."""
 
-from math import inf
+from math import e, inf, pi
 
 import pullback as pb
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.distributions import constraints
-from pullback.distributions.base import Distribution, Parameter, precisely
+from pullback.distributions.base import ENTROPY_SERIES_FROM, Distribution, Parameter, precisely
 from pullback.distributions.gamma_draws import log_gamma
-from pullback.distributions.source import Source
-from pullback.ir.dtypes import DType
+from pullback.distributions.source import Source, kept_positive
 from pullback.ops.networks.softmax import softmax
-from pullback.ops.values.conversion import cast
 from pullback.special import betainc, digamma, gammainc, gammaincc, gammaln, xlogy
 from pullback.special.densities import log_beta_density, log_gamma_density
-
-
-def _inside(draws: Tensor, dtype: DType, *, below_one: bool = False) -> Tensor:
-    """Keeps draws from rounding to an end of their range, where the density may be infinite."""
-    limits = pb.finfo(dtype)
-    highest = 1 - limits.eps / 2 if below_one else limits.max
-    return pb.clip(cast(draws, dtype), limits.smallest_normal, highest)
+from pullback.special.precision import polynomial
 
 
 def _gamma_entropy(a: Tensor) -> Tensor:
-    return a + gammaln(a) + (1 - a) * digamma(a)
+    series = 0.5 * pb.log(2 * pi * e * a) + polynomial(
+        1 / a, [0, -1 / 3, -1 / 12, -1 / 90, 1 / 120]
+    )
+    return pb.where(a < ENTROPY_SERIES_FROM, a + gammaln(a) + (1 - a) * digamma(a), series)
 
 
 def _dirichlet_entropy(a: Tensor) -> Tensor:
+    """Independent gamma draws are a Dirichlet draw times their sum, which is a gamma draw too."""
     total = a.sum(-1)
-    own = (gammaln(a) - (a - 1) * digamma(a)).sum(-1)
-    return own - gammaln(total) + (total - a.shape[-1]) * digamma(total)
+    return _gamma_entropy(a).sum(-1) - _gamma_entropy(total) - (a.shape[-1] - 1) * digamma(total)
 
 
 class _OfGamma(Distribution):
@@ -76,7 +71,7 @@ class Gamma(_OfGamma):
         return gammainc(self.concentration, self.rate * x)
 
     def _draw(self, source: Source) -> Tensor:
-        return _inside(pb.exp(log_gamma(source, self.concentration)) / self.rate, self.dtype)
+        return kept_positive(pb.exp(log_gamma(source, self.concentration)) / self.rate, self.dtype)
 
 
 class Chi2(Gamma):
@@ -129,7 +124,7 @@ class InverseGamma(_OfGamma):
         return gammaincc(self.concentration, self.rate / x)
 
     def _draw(self, source: Source) -> Tensor:
-        return _inside(pb.exp(-log_gamma(source, self.concentration)) * self.rate, self.dtype)
+        return kept_positive(pb.exp(-log_gamma(source, self.concentration)) * self.rate, self.dtype)
 
 
 class Beta(Distribution):
@@ -184,7 +179,7 @@ class Beta(Distribution):
 
     def _draw(self, source: Source) -> Tensor:
         pairs = log_gamma(source._replace(shape=(*source.shape, 2)), self.concentration)
-        return _inside(pb.sigmoid(pairs[..., 0] - pairs[..., 1]), self.dtype, below_one=True)
+        return kept_positive(pb.sigmoid(pairs[..., 0] - pairs[..., 1]), self.dtype, below_one=True)
 
 
 class Dirichlet(Distribution):
@@ -227,4 +222,4 @@ class Dirichlet(Distribution):
 
     def _draw(self, source: Source) -> Tensor:
         shares = softmax(log_gamma(source, self.concentration), axis=-1)
-        return _inside(shares, self.dtype, below_one=True)
+        return kept_positive(shares, self.dtype, below_one=True)

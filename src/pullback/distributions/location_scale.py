@@ -8,10 +8,11 @@ import pullback as pb
 from pullback import special
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.distributions import constraints
-from pullback.distributions.base import Distribution, Parameter, precisely
+from pullback.distributions.base import ENTROPY_SERIES_FROM, Distribution, Parameter, precisely
 from pullback.distributions.constraints import Constraint
 from pullback.distributions.gamma_draws import log_gamma
 from pullback.distributions.source import Source
+from pullback.special.precision import polynomial
 
 
 class LocationScale(Distribution):
@@ -168,12 +169,15 @@ class StudentT(LocationScale):
     @property
     def variance(self) -> Tensor:
         df = self.df
-        return pb.where(df > 2, self.scale**2 * df / (df - 2), pb.where(df > 1, inf, nan))
+        otherwise = pb.where(df > 1, inf, self._filled(nan))
+        return pb.where(df > 2, self.scale**2 * (df / (df - 2)), otherwise)
 
     def entropy(self) -> Tensor:
         def standard(df: Tensor) -> Tensor:
             gap = special.digamma((df + 1) / 2) - special.digamma(df / 2)
-            return (df + 1) / 2 * gap + _log_t_normaliser(df)
+            plain = (df + 1) / 2 * gap + _log_t_normaliser(df)
+            series = polynomial(1 / df, [Normal.standard_entropy, 1, 1 / 4, -1 / 6, -1 / 8])
+            return pb.where(df < ENTROPY_SERIES_FROM, plain, series)
 
         return precisely(standard, self.df) + pb.log(self.scale)
 

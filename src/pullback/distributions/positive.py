@@ -11,7 +11,7 @@ from pullback.distributions import constraints
 from pullback.distributions.base import Distribution, Parameter, precisely
 from pullback.distributions.constraints import Constraint
 from pullback.distributions.location_scale import Normal, log_one_plus_square
-from pullback.distributions.source import Source
+from pullback.distributions.source import Source, kept_positive
 
 
 class Exponential(Distribution):
@@ -77,7 +77,8 @@ class LogNormal(Distribution):
 
     @property
     def variance(self) -> Tensor:
-        return pb.expm1(self.scale**2) * self.mean**2
+        root_mean_square = pb.exp(self.loc + self.scale**2)
+        return -pb.expm1(-(self.scale**2)) * root_mean_square * root_mean_square
 
     @property
     def mode(self) -> Tensor:
@@ -97,7 +98,7 @@ class LogNormal(Distribution):
         return pb.exp(self.base_dist.icdf(share))
 
     def _draw(self, source: Source) -> Tensor:
-        return pb.exp(self.loc + self.scale * source.normal())
+        return kept_positive(pb.exp(self.loc + self.scale * source.normal()), self.dtype)
 
 
 class _Half(Distribution):
@@ -210,14 +211,23 @@ class Weibull(Distribution):
         return np.euler_gamma * (1 - 1 / k) + pb.log(self.scale / k) + 1
 
     def _log_prob(self, x: Tensor) -> Tensor:
-        k, z = self.concentration, x / self.scale
-        return pb.log(k / self.scale) + (k - 1) * pb.log(z) - z**k
+        def density(k: Tensor, scale: Tensor, x: Tensor) -> Tensor:
+            z = x / scale
+            return pb.log(k / scale) + (k - 1) * pb.log(z) - z**k
+
+        return precisely(density, self.concentration, self.scale, x)
 
     def _cdf(self, x: Tensor) -> Tensor:
-        return -pb.expm1(-((x / self.scale) ** self.concentration))
+        def share(k: Tensor, scale: Tensor, x: Tensor) -> Tensor:
+            return -pb.expm1(-((x / scale) ** k))
+
+        return precisely(share, self.concentration, self.scale, x)
 
     def _icdf(self, share: Tensor) -> Tensor:
         return self.scale * (-pb.log1p(-share)) ** (1 / self.concentration)
+
+    def _draw(self, source: Source) -> Tensor:
+        return kept_positive(super()._draw(source), self.dtype)
 
 
 class Pareto(Distribution):
@@ -252,11 +262,14 @@ class Pareto(Distribution):
     def entropy(self) -> Tensor:
         return pb.log(self.scale / self.alpha) + 1 + 1 / self.alpha
 
+    def _log_excess(self, x: Tensor) -> Tensor:
+        return precisely(lambda x, scale: pb.log(x / scale), x, self.scale)
+
     def _log_prob(self, x: Tensor) -> Tensor:
-        return pb.log(self.alpha / self.scale) - (self.alpha + 1) * pb.log(x / self.scale)
+        return pb.log(self.alpha) - pb.log(self.scale) - (self.alpha + 1) * self._log_excess(x)
 
     def _cdf(self, x: Tensor) -> Tensor:
-        return -pb.expm1(-self.alpha * pb.log(x / self.scale))
+        return -pb.expm1(-self.alpha * self._log_excess(x))
 
     def _icdf(self, share: Tensor) -> Tensor:
         return self.scale * pb.exp(-pb.log1p(-share) / self.alpha)

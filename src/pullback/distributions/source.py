@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pullback as pb
 from pullback.core.devices import Device
 from pullback.core.tensor import Tensor
-from pullback.ir.dtypes import DType, float64, working
+from pullback.ir.dtypes import DType, float16, float64, working
 from pullback.ir.views import Shape
 from pullback.ops.shapes.movement import expanded
 from pullback.ops.values.conversion import cast, detach
@@ -49,6 +49,15 @@ class Source(NamedTuple):
         draws, state = remembered(_draws_and_state, (sampler, self.shape), operands)
         stream.state.set(state)
         return draws
+
+
+def kept_positive(draws: Tensor, dtype: DType, *, below_one: bool = False) -> Tensor:
+    """Keeps draws from rounding to an end of their range, where the density may be infinite."""
+    limits = pb.finfo(dtype)
+    # Only in float16 are the subnormal numbers of everyday sizes: up to 6e-5.
+    lowest = limits.smallest_normal * (limits.eps if dtype is float16 else 1)
+    highest = 1 - limits.eps / 2 if below_one else limits.max
+    return pb.clip(cast(draws, dtype), lowest, highest)
 
 
 def _draws_and_state(

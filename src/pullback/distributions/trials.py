@@ -5,7 +5,7 @@ from math import nan
 import pullback as pb
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.distributions import constraints
-from pullback.distributions.base import Distribution, Parameter, weighted
+from pullback.distributions.base import Distribution, Parameter, weighted, with_double_parameters
 from pullback.distributions.constraints import Constraint
 from pullback.distributions.source import Source
 from pullback.ir.dtypes import DType, float64
@@ -121,7 +121,7 @@ class Geometric(Trials):
         return self._filled(0)
 
     def entropy(self) -> Tensor:
-        return self._entropy_of_one() / self.probs
+        return with_double_parameters(lambda wide: wide._entropy_of_one() / wide.probs, self)
 
     def _log_prob(self, x: Tensor) -> Tensor:
         log_p, log_q = self.log_chances()
