@@ -76,6 +76,67 @@ def test_python_that_branches_on_a_size_is_kept(path):
         assert_same(run(draw(size)), by_size(draw(size)))
 
 
+def test_evenly_spaced_numbers_follow_the_sizes(path):
+    def spaced(xp, n):
+        return [
+            xp.linspace(-1, 0.3, n, dtype=xp.float64),
+            xp.linspace(n, 1 / n, n + 2, endpoint=False, dtype=xp.float64),
+            xp.linspace(0, n, 4, dtype=xp.float32),
+            xp.linspace(0, 49, n, dtype=xp.int64),
+        ]
+
+    run = exported(lambda x: spaced(pb, x.shape[0]), [(draw(3),), (draw(4),)], path)
+    for size in (1, 2, 7, 50, 2000):
+        for got, expected in zip(run(draw(size)), spaced(np, size), strict=True):
+            np.testing.assert_array_equal(got, expected, strict=True)
+
+
+def test_sizes_may_be_among_a_tensors_numbers(path):
+    def tables(xp, n):
+        return [
+            xp.asarray([[n, 2], [3, 4], [n // 2, -n]], dtype=xp.int8),
+            xp.asarray([0.5, n**-0.5, n], dtype=xp.float32),
+            xp.asarray([n - 2, 0], dtype=xp.bool),
+        ]
+
+    run = exported(lambda x: tables(pb, x.shape[0]), [(draw(3),), (draw(4),)], path)
+    for size in (1, 2, 9, 127):
+        assert_same(run(draw(size)), tables(np, size))
+    with pytest.raises(Exception, match=r"not exported for|out of bounds for int8"):
+        run(draw(128))
+
+
+def test_a_body_may_make_numbers_from_sizes(path):
+    def ramped(y):
+        return y * pb.linspace(0, 1, y.shape[0]) + pb.tensor([[y.shape[0], 1], [0.5, 1]]).prod()
+
+    def function(x):
+        steps = (x > -10).sum()
+        looped = pb.fori_loop(steps - 2, steps, lambda i, y: ramped(y), x)
+        return looped, pb.cond(steps > 5, ramped, pb.negative, x)
+
+    run = exported(function, [(draw(3),), (draw(4),)], path)
+    x, ramp = draw(7), np.linspace(0, 1, 7, dtype=np.float32)
+    assert_same(run(x), [(x * ramp + 3.5) * ramp + 3.5, x * ramp + 3.5])
+
+
+def test_bodies_that_differ_only_in_what_they_read_from_outside_stay_apart(path):
+    def function(x):
+        scale = x.max() if x.shape[0] > 5 else x.min()
+        steps = (x > -10).sum()
+        return pb.fori_loop(0, steps, lambda i, y: y + scale, x)
+
+    run = exported(function, [(draw(3),), (draw(4),)], path)
+    assert_same(run(draw(4)), draw(4) + 4 * draw(4).min())
+    assert_same(run(draw(7)), draw(7) + 7 * draw(7).max())
+
+
+def test_an_array_that_python_draws_anew_is_refused(path):
+    random = np.random.default_rng(0)
+    with pytest.raises(ValueError, match="does something else"):
+        pb.export(lambda x: x[:, None] + random.normal(size=2), [(draw(3),), (draw(4),)], path)
+
+
 def test_axes_that_were_equal_need_not_stay_so(path):
     def outer(x, y):
         return pb.einsum("i,j,j->ij", x, y, y).T.flatten()

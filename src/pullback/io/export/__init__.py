@@ -8,6 +8,7 @@ from typing import Any
 from pullback.core.modes import switched
 from pullback.io.export.native import load_function, write_native
 from pullback.io.export.recordings import Recorded
+from pullback.io.export.tables import without_tables
 
 __all__ = ["export", "load_function"]
 
@@ -37,4 +38,4 @@ def export(
 
         write_onnx(Recorded(function, examples, decomposed), Path(path))
     else:
-        write_native(Recorded(function, examples), Path(path))
+        write_native(Recorded(function, examples, without_tables), Path(path))

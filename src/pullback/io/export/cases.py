@@ -1,17 +1,24 @@
 """A recording for some sizes, and whether its graph would do for another's too."""
 
+from collections.abc import Mapping
+from functools import partial
+from hashlib import blake2b
 from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from pullback.core.arrays import to_numpy
 from pullback.core.calls import Call
 from pullback.core.graph import Graph
 from pullback.core.node import Node, Op
-from pullback.core.tensor import constant
+from pullback.core.tensor import Tensor, constant
 from pullback.io.export.formulas import Formulas, evaluate
 from pullback.io.export.probes import Sizes
 from pullback.ir.scopes import Scope
 from pullback.ir.substitution import Substitution
 from pullback.ir.symbols import is_symbol
+from pullback.ops.values.conversion import CAST
 
 _ONLY_REARRANGE = ("reshape", "copy", "identity", "barrier", "broadcast")
 
@@ -26,6 +33,8 @@ class Case(NamedTuple):
     example: Sizes
     formulas: Formulas
     graph: Graph
+    recorded: Graph
+    """The graph before it was rewritten for a format."""
     weights: list[str]
     results: Any
 
@@ -36,8 +45,12 @@ class Case(NamedTuple):
         """The positions of the sizes for which this case takes one value alone."""
         return {at for at, size in enumerate(self.tied) if not is_symbol(size)}
 
-    def serves(self, other: "Case") -> bool:
-        """Whether this graph computes the same as that of `other`, for all the sizes of that."""
+    def serves(self, other: "Case", constants: Mapping[str, Tensor] | None = None) -> bool:
+        """Whether this graph computes the same as that of `other`, for all the sizes of that.
+
+        The weights among `constants` are compared by value, since what is a weight at fixed sizes
+        may be computed from symbols, as the result of `linspace` is.
+        """
         pairs = zip(self.sizes, other.tied, strict=True)
         if any(not is_symbol(own) and _key(own) != _key(size) for own, size in pairs):
             return False
@@ -45,7 +58,8 @@ class Case(NamedTuple):
             graph, theirs = (Substitution(other.tied)(case.graph) for case in (self, other))
         except (ValueError, TypeError, IndexError, ArithmeticError):
             return False
-        numbering, arguments = _Numbering(), range(len(graph.inputs) - len(self.weights))
+        numbering = _Numbering(constants or {})
+        arguments = range(len(graph.inputs) - len(self.weights))
         found = numbering.outputs(graph, [*arguments, *self.weights])
         return found == numbering.outputs(theirs, [*arguments, *other.weights])
 
@@ -90,33 +104,61 @@ def _keeps_order(call: Call) -> bool:
 class _Numbering:
     """Gives one number to the values, in any graphs, that hold the same elements in one order."""
 
-    def __init__(self) -> None:
+    def __init__(self, constants: Mapping[str, Tensor]) -> None:
+        self._constants = constants
         self._numbers: dict[Any, int] = {}
+        self._arrays: dict[int, NDArray[Any]] = {}
+        """The elements of the values that are known."""
 
     def _number(self, *key: Any) -> int:
         return self._numbers.setdefault(key, len(self._numbers))
 
     def outputs(self, graph: Graph, inputs: list[Any]) -> list[Any]:
         """The number and the shape of each output, given a name for each input."""
-        named = [self._number("input", name) for name in inputs]
-        numbers = graph.walk(named, self._on_op, self._on_constant)
+        return self._outputs(graph, list(map(self._on_input, inputs)), 0)
+
+    def _outputs(self, graph: Graph, inputs: list[int], depth: int) -> list[Any]:
+        numbers = graph.walk(inputs, partial(self._on_op, depth), self._on_constant)
         return [
             (at, _key(node.spec.shape)) for at, node in zip(numbers, graph.outputs, strict=True)
         ]
 
-    def _on_constant(self, node: Node) -> int:
-        return self._number(node.spec.dtype, to_numpy(constant(node)).tobytes())
+    def _known(self, array: NDArray[Any]) -> int:
+        number = self._number(array.dtype, blake2b(array.tobytes()).digest())
+        self._arrays[number] = array
+        return number
 
-    def _on_op(self, op: Op, operands: list[int]) -> list[int]:
+    def _on_input(self, name: Any) -> int:
+        if name in self._constants:
+            return self._known(to_numpy(self._constants[name]))
+        return self._number("input", name)
+
+    def _on_constant(self, node: Node) -> int:
+        return self._known(to_numpy(constant(node)))
+
+    def _on_op(self, depth: int, op: Op, operands: list[int]) -> list[int]:
         call = op.call
         if _keeps_order(call):
             return operands
-        params = tuple((name, self._param(value)) for name, value in call.params.items())
-        shapes = _key([spec.shape for spec in call.operands])
-        key = call.primitive, params, shapes, *operands
+        if call.primitive is CAST and operands[0] in self._arrays:
+            with np.errstate(all="ignore"):
+                return [self._known(CAST.twin(np, self._arrays[operands[0]], **call.params))]
+        read = list(zip(operands, (_key(spec.shape) for spec in call.operands), strict=True))
+        # What a body reads unchanged counts where it is used, so it may also be computed there.
+        outer: list[int] = []
+        if loop := call.params.get("loop"):
+            outer = loop.parts(operands)[2]
+            del read[loop.carried + loop.sliced : len(loop.body.inputs)]
+        elif call.primitive.name == "branch":
+            outer, read = operands[1:], read[:1]
+        params = [(name, self._param(value, outer, depth)) for name, value in call.params.items()]
+        key = call.primitive, *params, *read
         return [self._number(*key, index) for index in range(len(call.results))]
 
-    def _param(self, value: Any) -> Any:
+    def _param(self, value: Any, outer: list[int], depth: int) -> Any:
         if isinstance(value, Graph):
-            return tuple(self.outputs(value, [("local", at) for at in range(len(value.inputs))]))
-        return tuple(map(self._param, value)) if isinstance(value, tuple) else _key(value)
+            own = [self._number("local", depth, at) for at in range(len(value.inputs) - len(outer))]
+            return tuple(self._outputs(value, [*own, *outer], depth + 1))
+        if isinstance(value, tuple):
+            return tuple(self._param(item, outer, depth) for item in value)
+        return _key(value)

@@ -48,7 +48,7 @@ class Recorded:
         self,
         function: Callable[..., Any],
         examples: Any,
-        rewrite: Callable[[Graph], Graph] = lambda graph: graph,
+        rewrite: Callable[[Graph], Graph],
     ) -> None:
         arguments = _as_arguments(examples)
         self.function, self.signature = function, Signature.of(arguments)
@@ -75,7 +75,9 @@ class Recorded:
 
     def _check_symbols(self, case: Case) -> None:
         """Python can tell a symbol from an `int`, by `type` for one, and that adds no guard."""
-        if not case.serves(self._record(case.example, Scope(), is_free=False)):
+        fixed = self._record(case.example, Scope(), is_free=False)
+        case, fixed = (each._replace(graph=each.recorded) for each in (case, fixed))
+        if not case.serves(fixed, self.weights.constants):
             raise ValueError(
                 f"export: {self.name} does something else when it is recorded again, with symbols "
                 "for its sizes. Does it ask for the type of a size, or draw numbers in Python?"
@@ -183,8 +185,9 @@ class Recorded:
                 "an exported function keeps no state. Call eval() on a model, and pass state and "
                 "random numbers as arguments"
             )
-        graph = self._rewrite(trace.graph())
+        recorded = trace.graph()
+        graph = self._rewrite(recorded)
         formulas = Formulas(scope)
         results = outline_of(returned[0], [], formulas.operand)
         weights = [self.weights.name(tensor) for tensor in trace.captured]
-        return Case(sizes, tied_sizes(scope), example, formulas, graph, weights, results)
+        return Case(sizes, tied_sizes(scope), example, formulas, graph, recorded, weights, results)

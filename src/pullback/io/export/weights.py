@@ -21,6 +21,8 @@ class Weights:
         self._own = {id(tensor): name for name, tensor in own}
         self._names: dict[Any, str] = {}
         self.tensors: dict[str, Tensor] = {}
+        self.constants: dict[str, Tensor] = {}
+        """Those of `tensors` that are neither parameters nor a model's buffers."""
 
     def name(self, tensor: Tensor) -> str:
         """Adds `tensor` if it is new."""
@@ -37,6 +39,8 @@ class Weights:
             self._names[key] = name
             is_variable = array_of(tensor) is None
             self.tensors.setdefault(name, wrap(concrete(tensor)) if is_variable else tensor)
+            if not is_distinct:
+                self.constants[name] = self.tensors[name]
         return self._names[key]
 
     def describe(self, tensor: Tensor) -> str:

@@ -9,15 +9,14 @@ from functools import partial
 from typing import Any
 
 import pullback as pb
-from pullback.autodiff.trace import Trace
 from pullback.core.calls import Call, bind
 from pullback.core.control import Body
 from pullback.core.graph import Graph
-from pullback.core.handles import node_of
 from pullback.core.node import Node, Op
 from pullback.core.spec import StackSpec
 from pullback.core.tensor import Tensor
 from pullback.io.export.onnx.operators import OPERATORS
+from pullback.io.export.tables import TABLES, through
 from pullback.ir.dtypes import COMPLEX
 from pullback.ir.substitution import pinned
 from pullback.ops.networks.fused import widened
@@ -85,6 +84,7 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
 }
 _DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     **{name: _in_working_precision(formula) for name, formula in _FORMULAS.items()},
+    **TABLES,
     "chain": lambda g, derivative: pb.where(g == 0, 0, g * derivative),
     "chain_divide": lambda g, divisor: pb.where(g == 0, 0, g / divisor),
     "searchsorted": _searchsorted,
@@ -92,22 +92,11 @@ _DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _through(function: Callable[..., Any], call: Call) -> tuple[Graph, list[Node]]:
-    """The graph of `function` for the call's operands, and the values of its further inputs."""
-
-    def listed(*operands: Tensor) -> list[Tensor]:
-        results = function(*operands, **call.params)
-        return [results] if isinstance(results, Tensor) else list(results)
-
-    trace = Trace("export", listed, call.operands)
-    return trace.graph(), [node_of(tensor) for tensor in trace.captured]
-
-
 def _rewritten(graph: Graph, inputs: list[Node], missing: set[str]) -> list[Node]:
     """The outputs of `graph` for these inputs. What ONNX cannot do is added to `missing`."""
 
     def inlined(function: Callable[..., Any], call: Call, operands: list[Node]) -> list[Node]:
-        inner, constants = _through(function, call)
+        inner, constants = through(function, call)
         return _rewritten(inner, operands + constants, missing)
 
     def on_op(op: Op, operands: list[Node]) -> list[Node]:
