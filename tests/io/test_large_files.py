@@ -34,6 +34,12 @@ def test_shards_open_by_their_index_or_folder(tmp_path, arrays, name, mmap):
         assert_array_equal(loaded[key].numpy(), array, strict=True)
 
 
+@pytest.mark.parametrize("name", [INDEX.upper(), ""])
+def test_an_index_may_be_named_in_capitals(tmp_path, arrays, name):
+    (tmp_path / INDEX).rename(tmp_path / INDEX.upper())
+    assert_array_equal(pb.load(tmp_path / name)["a"].numpy(), arrays["a"], strict=True)
+
+
 @pytest.mark.parametrize(
     ("index", "message"),
     [

@@ -11,15 +11,19 @@ def entry_of(path: Path) -> Path:
     """`path`, or for a folder its one index, or else its one safetensors file."""
     if not path.is_dir():
         return path
-    found = sorted(path.glob("*.safetensors.index.json")) or sorted(path.glob("*.safetensors"))
+    found = _ending_in(path, ".safetensors.index.json") or _ending_in(path, ".safetensors")
     if len(found) != 1:
         names = ", ".join(each.name for each in found[:5]) or "no safetensors file"
         raise ValueError(f"it is a folder with {names}. Give the name of a file, or of an index")
     return found[0]
 
 
+def _ending_in(folder: Path, ending: str) -> list[Path]:
+    return sorted(each for each in folder.iterdir() if each.name.lower().endswith(ending))
+
+
 def is_index(path: Path) -> bool:
-    return path.name.endswith(".index.json")
+    return path.name.lower().endswith(".index.json")
 
 
 def read(index: Path, mapped: bool | None) -> Arrays:
