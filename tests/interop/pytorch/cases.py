@@ -57,6 +57,13 @@ def on_edges(x):
     return x - x.detach() + x.detach().round()
 
 
+def bags(x, **options):
+    """The second bag is empty, and the last grows with the batch."""
+    flat = ids(x)[:, 0, 0].flatten()
+    offsets = torch.tensor([0, 4, 4, 5])
+    return F.embedding_bag(flat, weight(x, 4, 9), offsets, **options)
+
+
 GROUPS = {
     "elementwise": [
         lambda x: (x.sin(), x.erf(), x.sigmoid(), x.abs().rsqrt(), x.sign(), x.round(), 2**x),
@@ -79,6 +86,7 @@ GROUPS = {
         lambda x: (F.elu(x, 0.5), F.softplus(x, 2, 1), F.hardswish(3 * x), F.logsigmoid(x)),
         lambda x: (torch.where(x > 0, x, 2), x.masked_fill(x > 0, -3), x.type_as(whole(x))),
         lambda x: (torch.polar(x.abs(), x * 2), torch.remainder(5, x.detach().abs() + 1)),
+        lambda x: (x.round(decimals=2), (x * 300).round(decimals=-2), x.half().round(decimals=1)),
         without_gradient,
     ],
     "shapes": [
@@ -112,6 +120,12 @@ GROUPS = {
         lambda x: ids(x).byte().scatter_reduce(1, ids(x), ids(x).byte().flip(2), "amin"),
         lambda x: x.index_put((ids(x)[0, 0] % 2, ids(x)[0, 1]), x[0, 0], accumulate=True),
         lambda x: x.masked_scatter(x > 0, x * 2),
+    ],
+    "bags": [
+        lambda x: F.embedding_bag(ids(x)[:, 0, 0], weight(x, 4, 3)),
+        lambda x: bags(x, mode="sum", per_sample_weights=x[:, 1, 0].flatten(), padding_idx=1),
+        lambda x: bags(x, mode="mean", padding_idx=-4),
+        lambda x: bags(on_edges(x), mode="max", padding_idx=2),
     ],
     "writes": [
         lambda x: (assigned(x, (..., slice(1, 5, 2)), x[..., :2]), assigned(x, x > 0, 1.5)),

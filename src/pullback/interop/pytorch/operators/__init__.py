@@ -1,6 +1,7 @@
 """What each of PyTorch's operators means, in our operations. Nothing here imports PyTorch."""
 
 from pullback.interop.pytorch.operators import (  # noqa: F401  Each adds its rules to the table.
+    bags,
     creation,
     elementwise,
     gradients,

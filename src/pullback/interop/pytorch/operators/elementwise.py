@@ -110,6 +110,14 @@ def divide(x: Tensor, y: Any, rounding_mode: str | None = None) -> Tensor:
     return pb.trunc(x / y) if x.dtype in INEXACT else (x - fmod(x, y)) // y
 
 
+@arithmetic("round.decimals")
+def round_to(x: Tensor, decimals: int) -> Tensor:
+    if x.dtype not in INEXACT:
+        raise TypeError(f"round with decimals needs floats, got {x.dtype}")
+    scale = 10.0 ** abs(decimals)
+    return pb.round(x * scale) / scale if decimals >= 0 else pb.round(x / scale) * scale
+
+
 @arithmetic("clamp clamp.Tensor clamp_min clamp_min.Tensor")
 def clamp(x: Tensor, low: Any, high: Any = None) -> Tensor:
     """At a bound, the gradient goes to `x`. A bound that is NaN gives NaN."""
