@@ -1,5 +1,7 @@
 """Dtypes and tensors, from one library to the other."""
 
+import mmap
+from math import prod
 from typing import Any
 
 import torch
@@ -15,6 +17,8 @@ _NAMES = (
 )
 _OURS: dict[Any, DType] = {getattr(torch, name): getattr(pb, name) for name in _NAMES}
 _THEIRS = {ours: theirs for theirs, ours in _OURS.items()}
+
+_MAPPED_FROM = 1 << 16
 
 
 def our_dtype(dtype: Any) -> DType:
@@ -38,6 +42,14 @@ def our_tensor(tensor: Any, *, copy: bool) -> Tensor:
 
 
 def stand_in(x: Tensor, requires_grad: bool) -> Any:
-    """A tensor for PyTorch to trace with. Its memory is never touched, so it costs none."""
-    shape = [estimate(size) for size in x.shape]
-    return torch.empty(shape, dtype=torch_dtype(x.dtype), requires_grad=requires_grad)
+    """A tensor for PyTorch to trace with. Its memory is never touched, so it costs none.
+
+    A large one has pages of its own. In the heap, a model's weights would leave a hole of their
+    size, and whatever later passed through that hole would stay in memory.
+    """
+    shape, dtype = [estimate(size) for size in x.shape], torch_dtype(x.dtype)
+    nbytes = prod(shape) * dtype.itemsize
+    if nbytes < _MAPPED_FROM:
+        return torch.empty(shape, dtype=dtype, requires_grad=requires_grad)
+    pages = torch.frombuffer(mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY), dtype=dtype)
+    return pages.view(shape).data.requires_grad_(requires_grad)  # As a view, it would have a base.
