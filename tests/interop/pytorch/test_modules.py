@@ -144,6 +144,14 @@ def test_training_matches_pytorch_and_leaves_its_module_alone():
     assert torch.equal(theirs[0].weight, perceptron()[0].weight)
 
 
+def test_large_weights_and_arguments_are_exported_once_and_not_copied():
+    theirs = nn.Linear(200, 100)
+    ours = pb.from_torch(theirs, (torch.ones(90, 200),), copy=False)
+    check(ours, theirs, (torch.randn(3, 200),))
+    assert len(ours._programs) == 1
+    assert np.shares_memory(ours.weight.detach().numpy(), theirs.weight.detach().numpy())
+
+
 def test_compile_sees_a_replaced_weight_and_refuses_a_replaced_layer():
     ours, x = pb.from_torch(perceptron(), (torch.ones(2, 3),)), pb.ones((2, 3))
     compiled = pb.compile(ours)
@@ -207,6 +215,27 @@ def test_all_unsupported_operators_are_listed_with_their_modules():
         "  aten.linalg_matrix_exp.default, in 2 (Function)",
         "  aten.special_i0e.default, in 1 (Function)",
     ]
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [(lambda x: x.as_strided((2,), (2,)), "as_strided"), (lambda x: x.view(torch.int32), "view")],
+)
+def test_operators_that_read_memory_as_it_lies_are_refused(function, name):
+    with pytest.raises(NotImplementedError, match=f"not supported:\n  aten.{name}"):
+        pb.from_torch(Function(function), (torch.ones(4),))
+
+
+def test_an_embedding_bag_takes_other_bags_and_refuses_wrong_ones():
+    theirs = nn.EmbeddingBag(6, 3, include_last_offset=True)
+    ours = pb.from_torch(theirs, (torch.tensor([1, 2, 3, 4]), torch.tensor([0, 1, 4])))
+    ids = torch.tensor([5, 0, 5, 2, 1])
+    check(ours, theirs, (ids, torch.tensor([0, 0, 3, 5, 5])), compiled=True)
+    for offsets in ([1, 2, 5], [0, 3, 2], [0, 2, 6]):
+        with pytest.raises(ValueError, match="offsets must rise"):
+            ours(ids, torch.tensor(offsets))
+    with pytest.raises(IndexError):
+        ours(-ids, torch.tensor([0, 2, 5]))
 
 
 def test_a_custom_backward_is_not_lost_in_silence():

@@ -22,10 +22,15 @@ class Effects(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._aliases: list[tuple[Any, int]] = []
         """What `.data` gave, and how often its memory had been written to by then."""
         self._has_hooks = False
+        self.plain_tensors: dict[int, Any] = {}
+        """The operands that are neither traced nor parameters, by identity."""
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        for operand in (*args, *(kwargs or {}).values()):
+            items = operand if isinstance(operand, list | tuple) else [operand]
+            self.plain_tensors |= {id(x): x for x in items if type(x) is torch.Tensor}
         if function == torch.Tensor.data.__get__:
             alias = args[0].detach()
             self._aliases.append((alias, alias._version))
@@ -44,7 +49,15 @@ class Effects(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def assigned_buffers(self) -> dict[str, Any]:
         """The new value of each buffer that was assigned one of the same shape and dtype."""
-        return {name: new.detach() for name, new, fits in self._assignments() if fits}
+        assigned = {name: new for name, new, fits in self._assignments() if fits}
+        for name, new in assigned.items():
+            for other, old in self._buffers.items():
+                if old is self._buffers[name] and assigned.get(other) is not new:
+                    raise NotImplementedError(
+                        f"the model assigns to {name}, which would untie it from {other}. "
+                        "Give each buffer a tensor of its own"
+                    )
+        return {name: new.detach() for name, new in assigned.items()}
 
     def lost_changes(self) -> list[str]:
         """The names of what has changed, and will not when the graph runs."""

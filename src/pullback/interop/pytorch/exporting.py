@@ -16,6 +16,7 @@ from pullback.interop.pytorch import objects, rewriting
 from pullback.interop.pytorch.conditions import Conditions
 from pullback.interop.pytorch.effects import CertainDraws, Effects, backward_hooks
 from pullback.interop.pytorch.tensors import our_tensor, stand_in, torch_dtype
+from pullback.interop.pytorch.ties import check_aliases
 from pullback.interop.pytorch.translation import ROOT, translated
 from pullback.ir.dtypes import INEXACT, DType
 from pullback.ops.indexing.assignment import set_value, update
@@ -55,6 +56,7 @@ class Program:
             program, self._written = rewriting.functional(
                 exported, has_autocast=call.autocast is not None
             )
+        check_aliases(module, flat.trace.plain_tensors)
         self._interpreter = translated(program.graph_module)
         self._sources = list(_sources(program, module))
         self._trace = flat.trace
@@ -108,6 +110,7 @@ class _Trace:
     leaves: list[Any]
     """Those of the result, with `_COMPUTED` for each that the graph returns."""
     custom_gradients: list[str]
+    plain_tensors: list[Any]
     changes: list[str]
     assigned: list[str]
     """The buffers whose new values the graph returns before the result."""
@@ -128,6 +131,7 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         with Effects(module) as effects, CertainDraws():
             result = module(*args, **kwargs)
         effects.check_writes()
+        trace.plain_tensors = list(effects.plain_tensors.values())
         buffers = effects.assigned_buffers()
         trace.changes, trace.assigned = effects.lost_changes(), list(buffers)
         leaves, trace.structure = tree.flatten(objects.packed(result))

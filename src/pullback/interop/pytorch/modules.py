@@ -20,15 +20,19 @@ if TYPE_CHECKING:
 class TorchModule(Module):
     """The counterpart of one of PyTorch's modules. Each module inside it can be called too."""
 
-    def __init__(self, source: Any, made: dict[int, Any], copy: bool) -> None:
-        """`made` has the counterparts so far, by identity, so that what is shared stays shared."""
+    def __init__(self, source: Any, made: dict[int, Any], tied: dict[int, Any], copy: bool) -> None:
+        """`made` has the counterparts so far, by identity, so that what is shared stays shared.
+
+        `tied` has, by identity too, the weight that stands for another in the same memory.
+        """
         from pullback.interop.pytorch.programs import Programs
         from pullback.interop.pytorch.tensors import our_tensor
 
         made[id(source)] = self
         self.torch_class, self.training = type(source).__name__, source.training
         self._programs = Programs(source)
-        for name, weight in (*source._parameters.items(), *source._buffers.items()):
+        for name, given in (*source._parameters.items(), *source._buffers.items()):
+            weight = tied.get(id(given), given)
             if weight is not None and id(weight) not in made:
                 made[id(weight)] = value = our_tensor(weight, copy=copy)
                 if name in source._parameters:
@@ -40,7 +44,7 @@ class TorchModule(Module):
         children = {name: child for name, child in source._modules.items() if child is not None}
         for name, child in children.items():
             if id(child) not in made:
-                TorchModule(child, made, copy)
+                TorchModule(child, made, tied, copy)
             setattr(self, name, made[id(child)])
         self._children = tuple(children)
 
@@ -126,7 +130,9 @@ def from_torch(
             "from_torch: needs a tuple of arguments and a mapping of named ones, as in "
             f"from_torch(module, (x,)), got {type(args).__name__} and {type(kwargs).__name__}"
         )
-    imported = TorchModule(module, {}, copy)
+    from pullback.interop.pytorch.ties import ties
+
+    imported = TorchModule(module, {}, ties(module), copy)
     examples = tree.tree_map(
         lambda x: x.detach() if isinstance(x, torch.Tensor) else x, (args, dict(kwargs or {}))
     )

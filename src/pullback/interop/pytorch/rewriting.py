@@ -178,7 +178,7 @@ def _is_simple(module: GraphModule) -> bool:
             return False
         earlier = [y for each in _storages(x) for y in sharing[each] if order[y] < order[write]]
         if any(y.op == "placeholder" for y in earlier):
-            return earlier == [x]
+            return [y for y in earlier if y.users] == [x]  # A tied weight has unused inputs too.
         return all(order[reader] <= order[write] for y in earlier for reader in y.users)
 
     for node in calls_in(module):
