@@ -5,21 +5,21 @@ from typing import Any
 import pullback as pb
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INEXACT
-from pullback.numpy.conventions import choice, numpy_function
+from pullback.numpy.conventions import choice, device_of, numpy_function
 from pullback.ops.operands import as_axes, as_tensor
 from pullback.ops.promotion import inexact, promote
 
 
 @numpy_function
 def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
-    return pb.diff(a, n, axis, prepend, append)
+    return pb.diff(as_tensor(a, device_of(prepend, append)), n, axis, prepend, append)
 
 
 @numpy_function
 def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Tensor:
-    steps = pb.diff(as_tensor(ary).flatten())
+    steps = pb.diff(as_tensor(ary, device_of(to_end, to_begin)).flatten())
     parts = [part for part in (to_begin, steps, to_end) if part is not None]
-    return pb.concat([pb.asarray(part, steps.dtype) for part in parts], None)
+    return pb.concat([pb.asarray(part, steps.dtype, device=steps.device) for part in parts], None)
 
 
 def _derivative(rows: Tensor, spacing: Tensor, edge_order: int) -> Tensor:
@@ -46,7 +46,7 @@ def _derivative(rows: Tensor, spacing: Tensor, edge_order: int) -> Tensor:
 @numpy_function
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     choice("gradient", "edge_order", edge_order, (1, 2))
-    (values,) = promote(f, then=inexact)
+    (values,) = promote(as_tensor(f, device_of(varargs)), then=inexact)
     axes = as_axes("gradient", axis, values.ndim)
     spacings = [promote(each, then=inexact)[0].to(values.device) for each in varargs or [1.0]]
     if len(spacings) == 1 and not spacings[0].ndim:
@@ -62,9 +62,11 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
 
 @numpy_function
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tensor:
-    heights = pb.moveaxis(y, axis, -1)
+    device = device_of(y, x, dx)
+    heights = pb.moveaxis(as_tensor(y, device), axis, -1)
     if x is not None:
-        dx = pb.diff(x if as_tensor(x).ndim == 1 else pb.moveaxis(x, axis, -1))
+        x = as_tensor(x, device)
+        dx = pb.diff(x if x.ndim == 1 else pb.moveaxis(x, axis, -1))
     return pb.sum(dx * (heights[..., 1:] + heights[..., :-1]), -1) / 2
 
 
@@ -82,8 +84,10 @@ def _periodic(knots: Tensor, values: Tensor, period: Any) -> tuple[Tensor, Tenso
 def interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Tensor:
+    device = device_of(x, xp, fp, left, right, period)
+    x, xp, fp = (as_tensor(each, device) for each in (x, xp, fp))
     points, knots = (pb.asarray(each, pb.float64) for each in (x, xp))
-    values = pb.asarray(fp, pb.result_type(as_tensor(fp), pb.float64))
+    values = pb.asarray(fp, pb.result_type(fp, pb.float64))
     if knots.ndim != 1 or knots.shape != values.shape or not knots.size:
         raise ValueError(f"interp: needs two equal vectors, got {knots.shape} and {values.shape}")
     if period is not None:

@@ -3,20 +3,21 @@
 A function is written as plain `pullback` code with NumPy's signature, and decorated from here.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from pullback.core import tree
+from pullback.core.devices import CPU, Device
 from pullback.core.dispatch import apply
 from pullback.core.dtypes import as_dtype, kind_of
 from pullback.core.handles import is_view
 from pullback.core.modes import modes
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import float64
-from pullback.ops.operands import as_tensor
+from pullback.ops.operands import as_tensor, holds_tensor
 from pullback.ops.values.conversion import IDENTITY, asarray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -70,14 +71,33 @@ def _apart(result: Any, given: tuple[Any, ...]) -> Any:
     return result
 
 
-def in_dtype(name: str, a: Any, dtype: Any, casting: str) -> Tensor:
-    """An operand in the `dtype` that a call names, if any. A lower kind needs unsafe `casting`."""
-    x = as_tensor(a)
+def device_of(*values: Any) -> Device:
+    """The device of the first tensor among the values or in their lists, or else the CPU."""
+    for value in values:
+        if isinstance(value, Tensor):
+            return value.device
+        if isinstance(value, list | tuple) and holds_tensor(value):
+            return device_of(*(x for x in tree.flatten(list(value))[0] if isinstance(x, Tensor)))
+    return CPU
+
+
+def together(*values: Any) -> list[Tensor]:
+    """The values as tensors. Those that were none are made on the device of the others."""
+    device = device_of(*values)
+    return [as_tensor(value, device) for value in values]
+
+
+def in_dtype(name: str, operands: Iterable[Any], dtype: Any, casting: str) -> list[Tensor]:
+    """Operands in the `dtype` that a call names, if any. A lower kind needs unsafe `casting`."""
+    given = list(operands)
+    tensors = together(*given)
     if dtype is None:
-        return x
-    if casting != "unsafe" and kind_of(x.dtype) > kind_of(as_dtype(dtype)):
-        raise TypeError(f'{name}: {x.dtype} becomes {as_dtype(dtype)} only with casting="unsafe"')
-    return asarray(a, dtype)
+        return tensors
+    wanted = as_dtype(dtype)
+    for x in tensors:
+        if casting != "unsafe" and kind_of(x.dtype) > kind_of(wanted):
+            raise TypeError(f'{name}: {x.dtype} becomes {wanted} only with casting="unsafe"')
+    return [asarray(a, wanted, device=x.device) for a, x in zip(given, tensors, strict=True)]
 
 
 def store(name: str, out: Any, result: Tensor, *, broadcasts: bool = False) -> Any:

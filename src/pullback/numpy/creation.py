@@ -243,6 +243,8 @@ def linspace(
 ) -> Any:
     """Multiples of one step, as in NumPy, so that a histogram's edges are NumPy's to the bit."""
     first, last = pb.broadcast_arrays(*promote(start, stop, then=inexact))
+    if device is not None:
+        first, last = first.to(device), last.to(device)
     (num,) = as_shape("linspace", num)
     gaps = num - 1 if endpoint else num
     step = (last - first) / gaps if gaps > 0 else pb.full_like(first, pb.nan)
@@ -252,7 +254,7 @@ def linspace(
         values = pb.where(counts == gaps, last, values)
     if dtype is not None and np.dtype(dtype) in INTEGER:
         values = pb.floor(values)
-    values = pb.asarray(pb.moveaxis(values, 0, axis), dtype, device=device)
+    values = pb.asarray(pb.moveaxis(values, 0, axis), dtype)
     return (values, step) if retstep else values
 
 

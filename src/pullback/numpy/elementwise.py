@@ -7,7 +7,14 @@ import numpy as np
 import pullback as pb
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import COMPLEX, INEXACT
-from pullback.numpy.conventions import choice, in_float64, numpy_function, write
+from pullback.numpy.conventions import (
+    choice,
+    device_of,
+    in_float64,
+    numpy_function,
+    together,
+    write,
+)
 from pullback.ops.indexing.taking import along_axis
 from pullback.ops.operands import as_tensor
 from pullback.ops.promotion import promote
@@ -63,9 +70,10 @@ def i0(x: Any) -> Tensor:
 
 @numpy_function
 def kaiser(M: int, beta: Any) -> Tensor:
+    device = device_of(beta)
     if M == 1:
-        return pb.ones(1)
-    across = pb.arange(M) * 2 / (M - 1) - 1
+        return pb.ones(1, device=device)
+    across = pb.arange(M, device=device) * 2 / (M - 1) - 1
     return i0(beta * pb.sqrt(1 - across * across)) / i0(beta)
 
 
@@ -119,7 +127,7 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 
 @numpy_function
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
-    x, y = as_tensor(a1), as_tensor(a2)
+    x, y = together(a1, a2)
     if x.shape != y.shape:
         return False
     return bool(pb.all((x == y) | (pb.isnan(x) & pb.isnan(y) & equal_nan)))
@@ -128,7 +136,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
 @numpy_function
 def array_equiv(a1: Any, a2: Any) -> bool:
     try:
-        x, y = pb.broadcast_arrays(a1, a2)
+        x, y = pb.broadcast_arrays(*together(a1, a2))
     except ValueError:
         return False
     return array_equal(x, y)

@@ -6,6 +6,7 @@ from typing import Any
 import pullback as pb
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import FLOAT, INTEGER
+from pullback.numpy.conventions import together
 from pullback.ops.operands import as_tensor
 from pullback.ops.promotion import inexact, promote
 
@@ -27,6 +28,18 @@ def _integers(name: str, *operands: Any) -> list[Tensor]:
     return tensors
 
 
+def logical_and(x1: Any, x2: Any) -> Tensor:
+    return pb.logical_and(*together(x1, x2))
+
+
+def logical_or(x1: Any, x2: Any) -> Tensor:
+    return pb.logical_or(*together(x1, x2))
+
+
+def logical_xor(x1: Any, x2: Any) -> Tensor:
+    return pb.logical_xor(*together(x1, x2))
+
+
 def fabs(x: Any) -> Tensor:
     return pb.abs(*_floats("fabs", x))
 
@@ -44,7 +57,7 @@ def cbrt(x: Any) -> Tensor:
 
 
 def float_power(x1: Any, x2: Any) -> Tensor:
-    base, exponent = as_tensor(x1), as_tensor(x2)
+    base, exponent = together(x1, x2)
     dtype = pb.result_type(base, exponent, pb.float64)
     return base.astype(dtype) ** exponent.astype(dtype)
 
@@ -87,7 +100,8 @@ def heaviside(x1: Any, x2: Any) -> Tensor:
 
 
 def ldexp(x1: Any, x2: Any) -> Tensor:
-    (x,), (shift,) = _floats("ldexp", x1), _integers("ldexp", x2)
+    x, shift = together(x1, x2)
+    (x,), (shift,) = _floats("ldexp", x), _integers("ldexp", shift)
     shift = shift.astype(pb.float64).clip(-_WIDEST_SHIFT, _WIDEST_SHIFT)
     third = pb.trunc(shift / 3)  # The whole power of two may be out of range.
     return (x.astype(pb.float64) * 2 ** (shift - 2 * third) * 2**third * 2**third).astype(x.dtype)
@@ -134,8 +148,10 @@ def bitwise_count(x: Any) -> Tensor:
 
 
 def matvec(x1: Any, x2: Any) -> Tensor:
-    return pb.matmul(x1, as_tensor(x2)[..., None])[..., 0].copy()
+    matrix, vector = together(x1, x2)
+    return pb.matmul(matrix, vector[..., None])[..., 0].copy()
 
 
 def vecmat(x1: Any, x2: Any) -> Tensor:
-    return pb.matmul(pb.conj(x1)[..., None, :], x2)[..., 0, :].copy()
+    vector, matrix = together(x1, x2)
+    return pb.matmul(pb.conj(vector)[..., None, :], matrix)[..., 0, :].copy()

@@ -8,7 +8,15 @@ import numpy as np
 
 import pullback as pb
 from pullback.core.tensor import Tensor
-from pullback.numpy.conventions import choice, in_float64, not_covered, numpy_function, of_constants
+from pullback.numpy.conventions import (
+    choice,
+    device_of,
+    in_float64,
+    not_covered,
+    numpy_function,
+    of_constants,
+    together,
+)
 from pullback.numpy.creation import linspace, with_ndim
 from pullback.ops.indexing.taking import as_indices
 from pullback.ops.operands import as_ints, as_tensor
@@ -61,7 +69,9 @@ class Joiner:
         items = key if isinstance(key, tuple) else (key,)
         if any(isinstance(item, str) for item in items):
             raise not_covered("c_" if self._as_columns else "r_", "a string directive")
-        parts = [with_ndim(1, _points(x) if isinstance(x, slice) else x) for x in items]
+        device = device_of(*items)
+        pieces = [_points(x).to(device) if isinstance(x, slice) else x for x in items]
+        parts = [with_ndim(1, x) for x in together(*pieces)]
         if self._as_columns:
             return pb.concat([x[:, None] if x.ndim == 1 else x for x in parts], -1)
         return pb.concat(parts)
@@ -78,9 +88,9 @@ def meshgrid(
     *xi: Any, copy: bool = True, sparse: bool = False, indexing: Any = "xy"
 ) -> tuple[Tensor, ...]:
     if not sparse:
-        return tuple(pb.meshgrid(*xi, indexing=indexing))
+        return tuple(pb.meshgrid(*together(*xi), indexing=indexing))
     choice("meshgrid", "indexing", indexing, ("xy", "ij"))
-    grid = _open_grid([as_tensor(x) for x in xi])
+    grid = _open_grid(together(*xi))
     return tuple(x.swapaxes(0, 1) for x in grid) if indexing == "xy" and len(xi) > 1 else grid
 
 
@@ -101,7 +111,7 @@ def fromfunction(
 
 @numpy_function
 def ix_(*args: Any) -> tuple[Tensor, ...]:
-    lines = [as_tensor(x) for x in args]
+    lines = together(*args)
     if any(line.ndim != 1 for line in lines):
         raise ValueError(f"ix_: needs vectors, got shapes {[line.shape for line in lines]}")
     lines = [line if line.size else line.astype(pb.int64) for line in lines]
@@ -115,16 +125,20 @@ def _matrix_shape(name: str, arr: Any) -> tuple[int, int]:
     return shape[0], shape[1]
 
 
+def _beside(arr: Any, indices: tuple[Any, ...]) -> tuple[Tensor, ...]:
+    return tuple(as_tensor(each, device_of(arr)) for each in indices)
+
+
 @in_float64
 def tril_indices_from(arr: Any, k: int = 0) -> Any:
     rows, columns = _matrix_shape("tril_indices_from", arr)
-    return tril_indices(rows, k, columns)
+    return _beside(arr, np.tril_indices(rows, k, columns))
 
 
 @in_float64
 def triu_indices_from(arr: Any, k: int = 0) -> Any:
     rows, columns = _matrix_shape("triu_indices_from", arr)
-    return triu_indices(rows, k, columns)
+    return _beside(arr, np.triu_indices(rows, k, columns))
 
 
 @in_float64
@@ -132,7 +146,7 @@ def diag_indices_from(arr: Any) -> Any:
     shape = as_tensor(arr).shape
     if len(shape) < 2 or any(size != shape[0] for size in shape):
         raise ValueError(f"diag_indices_from: needs two or more equal axes, got shape {shape}")
-    return diag_indices(shape[0], len(shape))
+    return _beside(arr, np.diag_indices(shape[0], len(shape)))
 
 
 @in_float64
@@ -158,8 +172,8 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: s
     name, sizes = "ravel_multi_index", as_ints("ravel_multi_index", "dims", dims)
     choice(name, "the order", order, ("C", "F"))
     modes = [mode] * len(sizes) if isinstance(mode, str) else mode
-    axes = list(zip(multi_index, sizes, modes, strict=True))
-    flat = pb.zeros((), pb.int64)
+    axes = list(zip(together(*multi_index), sizes, modes, strict=True))
+    flat = pb.zeros((), pb.int64, device=device_of(multi_index))
     for index, size, own_mode in axes if order == "C" else axes[::-1]:
         flat = flat * size + within(name, index, size, own_mode)
     return flat

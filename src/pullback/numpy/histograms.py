@@ -8,7 +8,7 @@ import numpy as np
 
 import pullback as pb
 from pullback.core.tensor import Tensor
-from pullback.numpy.conventions import numpy_function
+from pullback.numpy.conventions import device_of, numpy_function
 from pullback.numpy.creation import linspace
 from pullback.numpy.scalars import ndim
 from pullback.ops.operands import as_tensor
@@ -67,26 +67,26 @@ def _counted(
     return counts, edges
 
 
-def _weights_for(name: str, weights: Any, shape: tuple[int, ...]) -> Tensor | None:
+def _weights_for(name: str, weights: Any, x: Tensor) -> Tensor | None:
     if weights is None:
         return None
-    amounts = as_tensor(weights)
-    if amounts.shape != shape:
-        raise ValueError(f"{name}: needs weights of shape {shape}, got {amounts.shape}")
+    amounts = as_tensor(weights, x.device)
+    if amounts.shape != x.shape:
+        raise ValueError(f"{name}: needs weights of shape {x.shape}, got {amounts.shape}")
     return amounts.flatten()
 
 
 @numpy_function
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Tensor:
-    return _edges(as_tensor(a).flatten(), bins, range)
+    return _edges(as_tensor(a, device_of(bins, range, weights)).flatten(), bins, range)
 
 
 @numpy_function
 def histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple[Tensor, Tensor]:
-    x = as_tensor(a)
-    amounts = _weights_for("histogram", weights, x.shape)
+    x = as_tensor(a, device_of(bins, range, weights))
+    amounts = _weights_for("histogram", weights, x)
     counts, (edges,) = _counted([x.flatten()], [bins], [range], density, amounts)
     return counts, edges
 
@@ -95,14 +95,14 @@ def histogram(
 def histogramdd(
     sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple[Tensor, list[Tensor]]:
-    points = as_tensor(sample)
+    points = as_tensor(sample, device_of(bins, range, weights))
     is_by_rows = hasattr(sample, "shape") and points.ndim == 2  # A list holds the coordinates.
     columns = [points] if points.ndim == 1 else list(points.T if is_by_rows else points)
     bins = bins if isinstance(bins, list | tuple) or ndim(bins) else [bins] * len(columns)
     spans = [None] * len(columns) if range is None else range
     if not len(bins) == len(spans) == len(columns):
         raise ValueError(f"histogramdd: needs bins and a range for each of {len(columns)} axes")
-    amounts = _weights_for("histogramdd", weights, columns[0].shape)
+    amounts = _weights_for("histogramdd", weights, columns[0])
     counts, edges = _counted(columns, bins, spans, density, amounts)
     return counts.astype(inexact(counts.dtype)), edges
 
@@ -119,20 +119,20 @@ def histogram2d(
 @numpy_function
 def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
     """The length depends on the values. `pb.segment_sum` takes a fixed one, and so it compiles."""
-    ids = as_tensor(x)
+    ids = as_tensor(x, device_of(weights))
     if ids.ndim != 1 or minlength < 0:
         raise ValueError(f"bincount: needs a vector and a length, got {ids.shape} and {minlength}")
     ids = ids.astype(pb.int64) if ids.dtype == pb.bool or not ids.size else ids
     if ids.size and ids.min() < 0:
         raise ValueError("bincount: the values cannot be negative")
-    amounts = _weights_for("bincount", weights, ids.shape)
+    amounts = _weights_for("bincount", weights, ids)
     amounts = pb.ones_like(ids, pb.int64) if amounts is None else amounts.astype(pb.float64)
     return pb.segment_sum(amounts, ids, max(int(ids.max()) + 1 if ids.size else 0, minlength))
 
 
 @numpy_function
 def digitize(x: Any, bins: Any, right: bool = False) -> Tensor:
-    edges = as_tensor(bins)
+    edges = as_tensor(bins, device_of(x))
     side: Any = "left" if right else "right"
     rises, falls = pb.all(edges[:-1] <= edges[1:]), pb.all(edges[:-1] >= edges[1:])
     edges = checked(edges, rises | falls, "digitize: the bins must rise or fall")

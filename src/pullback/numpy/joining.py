@@ -8,7 +8,7 @@ import numpy as np
 import pullback as pb
 from pullback.core.spec import MOST_AXES
 from pullback.core.tensor import Tensor
-from pullback.numpy.conventions import in_dtype, numpy_function
+from pullback.numpy.conventions import device_of, in_dtype, numpy_function, together
 from pullback.numpy.creation import with_ndim
 from pullback.numpy.views import atleast_3d
 from pullback.ops.indexing.taking import along_axis
@@ -25,7 +25,7 @@ def concatenate(
     dtype: Any = None,
     casting: str = "same_kind",
 ) -> Tensor:
-    return pb.concat([in_dtype("concatenate", a, dtype, casting) for a in arrays], axis)
+    return pb.concat(in_dtype("concatenate", arrays, dtype, casting), axis)
 
 
 concat = concatenate
@@ -35,29 +35,29 @@ concat = concatenate
 def stack(
     arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind"
 ) -> Tensor:
-    pieces = [a if dtype is None else in_dtype("stack", a, dtype, casting) for a in arrays]
+    pieces = list(arrays) if dtype is None else in_dtype("stack", arrays, dtype, casting)
     return pb.stack(pieces, axis)
 
 
 @numpy_function
 def vstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Tensor:
-    return concatenate([with_ndim(2, a) for a in tup], dtype=dtype, casting=casting)
+    return concatenate([with_ndim(2, a) for a in together(*tup)], dtype=dtype, casting=casting)
 
 
 @numpy_function
 def hstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Tensor:
-    pieces = [with_ndim(1, a) for a in tup]
+    pieces = [with_ndim(1, a) for a in together(*tup)]
     return concatenate(pieces, int(any(x.ndim > 1 for x in pieces)), dtype=dtype, casting=casting)
 
 
 @numpy_function
 def dstack(tup: Any) -> Tensor:
-    return pb.concat([atleast_3d(a) for a in tup], 2)
+    return pb.concat([atleast_3d(a) for a in together(*tup)], 2)
 
 
 @numpy_function
 def column_stack(tup: Any) -> Tensor:
-    return pb.concat([x if x.ndim > 1 else with_ndim(2, x).T for x in map(as_tensor, tup)], 1)
+    return pb.concat([x if x.ndim > 1 else with_ndim(2, x).T for x in together(*tup)], 1)
 
 
 def _nesting(arrays: Any, depth: int = 0) -> tuple[int, int]:
@@ -74,11 +74,11 @@ def _nesting(arrays: Any, depth: int = 0) -> tuple[int, int]:
 
 @numpy_function
 def block(arrays: Any) -> Tensor:
-    depth, ndim = _nesting(arrays)
+    (depth, ndim), device = _nesting(arrays), device_of(arrays)
 
     def joined(part: Any, levels: int) -> Tensor:
         if not levels:
-            return with_ndim(max(depth, ndim), part)
+            return with_ndim(max(depth, ndim), as_tensor(part, device))
         return pb.concat([joined(each, levels - 1) for each in part], -levels)
 
     return joined(arrays, depth)
@@ -92,7 +92,7 @@ def append(arr: Any, values: Any, axis: int | None = None) -> Tensor:
 @numpy_function
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Tensor:
     """NumPy places the numbers of the old and the new slices, and one gather follows them."""
-    x, axis = along_axis("insert", arr, axis)
+    x, axis = along_axis("insert", as_tensor(arr, device_of(obj, values)), axis)
     places = obj if isinstance(obj, slice) else np.asarray(obj)
     new = with_ndim(x.ndim, pb.asarray(values, x.dtype, device=x.device))
     length = x.shape[axis]
@@ -107,7 +107,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Tensor:
 
 @numpy_function
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Tensor:
-    x, axis = along_axis("delete", arr, axis)
+    x, axis = along_axis("delete", as_tensor(arr, device_of(obj)), axis)
     places = obj.numpy() if isinstance(obj, Tensor) else obj
     return pb.take(x, np.delete(np.arange(x.shape[axis]), places), axis)
 
@@ -119,7 +119,7 @@ def tile(A: Any, reps: Any) -> Tensor:
 
 @numpy_function
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Tensor:
-    return pb.repeat(a, repeats, axis)
+    return pb.repeat(as_tensor(a, device_of(repeats)), repeats, axis)
 
 
 @numpy_function

@@ -12,7 +12,14 @@ from pullback.core.handles import array_of
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import COMPLEX
 from pullback.linalg.lapack import adjoint
-from pullback.numpy.conventions import choice, in_float64, not_covered, numpy_function
+from pullback.numpy.conventions import (
+    choice,
+    device_of,
+    in_float64,
+    not_covered,
+    numpy_function,
+    together,
+)
 from pullback.ops.operands import as_tensor
 
 __all__ = [
@@ -27,7 +34,6 @@ diagonal = in_float64(pb.linalg.diagonal)
 matmul = in_float64(pb.linalg.matmul)
 matrix_norm = in_float64(pb.linalg.matrix_norm)
 matrix_transpose = in_float64(pb.linalg.matrix_transpose)
-outer = in_float64(pb.linalg.outer)
 svdvals = in_float64(pb.linalg.svdvals)
 tensordot = in_float64(pb.linalg.tensordot)
 trace = in_float64(pb.linalg.trace)
@@ -80,6 +86,11 @@ def eig(a: Any) -> Any:
 def eigvals(a: Any) -> Tensor:
     values = pb.linalg.eigvals(a)
     return values.real if _numpy_gives_real() and are_real(a, values) else values
+
+
+@numpy_function
+def outer(x1: Any, x2: Any, /) -> Tensor:
+    return pb.linalg.outer(*together(x1, x2))
 
 
 @numpy_function
@@ -136,7 +147,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None
 @numpy_function
 def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Tensor, ...]:
     """The residuals are there whenever `a` is tall, since a shape cannot depend on its rank."""
-    x = as_tensor(a)
+    x = as_tensor(a, device_of(b))
     solution, residuals, rank, values = pb.linalg.lstsq(x, b, rcond)
     residuals = residuals if x.shape[0] > x.shape[1] else residuals[:0]
     return solution, residuals, rank.astype(pb.int32), values
@@ -149,7 +160,7 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
         return pb.any(x).astype(pb.int64)
     if tol is None:
         return pb.linalg.matrix_rank(x, rtol=rtol)
-    return pb.sum(pb.linalg.svdvals(x.detach()) > as_tensor(tol)[..., None], -1)
+    return pb.sum(pb.linalg.svdvals(x.detach()) > as_tensor(tol, x.device)[..., None], -1)
 
 
 @numpy_function
@@ -170,7 +181,7 @@ def multi_dot(arrays: Any, *, out: Any = None) -> Tensor:
     """The products are taken from the left."""
     if len(arrays) < 2:
         raise ValueError(f"multi_dot: needs at least two arrays, got {len(arrays)}")
-    return reduce(pb.dot, map(as_tensor, arrays))
+    return reduce(pb.dot, together(*arrays))
 
 
 @numpy_function
@@ -184,7 +195,7 @@ def tensorinv(a: Any, ind: int = 2) -> Tensor:
 
 @numpy_function
 def tensorsolve(a: Any, b: Any, axes: Any = None) -> Tensor:
-    x, sides = as_tensor(a), as_tensor(b)
+    x, sides = together(a, b)
     x = x if axes is None else pb.moveaxis(x, axes, range(x.ndim - len(axes), x.ndim))
     shape = x.shape[sides.ndim :]
     return pb.linalg.solve(x.reshape(sides.size, prod(shape)), sides.flatten()).reshape(shape)

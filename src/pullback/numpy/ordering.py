@@ -7,7 +7,7 @@ import numpy as np
 import pullback as pb
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import COMPLEX, FLOAT
-from pullback.numpy.conventions import not_covered, numpy_function
+from pullback.numpy.conventions import device_of, not_covered, numpy_function, together
 from pullback.ops.indexing.taking import along_axis
 from pullback.ops.operands import as_ints, as_tensor
 
@@ -16,8 +16,9 @@ from pullback.ops.operands import as_ints, as_tensor
 def lexsort(keys: Any, axis: int = -1) -> Tensor:
     if not len(keys):
         raise TypeError("lexsort: needs at least one key")
-    order = argsort(keys[0], axis)
-    for key in keys[1:]:
+    first, *others = together(*keys)
+    order = argsort(first, axis)
+    for key in others:
         order = pb.take_along_axis(order, argsort(pb.take_along_axis(key, order, axis), axis), axis)
     return order
 
@@ -154,14 +155,14 @@ def isin(
 
 @numpy_function
 def union1d(ar1: Any, ar2: Any) -> Any:
-    return unique(pb.concat([as_tensor(ar1), as_tensor(ar2)], None))
+    return unique(pb.concat(together(ar1, ar2), None))
 
 
 @numpy_function
 def intersect1d(
     ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False
 ) -> Any:
-    x, y = as_tensor(ar1), as_tensor(ar2)
+    x, y = together(ar1, ar2)
     _, *places = np.intersect1d(x.detach().numpy(), y.detach().numpy(), assume_unique, True)
     values = pb.take(x, places[0]).astype(pb.result_type(x, y))
     return (values, *(as_tensor(each, x.device) for each in places)) if return_indices else values
@@ -169,7 +170,8 @@ def intersect1d(
 
 @numpy_function
 def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Tensor:
-    x: Tensor = as_tensor(ar1).flatten() if assume_unique else unique(ar1)
+    x = as_tensor(ar1, device_of(ar2))
+    x = x.flatten() if assume_unique else unique(x)
     return x[pb.isin(x, ar2, invert=True)]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pullback as pb
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INEXACT
-from pullback.numpy.conventions import choice, not_covered, numpy_function
+from pullback.numpy.conventions import choice, device_of, not_covered, numpy_function
 from pullback.numpy.creation import linspace
 from pullback.numpy.quantiles import median
 from pullback.numpy.scalars import ndim
@@ -42,7 +42,7 @@ def _border(mode: str, rows: Tensor, width: int, option: Any) -> Tensor:
 
 @numpy_function
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Tensor:
-    x = as_tensor(array)
+    x = as_tensor(array, device_of(*kwargs.values()))
     if callable(mode) or isinstance(pad_width, dict) or kwargs.get("reflect_type") == "odd":
         raise not_covered("pad", 'a function as the mode, a dict of widths or reflect_type="odd"')
     choice("pad", "the mode", mode, tuple(_OPTION_OF))
@@ -53,6 +53,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Te
         return pb.pad(x, pad_width, constant_values=given)
     if mode != "constant" and mode in get_args(PadMode):
         return pb.pad(x, pad_width, mode)
+    given = given if mode in _STATISTICS else as_tensor(given, x.device)
     spread: Any = np.broadcast_to if mode in _STATISTICS else pb.broadcast_to
     widths, options = np.broadcast_to(pad_width, (x.ndim, 2)), spread(given, (x.ndim, 2))
     for axis in range(x.ndim):

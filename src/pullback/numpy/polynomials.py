@@ -10,7 +10,7 @@ from pullback.core.handles import array_of
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import COMPLEX
 from pullback.numpy import linalg
-from pullback.numpy.conventions import numpy_function
+from pullback.numpy.conventions import device_of, numpy_function, together
 from pullback.numpy.creation import with_ndim
 from pullback.numpy.products import convolve
 from pullback.numpy.views import trim_zeros
@@ -27,7 +27,7 @@ def _coefficients(name: str, p: Any) -> Tensor:
 
 @numpy_function
 def polyval(p: Any, x: Any) -> Tensor:
-    points = as_tensor(x)
+    points = as_tensor(x, device_of(p))
     total = pb.zeros_like(points)
     for coefficient in p:
         total = total * points + coefficient
@@ -35,7 +35,7 @@ def polyval(p: Any, x: Any) -> Tensor:
 
 
 def _aligned(name: str, a1: Any, a2: Any) -> list[Tensor]:
-    pair = _coefficients(name, a1), _coefficients(name, a2)
+    pair = [_coefficients(name, p) for p in together(a1, a2)]
     return [pb.pad(x, (max(pair[0].size, pair[1].size) - x.size, 0)) for x in pair]
 
 
@@ -58,7 +58,7 @@ def polymul(a1: Any, a2: Any) -> Tensor:
 @numpy_function
 def polydiv(u: Any, v: Any) -> tuple[Tensor, Tensor]:
     """As in NumPy, the remainder loses the leading coefficients that are within 1e-8 of zero."""
-    rest, divisor = promote(_coefficients("polydiv", u), _coefficients("polydiv", v), then=inexact)
+    rest, divisor = promote(*(_coefficients("polydiv", p) for p in together(u, v)), then=inexact)
     rest = rest.copy()
     quotient = pb.zeros(max(rest.size - divisor.size + 1, 1), rest.dtype, device=rest.device)
     for at in range(rest.size - divisor.size + 1):
@@ -85,8 +85,8 @@ def polyder(p: Any, m: int = 1) -> Tensor:
 
 @numpy_function
 def polyint(p: Any, m: int = 1, k: Any = None) -> Tensor:
-    x, count = _coefficients("polyint", p), _order("polyint", m)
-    constants = _coefficients("polyint", 0 if k is None else k)
+    x, constants = (_coefficients("polyint", each) for each in together(p, 0 if k is None else k))
+    count = _order("polyint", m)
     if constants.size != 1 and constants.size < count:
         raise ValueError(f"polyint: needs one constant or {count}, got {constants.size}")
     for at in range(count):
@@ -132,12 +132,13 @@ def vander(x: Any, N: int | None = None, increasing: bool = False) -> Tensor:
 def polyfit(
     x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False
 ) -> Any:
-    (points,), (values,) = promote(x, then=inexact), promote(y, then=inexact)
+    device = device_of(x, y, w)
+    (points,), (values,) = (promote(as_tensor(each, device), then=inexact) for each in (x, y))
     terms = _order("polyfit", deg) + 1
     if points.ndim != 1 or values.ndim not in (1, 2) or values.shape[:1] != points.shape:
         raise TypeError(f"polyfit: needs a row of y for each x, got {values.shape}, {points.shape}")
     rcond = points.size * pb.finfo(points).eps if rcond is None else rcond
-    weights = pb.ones_like(points) if w is None else as_tensor(w)
+    weights = pb.ones_like(points) if w is None else as_tensor(w, device)
     design = vander(points, terms) * weights[:, None]
     scale = pb.linalg.vector_norm(design, axis=0)  # Columns of one length are better conditioned.
     design = design / scale

@@ -63,7 +63,7 @@ def _quantile(
     choice(name, "the method", method, _METHODS)
     if weights is not None:
         raise not_covered(name, "weights=")
-    x, levels = as_tensor(a), q.flatten().astype(pb.float64)
+    x, levels = as_tensor(a, q.device), q.flatten().astype(pb.float64)
     levels = checked(levels, (levels >= 0) & (levels <= 1), f"{name}: q is out of range")
     x = x if method in _PICKING else x.astype(inexact(x.dtype))
     axes = as_axes(name, axis, x.ndim)

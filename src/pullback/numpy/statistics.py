@@ -5,7 +5,7 @@ from typing import Any
 import pullback as pb
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import real_part, working
-from pullback.numpy.conventions import numpy_function
+from pullback.numpy.conventions import device_of, numpy_function
 from pullback.numpy.creation import with_ndim
 from pullback.ops.operands import as_axes, as_tensor
 from pullback.ops.promotion import inexact
@@ -18,7 +18,7 @@ def _operand(a: Any, dtype: Any) -> Tensor:
 
 
 def _mask(x: Tensor, where: Any) -> Tensor:
-    return pb.broadcast_to(pb.astype(where, pb.bool), x.shape)
+    return pb.broadcast_to(pb.astype(where, pb.bool, device=x.device), x.shape)
 
 
 @numpy_function
@@ -92,6 +92,10 @@ def std(
     return _root(_masked_variance(x, axis, ddof, keepdims, where, mean))
 
 
+def _not_nan(x: Tensor, where: Any) -> Tensor:
+    return ~pb.isnan(x) & _mask(x, where)
+
+
 @numpy_function
 def nanmean(
     a: Any,
@@ -102,7 +106,8 @@ def nanmean(
     *,
     where: Any = True,
 ) -> Tensor:
-    return mean(a, axis, dtype, keepdims=keepdims, where=pb.logical_and(~pb.isnan(a), where))
+    x = as_tensor(a)
+    return mean(x, axis, dtype, keepdims=keepdims, where=_not_nan(x, where))
 
 
 @numpy_function
@@ -119,7 +124,7 @@ def nanvar(
     correction: float | None = None,
 ) -> Tensor:
     x, ddof = _operand(a, dtype), ddof if correction is None else correction
-    mask = pb.logical_and(~pb.isnan(x), where)
+    mask = _not_nan(x, where)
     spread = _masked_variance(x, axis, ddof, keepdims, mask, mean)
     return pb.where(mask.sum(axis, keepdims=keepdims) > ddof, spread, pb.nan)
 
@@ -145,10 +150,10 @@ def nanstd(
 def average(
     a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
 ) -> Any:
-    x = as_tensor(a)
+    x = as_tensor(a, device_of(weights))
     if weights is None and not returned:
         return pb.mean(x, axis, keepdims=keepdims)
-    shares = pb.ones_like(x) if weights is None else as_tensor(weights)
+    shares = pb.ones_like(x) if weights is None else as_tensor(weights, x.device)
     if shares.shape != x.shape:
         axes = as_axes("average", axis, x.ndim)
         if axis is None or shares.shape != tuple(x.shape[at] for at in axes):
@@ -161,9 +166,8 @@ def average(
     return (result, pb.broadcast_to(total, result.shape)) if returned else result
 
 
-def _variables(a: Any, rowvar: bool) -> Tensor:
+def _variables(x: Tensor, rowvar: bool) -> Tensor:
     """A matrix with a row for each variable."""
-    x = as_tensor(a)
     if x.ndim > 2:
         raise ValueError(f"cov: needs a vector or a matrix, got shape {x.shape}")
     return x.T if x.ndim == 2 and not rowvar else with_ndim(2, x)
@@ -188,8 +192,9 @@ def cov(
     *,
     dtype: Any = None,
 ) -> Tensor:
-    x = _variables(m, rowvar)
-    x = x if y is None else pb.concat([x, _variables(y, rowvar)])
+    device = device_of(m, y, fweights, aweights)
+    x = _variables(as_tensor(m, device), rowvar)
+    x = x if y is None else pb.concat([x, _variables(as_tensor(y, device), rowvar)])
     x = x.astype(pb.result_type(x, pb.float64) if dtype is None else dtype)
     ddof = int(not bias) if ddof is None else ddof
     if fweights is None and aweights is None:

@@ -14,11 +14,16 @@ from pullback.numpy.conventions import (
     not_covered,
     numpy_function,
     store,
+    together,
     write,
 )
 from pullback.ops.indexing.assignment import add_at
 from pullback.ops.operands import as_axes, as_axis, as_tensor
 from pullback.ops.reductions.basic import total_dtype
+
+
+def _like(x: Tensor, value: Any) -> Tensor:
+    return pb.astype(value, x.dtype, device=x.device)
 
 
 class ufunc:
@@ -74,7 +79,7 @@ class ufunc:
     ) -> Any:
         """Where `where` is false the result is what `out` held, or else 0."""
         if dtype is not None and np.dtype(dtype) != pb.bool:
-            operands = tuple(in_dtype(self.__name__, x, dtype, casting) for x in operands)
+            operands = tuple(in_dtype(self.__name__, operands, dtype, casting))
         computed = self.function(*operands, **core_axes)
         results = list(computed) if self.nout > 1 else [computed]
         outs = out if isinstance(out, tuple) else (out,)
@@ -84,7 +89,7 @@ class ufunc:
                 result = pb.astype(result, target.dtype)
             if where is not True:
                 before = pb.zeros_like(result) if target is None else target
-                result = pb.where(pb.astype(where, pb.bool), result, before)
+                result = pb.where(pb.astype(where, pb.bool, device=result.device), result, before)
             if target is not None:
                 result = store(self.__name__, target, result, broadcasts=True)
             results[at] = result
@@ -108,7 +113,7 @@ class ufunc:
 
     @in_float64
     def outer(self, A: Any, B: Any, /, **options: Any) -> Any:
-        left, right = as_tensor(A), as_tensor(B)
+        left, right = together(A, B)
         return self(left.reshape(left.shape + (1,) * right.ndim), right, **options)
 
     @numpy_function
@@ -130,19 +135,17 @@ class ufunc:
             if start is None:
                 raise ValueError(f"{name}: has no identity, so this needs an initial value")
             # The initial value cannot stand for what is left out of a sum: it would count again.
-            neutral = pb.astype(start if self.identity is None else self.identity, x.dtype).to(
-                x.device
-            )
+            neutral = _like(x, start if self.identity is None else self.identity)
             if is_empty:
                 x = pb.full([1 if at in axes else n for at, n in enumerate(x.shape)], neutral)
             elif self._is_associative:
-                x = pb.where(pb.astype(where, pb.bool), x, neutral)
+                x = pb.where(pb.astype(where, pb.bool, device=x.device), x, neutral)
             else:
                 raise not_covered(name, "where=")
         if self._total is not None:
             result = pb.asarray(self._total(x, axes, keepdims=keepdims), x.dtype)
-            return result if initial is None else self.function(pb.astype(initial, x.dtype), result)
-        first = None if start is None else pb.astype(start, x.dtype).to(x.device)
+            return result if initial is None else self.function(_like(x, initial), result)
+        first = None if start is None else _like(x, start)
         if len(axes) > 1 and not self._is_associative:
             raise ValueError(f"{name}: depends on the order, so it takes one axis")
         kept = [n for at, n in enumerate(x.shape) if at not in axes]
@@ -206,7 +209,8 @@ class ufunc:
             return
         x = as_tensor(a)
         places = pb.arange(x.size, device=x.device).reshape(x.shape)[indices]
-        others = [] if b is None else [pb.broadcast_to(b, places.shape).flatten()]
+        given = [] if b is None else [as_tensor(b, x.device)]
+        others = [pb.broadcast_to(each, places.shape).flatten() for each in given]
         flat, places = x.flatten().copy(), places.flatten()
         if self._is_associative:
             order = pb.argsort(places)
