@@ -18,9 +18,6 @@ VARIABLE = "PULLBACK_TEST_JOURNAL"
 STARTED = "started"
 FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
 _UNCOLLECTED = pytest.StashKey()
-_MOST_SECONDS = 600
-"""For one test. A kernel that hangs cannot be interrupted."""
-
 _MISSING = re.compile(
     r"ModuleNotFoundError: No module named '(?!pullback|tests|cupy|cuda)(\w+)'"
     r"|Unsupported: (llvmlite) "
@@ -35,6 +32,14 @@ def read(path):
 def write(path, test, outcome):
     with open(path, "a") as file:
         print(json.dumps([test, outcome]), file=file)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--most-seconds",
+        type=float,
+        help="for one test, whose process then ends: a kernel that hangs cannot be interrupted",
+    )
 
 
 def _skip_without_package(report):
@@ -86,7 +91,8 @@ def pytest_runtest_makereport(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     write(os.environ[VARIABLE], item.nodeid, STARTED)
-    faulthandler.dump_traceback_later(_MOST_SECONDS, exit=True, file=sys.__stderr__)
+    most_seconds = item.config.getoption("--most-seconds")
+    faulthandler.dump_traceback_later(most_seconds, exit=True, file=sys.__stderr__)
     result = yield
     outcome, is_lost = getattr(item, "outcome", "passed"), False
     try:

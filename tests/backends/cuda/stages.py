@@ -11,29 +11,42 @@ import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 import pullback as pb
 from tests.backends.cuda import journal
 
 ROOT = Path(__file__).parents[3]
+
+
+class Stage(NamedTuple):
+    arguments: list[str]
+    most_seconds: float
+    """For one test, with its fixtures and the building of its kernels."""
+
+
 STAGES = {
-    "basic": [
-        "tests/backends/cuda/test_tensors.py",
-        "tests/backends/cuda/test_fourier.py",
-        "tests/backends/cuda/kernels/test_gemm.py",
-    ],
-    "rest": ["tests", "-k", "cuda"],
+    "basic": Stage(
+        [
+            "tests/backends/cuda/test_tensors.py",
+            "tests/backends/cuda/test_fourier.py",
+            "tests/backends/cuda/kernels/test_gemm.py",
+        ],
+        most_seconds=30,
+    ),
+    "rest": Stage(["tests", "-k", "cuda"], most_seconds=600),
 }
 
 
-def run_stage(arguments, path):
+def run_stage(stage, path, plugins=()):
     """Runs the tests that the journal at `path` does not hold yet. False if some cannot run."""
     command = [sys.executable, "-m", "pytest", "--quiet", "--no-summary", "-p", journal.__name__]
     command += ["-o", "addopts=--import-mode=importlib", "--continue-on-collection-errors"]
+    command += [f"--most-seconds={stage.most_seconds}", *plugins, *stage.arguments]
     while True:
         known = len(journal.read(path))
         environment = os.environ | {journal.VARIABLE: str(path)}
-        status = subprocess.run([*command, *arguments], cwd=ROOT, env=environment).returncode
+        status = subprocess.run(command, cwd=ROOT, env=environment).returncode
         outcomes = journal.read(path)
         for test in [test for test, outcome in outcomes.items() if outcome == journal.STARTED]:
             print(f"\nFAILED {test}: its process ended with status {status}", flush=True)
@@ -58,7 +71,7 @@ def main():
         path = Path(folder, "journal")
         path.touch()
         for name in options.stages:
-            if not run_stage([*plugins, *STAGES[name]], path):
+            if not run_stage(STAGES[name], path, plugins):
                 journal.write(path, f"the stage '{name}', which pytest could not run", "failed")
             outcomes = journal.read(path)
             counts = ", ".join(f"{n} {word}" for word, n in Counter(outcomes.values()).items())

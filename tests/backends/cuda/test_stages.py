@@ -17,7 +17,7 @@ def test_every_failure_is_reported(tmp_path, capfd):
     (tmp_path / "test_some.py").write_text(TESTS)
     (tmp_path / "test_more.py").write_text("import an_absent_package")
     (path := tmp_path / "journal").touch()
-    assert stages.run_stage([str(tmp_path)], path)
+    assert stages.run_stage(stages.Stage([str(tmp_path)], most_seconds=60), path)
     assert {test.rpartition("test_")[2]: x for test, x in journal.read(path).items()} == {
         "more.py": "skipped without an_absent_package",
         "loses_the_device": "failed",
@@ -28,3 +28,10 @@ def test_every_failure_is_reported(tmp_path, capfd):
         "passes": "passed",
     }
     assert "assert 1 == 2" in capfd.readouterr().out
+
+
+def test_a_test_that_hangs_is_ended_at_its_stages_limit(tmp_path):
+    (tmp_path / "test_some.py").write_text("import time\ndef test_hangs(): time.sleep(60)")
+    (path := tmp_path / "journal").touch()
+    assert stages.run_stage(stages.Stage([str(tmp_path)], most_seconds=0.2), path)
+    assert list(journal.read(path).values()) == ["failed"]
