@@ -13,6 +13,7 @@ import numpy as np
 from pullback.capture.loops.bounds import Affine
 from pullback.capture.loops.errors import refusal, required
 from pullback.capture.loops.numbers import Integer, Number, arithmetic, known, number, tensor
+from pullback.capture.loops.session import session
 from pullback.core.control import can_be_shared
 from pullback.core.errors import CompileError
 from pullback.core.handles import node_of
@@ -120,7 +121,7 @@ def extents_of(x: Tensor | Varying) -> tuple[Extent, ...]:
 
 def as_array(x: Any) -> Any:
     """`x` as a tensor, if it has axes and is not varying."""
-    return as_tensor(x) if isinstance(x, np.ndarray | list | tuple) else x
+    return as_tensor(x, session().device) if isinstance(x, np.ndarray | list | tuple) else x
 
 
 def are_same(x: Node, y: Node, depth: int = _DEEPEST_COMPARISON) -> bool:
