@@ -9,11 +9,13 @@ import pullback as pb
 from pullback.autodiff.trace import Trace
 from pullback.autodiff.trees import split
 from pullback.core import tree
+from pullback.core.devices import Device
 from pullback.core.dtypes import promote_dtypes
 from pullback.core.handles import spec_of
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import COMPLEX, INEXACT, DType, real_part, working
 from pullback.ops.values.checks import checked
+from pullback.ops.values.conversion import moved
 from pullback.optimize.implicit import Function, implicit, linear_solver
 
 
@@ -22,6 +24,7 @@ class Problem:
 
     `start` is that as a real vector, in the precision of the start or of `fun`, whichever is more.
     `fun` is called with a time if it `takes_time`, then the unknowns, and then `args`.
+    A start that holds no tensor goes to the device of the tensors in `args`.
     """
 
     def __init__(
@@ -32,10 +35,12 @@ class Problem:
         self.name, self._fun = name, fun
         self._args = args if isinstance(args, tuple) else (args,)
         is_numbers = _is_numbers(start)
-        self._like, self._skeleton = split(name, _stacked(start) if is_numbers else start)
-        if not sum(x.size for x in self._like):
+        likes, self._skeleton = split(name, _stacked(start) if is_numbers else start)
+        if not sum(x.size for x in likes):
             raise ValueError(f"{name}: the start holds no numbers")
-        self.device, self.dtype = self._like[0].device, _precision(self._like)
+        self.device = _device_in(start) or _device_in(self._args) or likes[0].device
+        self._like = [moved(x, self.device) for x in likes]
+        self.dtype = _precision(self._like)
         self.dtype = _precision([*self._like, *self._probe(takes_time)])
         self.eps = float(pb.finfo(self.dtype).eps)
         self.start = self._joined(self._leaves("the start", start))
@@ -174,6 +179,11 @@ def _is_numbers(value: Any) -> bool:
 def _stacked(value: Any) -> Tensor:
     is_mixed = isinstance(value, list | tuple) and any(isinstance(x, Tensor) for x in value)
     return pb.stack([_stacked(each) for each in value]) if is_mixed else pb.asarray(value)
+
+
+def _device_in(values: Any) -> Device | None:
+    """The device of the first tensor, if there is one."""
+    return next((x.device for x in tree.flatten(values)[0] if isinstance(x, Tensor)), None)
 
 
 def _precision(tensors: Sequence[Tensor]) -> DType:
