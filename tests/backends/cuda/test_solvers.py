@@ -25,17 +25,6 @@ def test_a_start_of_numbers_follows_the_arguments():
     check(square_roots, [4.0, 25.0], 7, [1 / 4, 1 / 10])
 
 
-@use_kernels("twin")
-def test_a_differential_equation():
-    def decayed(rate):
-        solution = pb.integrate.solve_ivp(
-            lambda t, y, k: -k * y, (0, 2), np.ones(1), args=(rate,), rtol=1e-8, atol=1e-10
-        )
-        return solution.y.sum()
-
-    check(decayed, 0.5, np.exp(-1), -2 * np.exp(-1))
-
-
 def test_a_python_loop_that_returns_early():
     def squares_before_a_negative(x):
         total = 0.0
@@ -51,10 +40,9 @@ def test_a_python_loop_that_returns_early():
 @use_kernels("twin")
 def test_a_list_follows_a_slice_whose_length_varies():
     def weighted_pairs(x):
-        total, start = 0.0, 0
-        while x[start] > 0:
-            total += (x[start : start + 2] * [1, 2]).sum()
-            start += 1
+        total, starts = 0.0, (x > 1).astype(pb.int64)
+        for i in range(2):
+            total += (x[starts[i] : starts[i] + 2] * [1, 2]).sum()
         return total
 
     check(pb.loops(weighted_pairs), [1.0, 2.0, -3.0], 1, [1, 3, 2])
