@@ -1,6 +1,7 @@
 """Whole programs on `device="cuda"`, beside the same ones on the CPU."""
 
 import gc
+from importlib import import_module
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,6 +19,7 @@ pytestmark = pytest.mark.usefixtures("backend")
 def test_every_primitive_with_a_kernel_has_one_for_cuda(backend):
     for name in pb.__all__:
         getattr(pb, name)
+    import_module("pullback.transforms.control.lanes")  # Its primitive is loaded on first use.
     lacking = set()
     for name in {primitive.kernel for primitive in PRIMITIVES.values()} - {None}:
         try:
