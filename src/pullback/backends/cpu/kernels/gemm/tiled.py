@@ -28,8 +28,8 @@ from pullback.ir.views import View
 
 _FEW_ROWS = 24
 """With at most this many rows, the right operand is used too little to be worth packing."""
-_STREAMED_ROWS = 32
-"""How many rows of a large right operand are read side by side when it is not packed."""
+_STREAMS_PER_ROW = 4
+"""A taller tile has more sums to load and store, so it takes more steps between those."""
 _LEAST_PART_DEPTH, _LEAST_BLOCK_DEPTH = 64, 128
 """A part of the depth has a result of its own, and its blocks are added to that in turn."""
 
@@ -52,7 +52,8 @@ def method(target: Target, a: View, b: View) -> Method:
     is_reused = whole.columns > lanes and not is_streamed
     packs_left = a.dtype != dtype or (a_across == 1 and is_scattered and is_reused)
 
-    most_depth = _STREAMED_ROWS if is_streamed else tuning.depth_bytes // dtype.itemsize
+    streams = max(tuning.fewest_streams, _STREAMS_PER_ROW * tile.rows)
+    most_depth = streams if is_streamed else tuning.depth_bytes // dtype.itemsize
     if a_across == 1 and is_reused and not packs_left:
         # Neighbouring tiles share each line of the left block, so it must stay near.
         walked = tuning.right_bytes // 2 // max(abs(a_along) * dtype.itemsize, 1)

@@ -22,6 +22,9 @@ class Tuning(NamedTuple):
     dot_share: float
     """Dot products beat a tile of one vector, of which the columns fill at most this share. That
     tile loads an element for each multiplication, and the widest loads run at half the rate."""
+    fewest_streams: int = 32
+    """How many rows of a large right operand are read side by side, at least, if it is not packed.
+    More keep a tile's sums in registers for longer, but only so many streams are prefetched."""
 
 
 _SIXTEEN_REGISTERS = (Tile(6, 2), Tile(4, 2), Tile(4, 3), Tile(8, 1), Tile(2, 4), Tile(1, 8))
@@ -36,7 +39,7 @@ TUNINGS = {
     ),
     "avx2": Tuning(
         _SIXTEEN_REGISTERS, Tile(6, 2), depth_bytes=4096,
-        right_bytes=256 << 10, far_bytes=256, narrow_vectors=3, dot_share=0.75,
+        right_bytes=256 << 10, far_bytes=256, narrow_vectors=3, dot_share=0.75, fewest_streams=8,
     ),
     "neon": Tuning(
         _THIRTY_TWO_REGISTERS, Tile(4, 4), depth_bytes=4096,
