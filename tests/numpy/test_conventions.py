@@ -193,3 +193,10 @@ def test_a_mistake_raises_and_changes_nothing(text, error, words):
     with pytest.raises(error, match=words):
         eval(text, {"np": np, "a": a})
     assert_array_equal(a.numpy(), A)
+
+
+def test_equal_values_have_no_spread_beside_missing_ones():
+    values = numpy.full((99, 4), 98765.43, numpy.float32)
+    values[0] = numpy.nan
+    for spread in (np.nanstd, pb.compile(np.nanstd)):
+        assert spread(pb.tensor(values)) == 0

@@ -43,7 +43,9 @@ def _masked_variance(
     x: Tensor, axis: Any, ddof: float, keepdims: bool, where: Any, center: Any
 ) -> Tensor:
     mask, wide = _mask(x, where), x.astype(working(inexact(x.dtype)))
-    center = mean(wide, axis, keepdims=True, where=mask) if center is None else center
+    if center is None:  # Equal values would seem to be spread around a mean that was rounded.
+        rough = mean(wide.detach(), axis, keepdims=True, where=mask)
+        center = rough + mean(wide - rough, axis, keepdims=True, where=mask)
     total = squared_sizes(pb.where(mask, wide - center, 0)).sum(axis, keepdims=keepdims)
     count = pb.maximum(mask.sum(axis, keepdims=keepdims) - ddof, 0)
     return (total / count).astype(real_part(inexact(x.dtype)))
