@@ -16,7 +16,7 @@ _HALF_LIMITS = {
 }
 
 
-def _formula_in(module: str, name: str) -> Callable[..., Any]:
+def _formula_in(module: str, name: str) -> Callable[..., Value]:
     """A long formula, whose module a process that finds its kernels in the cache never loads."""
     return lambda k, *values: getattr(import_module(f"{__package__}.{module}"), name)(k, *values)
 

@@ -11,6 +11,7 @@ from pullback.compiler.regions import terms
 from pullback.compiler.regions.draft import Array, Draft, Held
 from pullback.compiler.regions.terms import Ends
 from pullback.core.spec import Spec
+from pullback.ir.dtypes import COMPLEX
 from pullback.ir.program import Unsupported
 from pullback.ir.sweep import (
     Affine,
@@ -32,6 +33,9 @@ _MOST_SWEPT = 1 << 17
 
 _WORK_OF_AN_ELEMENT = 16
 """Toward that limit an element counts once more for each so many additions."""
+
+_COMPLEX_WEIGHT = 16
+"""And a complex one counts this many times, since a nest takes twice as many in each vector."""
 
 _MOST_TERMS = 200
 _MOST_RECOMPUTED = 3
@@ -181,6 +185,7 @@ class SweepingDraft(Draft):
             return term.operand if is_simple and self.integers.is_ordered(last, term.stop) else term
 
         size = prod(sweep.shape) * (1 + terms.work_of(sweep.value) // _WORK_OF_AN_ELEMENT)
+        size *= _COMPLEX_WEIGHT if sweep.dtype in COMPLEX else 1
         if size > _MOST_SWEPT and not any(x.factors for x in sweep.extents):
             raise Unsupported("threads would do this faster")
         sweep = sweep._replace(value=rewritten(sweep.value, unguarded))

@@ -16,6 +16,7 @@ from pullback.backends.cpu.kernels.region import algebra, arithmetic, places, sw
 from pullback.backends.cpu.kernels.region.elements import Elements, located
 from pullback.backends.cpu.kernels.region.places import Place
 from pullback.backends.cpu.kernels.region.registers import Registers, Slots, Tensor, tensor
+from pullback.codegen import formulas
 from pullback.codegen.language import Value
 from pullback.ir.dtypes import DType, uint64
 from pullback.ir.region import Block, Step
@@ -25,6 +26,7 @@ from pullback.ir.views import Shape
 Specs = Sequence[tuple[Shape, DType]]
 
 _ELEMENTS_OF_A_TURN = 1 << 12
+_MOST_SELECTED_WORK = 8
 
 
 class Function:
@@ -207,12 +209,28 @@ class Function:
     def _branch(self, step: Step, index: Tensor, *, specs: Specs) -> list[Tensor]:
         slots, outer = self._slots(step.results, specs), self._active
         if len(step.blocks) == 2 and self._scalar(index).lanes == 1:
-            for is_second in self.k.either(self._scalar(index) != 0):
-                with self.registers.scope():
-                    self._run(step.blocks[is_second], [], slots, outer)
+            condition = self._scalar(index) != 0
+            if _is_better_selected(step, specs):
+                for block, mask in zip(step.blocks, (None, condition), strict=True):
+                    for slot, output in zip(slots, self.emit(block), strict=True):
+                        slot.set(output, mask)
+            else:
+                for is_second in self.k.either(condition):
+                    with self.registers.scope():
+                        self._run(step.blocks[is_second], [], slots, outer)
             return [slot.get() for slot in slots]
         chosen = self.k.smaller(self._scalar(index).bits_as(uint64), len(step.blocks) - 1)
         for number, block in enumerate(step.blocks):
             with self.registers.scope(), self.k.when(self._enter_where(chosen == number)):
                 self._run(block, [], slots, outer)
         return [slot.get() for slot in slots]
+
+
+def _is_better_selected(branch: Step, specs: Specs) -> bool:
+    """Whether both sides have no effects, and together cost less than a mispredicted jump."""
+    steps = [step for block in branch.blocks for step in block.steps]
+    if any(step.kind not in ("literal", "pick", "map") for step in steps):
+        return False
+    names = [dict(step.params)["name"] for step in steps if step.kind == "map"]
+    work = sum(map(formulas.instruction_cost, names)) + sum(prod(shape) for shape, _ in specs)
+    return work <= _MOST_SELECTED_WORK
