@@ -11,7 +11,7 @@ import numpy as np
 import pullback as pb
 from pullback.backends import disk_cache, settings
 from pullback.compiler.explain import in_bytes
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 
 _OPTIONAL = ("scipy", "safetensors", "pygraphviz", "mpi4py", "cupy-cuda13x")
 

@@ -2,7 +2,7 @@ import pytest
 
 from pullback.backends import launchers
 from pullback.core.primitive import Primitive
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 
 
 @pytest.mark.parametrize("name", launchers.LAUNCHERS)

@@ -6,9 +6,9 @@ from typing import Any
 from pullback.codegen import formulas
 from pullback.codegen.language import Arithmetic
 from pullback.ir.dtypes import COMPLEX, DType, working
+from pullback.ir.failures import Unsupported
 from pullback.ir.formula import Formula
 from pullback.ir.nest import identity_of
-from pullback.ir.program import Unsupported
 from pullback.ir.views import Shape
 
 _PRIMITIVES = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}

@@ -19,8 +19,9 @@ from pullback.core.node import Node, Op
 from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec, StackSpec
 from pullback.ir.epilogue import Epilogue
+from pullback.ir.failures import Unsupported
 from pullback.ir.nest import Load, Nest, Store
-from pullback.ir.program import HostCall, Program, Unsupported
+from pullback.ir.program import HostCall, Program
 from pullback.ir.views import Buffer, View
 
 

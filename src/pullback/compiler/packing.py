@@ -19,7 +19,8 @@ from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, constant
 from pullback.ir.dtypes import float32, float64
-from pullback.ir.program import Program, Unsupported
+from pullback.ir.failures import Unsupported
+from pullback.ir.program import Program
 from pullback.ir.symbols import estimate, first_symbol
 from pullback.ir.views import View
 from pullback.ops.shapes.movement import TRANSPOSE

@@ -17,7 +17,8 @@ from pullback.core.node import Node, Op
 from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec, StackSpec
 from pullback.core.tensor import Tensor, constant, wrap
-from pullback.ir.program import Program, Unsupported
+from pullback.ir.failures import Unsupported
+from pullback.ir.program import Program
 from pullback.ir.views import View
 from pullback.ops.shapes.movement import COPY, inverse
 

@@ -8,7 +8,8 @@ from pullback.backends import Executable, settings
 from pullback.compiler.plan import MOST_LAYOUTS, Layout, Plan, Runner, lowered, only_backend
 from pullback.core import collector
 from pullback.core.graph import Graph
-from pullback.ir.program import Program, Unsupported
+from pullback.ir.failures import Unsupported
+from pullback.ir.program import Program
 from pullback.ir.scopes import Scope
 from pullback.ir.substitution import Substitution
 from pullback.ir.variants import Variants

@@ -10,9 +10,9 @@ from pullback.codegen import formulas
 from pullback.core.calls import Call
 from pullback.core.graph import Graph
 from pullback.core.node import Node, Op
+from pullback.ir.failures import Unsupported
 from pullback.ir.formula import single
 from pullback.ir.nest import COMBINERS
-from pullback.ir.program import Unsupported
 from pullback.ir.views import Shape
 from pullback.ops.elementwise.base import Elementwise
 from pullback.ops.indexing.gather import GATHER, SCATTER

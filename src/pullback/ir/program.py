@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pullback.ir.control import Assign, Begin, End, Exit, Read, Step
 from pullback.ir.dtypes import DType
-from pullback.ir.failures import Unsupported as Unsupported
 from pullback.ir.formula import Formula, single
 from pullback.ir.listing import listing
 from pullback.ir.nest import Nest

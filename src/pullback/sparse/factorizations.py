@@ -16,7 +16,7 @@ from numpy.linalg import LinAlgError
 
 from pullback.backends import settings
 from pullback.core.primitive import NATIVE_FROM
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.sparse import superlu
 from pullback.sparse.supernodes import DefiniteFactor, Supernodes
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import pullback as pb
 from pullback.backends.cuda import backend as module
 from pullback.core.primitive import PRIMITIVES
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 
 pytestmark = pytest.mark.usefixtures("backend")
 

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pullback.ir.dtypes import complex64, complex128, real_part
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from tests.backends.cpu.kernels.harness import evaluated
 from tests.codegen.formulas.references import samples
 

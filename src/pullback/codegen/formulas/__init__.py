@@ -6,8 +6,8 @@ from typing import Any
 from pullback.codegen.formulas import casts, real_numbers
 from pullback.codegen.language import Arithmetic, Value
 from pullback.ir.dtypes import COMPLEX, HALF, DType
+from pullback.ir.failures import Unsupported
 from pullback.ir.formula import Formula, Instruction
-from pullback.ir.program import Unsupported
 
 _COSTS = {"divide": 2, "chain_divide": 2, "sqrt": 2, "floor_divide": 8, "remainder": 8}
 _COSTS |= dict.fromkeys(real_numbers.TRANSCENDENTAL, 8)

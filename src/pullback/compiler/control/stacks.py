@@ -12,7 +12,8 @@ from pullback.core.graph import Graph
 from pullback.core.spec import Spec, StackSpec
 from pullback.ir.control import Reserve, Write
 from pullback.ir.dtypes import int64, uint8
-from pullback.ir.program import Program, Unsupported
+from pullback.ir.failures import Unsupported
+from pullback.ir.program import Program
 from pullback.ir.sizes import Size, ceil_div, less, smaller
 from pullback.ir.views import Buffer, Stack, View, row_major
 

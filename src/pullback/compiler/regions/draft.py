@@ -13,7 +13,7 @@ from pullback.compiler.regions.integers import Integers
 from pullback.core.node import Node
 from pullback.core.spec import Spec, StackSpec
 from pullback.ir.dtypes import COMPLEX, INEXACT, INTEGER, DType, bool_, int64
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.region import Block, Step
 from pullback.ir.sizes import ceil_div
 from pullback.ir.sweep import ZERO, Affine, Read, Term, terms_in

@@ -17,7 +17,8 @@ from pullback.core.graph import Graph
 from pullback.core.node import Node, Op
 from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
-from pullback.ir.program import Program, Unsupported
+from pullback.ir.failures import Unsupported
+from pullback.ir.program import Program
 from pullback.ir.views import View
 
 _MOST_IN_ALL = 2 * MOST_INSTRUCTIONS

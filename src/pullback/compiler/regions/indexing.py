@@ -9,8 +9,7 @@ from pullback.core.calls import Call
 from pullback.core.node import Op
 from pullback.core.spec import Spec
 from pullback.ir.dtypes import HALF
-from pullback.ir.failures import out_of_range
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported, out_of_range
 from pullback.ir.views import Buffer, View
 from pullback.ops.shapes.slicing import WRITE_SLICE
 

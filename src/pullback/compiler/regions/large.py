@@ -12,9 +12,9 @@ from pullback.compiler.regions.sweeping import SweepingDraft
 from pullback.core.calls import Call
 from pullback.core.spec import Spec
 from pullback.ir.dtypes import DType, float32, float64, working
+from pullback.ir.failures import Unsupported
 from pullback.ir.formula import single
 from pullback.ir.nest import COMBINERS
-from pullback.ir.program import Unsupported
 from pullback.ir.sweep import Affine, Apply, Position, Read, Scalar, Sweep, Term
 from pullback.ir.views import Shape, View
 from pullback.ops.elementwise.base import Elementwise

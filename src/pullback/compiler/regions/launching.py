@@ -13,7 +13,8 @@ from pullback.core.control import Body, Loop
 from pullback.core.spec import Spec, StackSpec
 from pullback.ir.control import Write
 from pullback.ir.dtypes import int64
-from pullback.ir.program import Program, Unsupported
+from pullback.ir.failures import Unsupported
+from pullback.ir.program import Program
 from pullback.ir.region import Batch
 from pullback.ir.sizes import larger
 from pullback.ir.views import Shape, View

@@ -8,7 +8,7 @@ from pullback.compiler.updates import counters, updated_inputs
 from pullback.core.control import Loop
 from pullback.core.spec import Spec, StackSpec
 from pullback.ir.dtypes import bool_, int64
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.region import Block
 from pullback.ir.sweep import ZERO
 

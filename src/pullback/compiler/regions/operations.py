@@ -17,9 +17,8 @@ from pullback.core.calls import Call, bind
 from pullback.core.node import Op
 from pullback.core.numbers import NUMBER
 from pullback.ir.dtypes import COMPLEX, DType, bool_, int64, real_part, working
-from pullback.ir.failures import ERRORS
+from pullback.ir.failures import ERRORS, Unsupported
 from pullback.ir.formula import single
-from pullback.ir.program import Unsupported
 from pullback.ir.sweep import Affine
 from pullback.ops.elementwise.arithmetic import CHAIN
 from pullback.ops.elementwise.base import Elementwise

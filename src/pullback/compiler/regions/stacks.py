@@ -10,7 +10,7 @@ from pullback.compiler.regions import terms
 from pullback.compiler.regions.draft import Array, Draft, Held
 from pullback.core.spec import Spec, StackSpec
 from pullback.ir.dtypes import bool_, int64
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.sweep import ZERO, Affine, Within
 
 _MOST_BYTES = 1 << 28

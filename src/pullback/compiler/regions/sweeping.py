@@ -12,7 +12,7 @@ from pullback.compiler.regions.draft import Array, Draft, Held
 from pullback.compiler.regions.terms import Ends
 from pullback.core.spec import Spec
 from pullback.ir.dtypes import COMPLEX
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.sweep import (
     Affine,
     Apply,

@@ -5,7 +5,7 @@ from math import gcd
 
 from pullback.codegen import formulas
 from pullback.ir.dtypes import DType, uint8
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.sweep import (
     ZERO,
     Affine,

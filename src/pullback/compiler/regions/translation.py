@@ -26,7 +26,7 @@ from pullback.core.graph import Graph
 from pullback.core.node import Op
 from pullback.core.spec import Spec, StackSpec
 from pullback.ir.dtypes import int64
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.sweep import Affine
 from pullback.ops.indexing.gather import GATHER, SCATTER
 from pullback.ops.indexing.windows import PADDED, WINDOW, WRITE_WINDOW

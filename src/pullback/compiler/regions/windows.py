@@ -11,8 +11,7 @@ from pullback.core.calls import Call
 from pullback.core.node import Op
 from pullback.core.spec import Spec
 from pullback.ir.dtypes import int64, scatter_total
-from pullback.ir.failures import out_of_range
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported, out_of_range
 from pullback.ir.sweep import ZERO, Affine, Locate, Read, Term, moved
 from pullback.ir.views import Bounds
 from pullback.ops.indexing.windows import by_axis, place_of

@@ -13,7 +13,7 @@ from pullback.core.primitive import Primitive
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir.dtypes import FLOAT, HALF, INTEGER, REAL, int64, working
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ops.elementwise.arithmetic import maximum
 from pullback.ops.elementwise.logic import isfinite, where
 from pullback.ops.indexing.gather import SCATTER

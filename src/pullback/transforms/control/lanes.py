@@ -25,7 +25,8 @@ from pullback.core.spec import Spec, StackSpec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import uint64
-from pullback.ir.program import Program, Unsupported
+from pullback.ir.failures import Unsupported
+from pullback.ir.program import Program
 from pullback.ir.views import View
 from pullback.transforms.control.batches import map_loop, result_roles
 from pullback.transforms.control.primitives import LOOP

@@ -27,8 +27,8 @@ from pullback.ir.dtypes import (
     float64,
 )
 from pullback.ir.epilogue import Epilogue
+from pullback.ir.failures import Unsupported
 from pullback.ir.formula import Formula, Instruction
-from pullback.ir.program import Unsupported
 from tests.backends.cpu.kernels import harness
 
 LAYOUTS = ["rows", "columns", "window", "reversed", "scattered"]

@@ -14,7 +14,7 @@ from pullback.backends.messages import bad_label
 from pullback.codegen.formulas.real_numbers import FORMULAS
 from pullback.codegen.language import Builder, Pointer, Value
 from pullback.ir.dtypes import float64, int32, int64, uint64
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.symbols import deferred
 from pullback.ir.views import View
 

@@ -25,7 +25,7 @@ from pullback.backends.cpu.kernels.rows import (
 from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen.language import Builder, Pointer, Value
 from pullback.ir.dtypes import FLOAT, LEAST_SAFE_SQUARE, RESCALING, bool_, float64
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.sizes import ceil_div, larger, smaller
 from pullback.ir.views import View
 

@@ -26,7 +26,7 @@ from pullback.codegen.formulas.real_numbers import FORMULAS, exp_of_nonpositive
 from pullback.codegen.language import Builder, Pointer, Value
 from pullback.codegen.targets import WORKSPACE_BYTES
 from pullback.ir.dtypes import FLOAT
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.views import View
 
 

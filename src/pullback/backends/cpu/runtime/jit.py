@@ -17,7 +17,7 @@ from pullback.backends import disk_cache, interrupts, settings
 from pullback.backends.cpu.runtime import compiler, fingerprint, llvm, threads
 from pullback.backends.cpu.runtime.compiler import Machine, baseline
 from pullback.codegen.targets import BFLOAT16_PAIRS, TARGETS, Target
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 
 MOST_LOADED = 2048
 """How many kernels stay in memory when no program uses them any more."""

@@ -14,7 +14,7 @@ from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.source import Array, written
 from pullback.ir.attention import SWAP_TIME_AND_HEADS
 from pullback.ir.dtypes import FLOAT, DType, working
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.views import View
 
 MOST_SCORES = 1 << 26

@@ -7,7 +7,7 @@ from pullback.backends.cuda.kernels import elementwise
 from pullback.backends.cuda.program import CudaProgram, Gemm
 from pullback.ir.dtypes import COMPLEX, INEXACT
 from pullback.ir.epilogue import Epilogue
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.views import View, merge_axes
 
 

@@ -10,7 +10,7 @@ from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.source import Array, written
 from pullback.codegen.philox import block
 from pullback.ir.dtypes import uint32, uint64
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.sizes import ceil_div
 from pullback.ir.views import View
 

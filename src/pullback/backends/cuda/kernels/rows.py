@@ -6,7 +6,7 @@ from pullback.backends.cuda.kernels import packs
 from pullback.backends.cuda.program import WARP, CudaProgram, power_of_two
 from pullback.backends.cuda.source import Array, written
 from pullback.ir.dtypes import FLOAT, working
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.sizes import ceil_div
 from pullback.ir.views import View
 

@@ -4,7 +4,7 @@ from typing import NamedTuple, TypeAlias
 
 from pullback.codegen.language import Builder, Pointer, Value
 from pullback.ir.dtypes import FLOAT
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.views import View
 
 Heads: TypeAlias = tuple[Pointer, Value, Value, Value]

@@ -16,7 +16,7 @@ from pullback.codegen.language import Builder, Pointer, Span, Value
 from pullback.codegen.routine import Callee
 from pullback.codegen.targets import WORKSPACE_BYTES
 from pullback.ir.dtypes import DType, working
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.sizes import ceil_div
 from pullback.ir.views import Shape, View
 from pullback.ir.windows import Axis, reversed_taps

@@ -27,7 +27,7 @@ from pullback.backends.cpu.kernels.gemm.tuning import TUNINGS
 from pullback.backends.cpu.program import CpuProgram
 from pullback.codegen.targets import Target
 from pullback.ir.dtypes import working
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.views import View
 from pullback.ir.windows import Axis
 

@@ -12,7 +12,7 @@ from pullback.backends.cpu.kernels.gemm import prepacked
 from pullback.backends.cpu.program import CpuProgram
 from pullback.ir.dtypes import FLOAT
 from pullback.ir.epilogue import Epilogue
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.sizes import ceil_div
 from pullback.ir.views import Shape, View
 from pullback.ir.windows import Axis, Padding, axes_of, reversed_taps

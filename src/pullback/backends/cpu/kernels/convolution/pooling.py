@@ -13,7 +13,7 @@ from pullback.backends.cpu.kernels.strided import whole_or_masked
 from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen.language import Builder, Pointer, Span, Value
 from pullback.ir.dtypes import FLOAT, float32, int32, int64, working
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.sizes import ceil_div
 from pullback.ir.views import Shape, View
 from pullback.ir.windows import Padding, axes_of

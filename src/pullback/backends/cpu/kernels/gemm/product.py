@@ -22,7 +22,7 @@ from pullback.backends.cpu.program import CpuProgram
 from pullback.codegen.targets import Target
 from pullback.ir.dtypes import COMPLEX, HALF, INEXACT, real_part
 from pullback.ir.epilogue import Epilogue
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.sizes import ceil_div
 from pullback.ir.views import Shape, View
 

@@ -24,7 +24,7 @@ from pullback.backends.cpu.kernels.linalg import (
 )
 from pullback.backends.cpu.program import CpuProgram
 from pullback.ir.dtypes import COMPLEX
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.views import View
 
 

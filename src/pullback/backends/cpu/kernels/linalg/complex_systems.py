@@ -7,7 +7,7 @@ would in complex arithmetic, and the factorization costs twice as much.
 from pullback.backends.cpu.kernels.linalg import pivoting, substitution
 from pullback.backends.cpu.program import CpuProgram
 from pullback.ir.dtypes import real_part
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.views import View
 
 _MOST_ROWS = 16, 256

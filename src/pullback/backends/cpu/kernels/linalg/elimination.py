@@ -16,7 +16,7 @@ from pullback.codegen.language import Builder, Pointer, Span, Value
 from pullback.codegen.routine import Routine, routine
 from pullback.codegen.targets import Target
 from pullback.ir.dtypes import FLOAT, float64, working
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.sizes import ceil_div
 from pullback.ir.views import View
 

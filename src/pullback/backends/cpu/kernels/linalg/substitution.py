@@ -14,7 +14,7 @@ from pullback.codegen.language import Builder, Pointer, Value
 from pullback.codegen.routine import Callee
 from pullback.codegen.targets import WORKSPACE_BYTES
 from pullback.ir.dtypes import float64
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.sizes import ceil_div
 from pullback.ir.views import View, merge_axes
 

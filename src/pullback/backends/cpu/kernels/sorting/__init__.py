@@ -17,7 +17,7 @@ from pullback.backends.cpu.kernels.sorting import merging, networks, selection
 from pullback.backends.cpu.kernels.sorting.records import Order, restore_nans
 from pullback.backends.cpu.program import CpuProgram
 from pullback.ir.dtypes import float64
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.views import View
 
 

@@ -20,7 +20,7 @@ from pullback.codegen.language import Builder
 from pullback.codegen.targets import AVX512, LINE_BYTES
 from pullback.ir.dtypes import INEXACT, float32, float64
 from pullback.ir.epilogue import Epilogue
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.views import View
 
 _PREFETCH_FROM_BYTES = 1 << 20

@@ -19,7 +19,7 @@ from pullback.codegen.formulas.real_numbers import FORMULAS
 from pullback.codegen.language import Builder, Pointer, Span, Value, Variable
 from pullback.codegen.routine import Routine
 from pullback.ir.dtypes import FLOAT, INEXACT, DType, int32, real_part, uint32, working
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.views import View
 
 _ENTRIES_AHEAD = 48

@@ -27,7 +27,7 @@ from pullback.backends.cpu.program import CpuProgram
 from pullback.codegen.language import Builder, Pointer, Value
 from pullback.codegen.targets import WORKSPACE_BYTES
 from pullback.ir.dtypes import INEXACT, DType, int32, real_part, working
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.views import View
 
 _TABLE_COLUMNS = WORKSPACE_BYTES // int32.itemsize

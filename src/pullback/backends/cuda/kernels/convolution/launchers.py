@@ -12,7 +12,7 @@ from pullback.backends.cuda.kernels.convolution.windows import Windows
 from pullback.backends.cuda.program import CudaProgram
 from pullback.ir.dtypes import INEXACT, DType, working
 from pullback.ir.epilogue import Epilogue
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.views import Shape, View
 
 

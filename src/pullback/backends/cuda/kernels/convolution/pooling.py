@@ -7,7 +7,7 @@ from pullback.backends.cuda.kernels.convolution.windows import Windows
 from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.source import written
 from pullback.ir.dtypes import FLOAT, int64
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.views import View
 
 

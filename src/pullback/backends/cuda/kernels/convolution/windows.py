@@ -9,7 +9,7 @@ from pullback.backends.cuda.kernels.elementwise import THREADS
 from pullback.backends.cuda.program import CudaProgram
 from pullback.backends.cuda.source import written
 from pullback.ir.dtypes import DType
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.sizes import ceil_div
 from pullback.ir.views import Shape, View
 from pullback.ir.windows import Padding

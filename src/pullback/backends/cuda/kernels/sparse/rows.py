@@ -6,7 +6,7 @@ from pullback.backends.cuda.kernels.elementwise import THREADS
 from pullback.backends.cuda.program import WARP, CudaProgram, power_of_two
 from pullback.backends.cuda.source import written
 from pullback.ir.dtypes import FLOAT, INEXACT
-from pullback.ir.program import Unsupported
+from pullback.ir.failures import Unsupported
 from pullback.ir.sizes import ceil_div
 from pullback.ir.views import View
 
