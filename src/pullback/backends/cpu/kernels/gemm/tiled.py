@@ -59,7 +59,7 @@ def method(target: Target, a: View, b: View) -> Method:
         walked = tuning.right_bytes // 2 // max(abs(a_along) * dtype.itemsize, 1)
         most_depth = smaller(larger(walked, _LEAST_BLOCK_DEPTH), most_depth)
     elif a_across == 1 and is_reused and whole.columns * tuning.depth_bytes > tuning.right_bytes:
-        most_depth //= 2  # Shallow right blocks are wide, so the left is packed less often.
+        most_depth = tuning.turned_depth_bytes // dtype.itemsize
     costs = Costs(
         fetching_cost(packs_left),
         fetching_cost(layout is not Right.WIDE),

@@ -25,6 +25,9 @@ class Tuning(NamedTuple):
     fewest_streams: int = 32
     """How many rows of a large right operand are read side by side, at least, if it is not packed.
     More keep a tile's sums in registers for longer, but only so many streams are prefetched."""
+    turned_depth_bytes: int = 2048
+    """`depth_bytes` for a transposed left operand that is packed. Shallow right blocks are wide, so
+    it is packed less often, and a whole group of its rows stays near."""
 
 
 _SIXTEEN_REGISTERS = (Tile(6, 2), Tile(4, 2), Tile(4, 3), Tile(8, 1), Tile(2, 4), Tile(1, 8))
@@ -40,6 +43,7 @@ TUNINGS = {
     "avx2": Tuning(
         _SIXTEEN_REGISTERS, Tile(6, 2), depth_bytes=4096,
         right_bytes=256 << 10, far_bytes=256, narrow_vectors=3, dot_share=0.75, fewest_streams=8,
+        turned_depth_bytes=512,
     ),
     "neon": Tuning(
         _THIRTY_TWO_REGISTERS, Tile(4, 4), depth_bytes=4096,
