@@ -32,6 +32,15 @@ def assigned(x, key, value):
     return y
 
 
+def shifted(x):
+    y = x.new_zeros(x.shape)
+    y[..., 1:] = x[..., :-1]
+    before = y + x
+    y[:, 0] = 2
+    y[1:].add_(x[1:].double(), alpha=2)
+    return before, y.masked_fill_(x > 1, 0), x.diff(2, 1, prepend=x[:, :1]), (x > 0).diff()
+
+
 def written_through_view(x):
     y = x * 2
     y[:, 1].mul_(x[:, 0])
@@ -133,6 +142,7 @@ GROUPS = {
         lambda x: x.index_add(1, ids(x)[0, :, 0, 0], x),
         without_gradient,
     ],
+    "writes to slices": [shifted],
     "networks": [
         lambda x: (
             F.linear(x, weight(x, 5, 6), weight(x, 5)),

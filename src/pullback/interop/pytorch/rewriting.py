@@ -20,6 +20,11 @@ from pullback.interop.pytorch.translation import bound_arguments, calls_in, modu
 
 aten, higher_order = torch.ops.aten, torch.ops.higher_order
 
+_SCATTERS = {
+    aten.slice.Tensor: aten.slice_scatter.default,
+    aten.select.int: aten.select_scatter.default,
+}
+
 
 class Functional(NamedTuple):
     """A program whose graph returns the new values of the inputs in `written`, then its results."""
@@ -33,6 +38,7 @@ def functional(program: ExportedProgram, *, has_autocast: bool) -> Functional:
     _mark_where_gradients_stop(program)
     module = program.graph_module
     _share_repeated_heads(module)
+    _widen_partial_writes(module)
     if not has_autocast and _is_simple(module):
         return Functional(program, _remove_writes(module))
     module.recompile()
@@ -163,6 +169,37 @@ def _out_of_place(target: Any) -> Any:
     if name.endswith("_") and f"{name[:-1]}.{overload}".rstrip(".") in RULES:
         return getattr(getattr(aten, name[:-1]), overload or "default")
     return None
+
+
+def _widen_partial_writes(module: GraphModule) -> None:
+    """Makes `x[part] = v` a write to all of `x`, whose result is what later operators read."""
+
+    def like(node: Node) -> Any:
+        return node.meta["val"].new_empty(node.meta["val"].shape)
+
+    writes = {node: views for node in module.graph.nodes if (views := _slices_written(node))}
+    for write, views in writes.items():
+        value = _insert(write, _out_of_place(write.target), write.args, like(views[0]))
+        value.kwargs = write.kwargs
+        for view in views:
+            base, *where = view.args
+            value = _insert(write, _SCATTERS[view.target], (base, value, *where), like(base))
+        write.target, write.args, write.kwargs = aten.copy_.default, (base, value), {}
+        write.meta["val"] = base.meta["val"]
+        for reader in [user for user in base.users if user > write]:
+            reader.replace_input_with(base, write)
+
+
+def _slices_written(node: Node) -> list[Node]:
+    """For a write into part of a tensor that the model made: the slices, the narrowest first."""
+    if node.users or not (_written(node) and _out_of_place(node.target)):
+        return []
+    views, base = [], _written(node)[0]
+    while base.target in _SCATTERS and not base.kwargs:
+        views.append(base)
+        base = base.all_input_nodes[0]
+    is_alias = any(_storages(base) & _storages(source) for source in base.all_input_nodes)
+    return [] if is_alias or base.op != "call_function" else views
 
 
 def _is_simple(module: GraphModule) -> bool:

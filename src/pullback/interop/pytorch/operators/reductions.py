@@ -51,6 +51,7 @@ def _along(function: Callable[..., Tensor], x: Tensor, axis: int, *_: Any, dtype
 
 
 rule("cumsum")(partial(_along, pb.cumulative_sum))
+rule("diff")(pb.diff)
 rule("cumprod")(partial(_along, pb.cumulative_prod))
 rule("softmax.int _softmax")(partial(_along, nn.softmax))
 rule("log_softmax.int _log_softmax")(partial(_along, nn.log_softmax))
