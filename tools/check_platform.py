@@ -45,7 +45,7 @@ def requirements(platform):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     extras = project["optional-dependencies"]
     if platform == "windows":
-        tools = ["pytest", "hypothesis"]
+        tools = ["pytest", "hypothesis", "einops"]
         return [*project["dependencies"], *extras["scipy"], *extras["safetensors"], *tools]
     stated = project["dependencies"] + [
         each for name, extra in extras.items() if name != "cuda" for each in extra
