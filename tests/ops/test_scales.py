@@ -15,6 +15,9 @@ DELICATE += [
     "linalg.vector_norm 3",
     "linalg.pinv",
     "linalg.svd",
+    "linalg.lstsq",
+    "linalg.lu_factor",
+    "linalg.solve_tridiagonal",
 ]
 
 

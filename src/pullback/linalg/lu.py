@@ -9,7 +9,7 @@ from pullback.core.dispatch import apply, apply_many
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.ir.dtypes import INTEGER, int64
+from pullback.ir.dtypes import INTEGER, int64, widest
 from pullback.ir.failures import BAD_PIVOT
 from pullback.linalg.finite import sparing_unused
 from pullback.linalg.lapack import OnMatrices, adjoint, square_matrices, times
@@ -55,7 +55,9 @@ class Lu(OnMatrices):
 
     @sparing_unused
     def reverse(self, step: Step, gs: Sequence[Tensor]) -> list[Tensor]:
-        (lu, pivots), g = step.results, gs[0]
+        # The cotangent is multiplied by U and then divided by it, which may leave a narrower range.
+        lu, g = (cast(x, widest(x.dtype)) for x in (step.results[0], gs[0]))
+        pivots = step.results[1]
         lower, upper = adjoint(_unit_lower(lu)), triu(lu)
         inner = tril(times(lower, tril(g, -1)), -1) + triu(times(triu(g), adjoint(upper)))
         failure = "lu_factor: there is no gradient at a singular matrix"

@@ -7,7 +7,7 @@ from pullback.core.dispatch import apply_many
 from pullback.core.spec import Spec
 from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
-from pullback.ir.dtypes import bool_, float64, real_part
+from pullback.ir.dtypes import bool_, float64, real_part, widest
 from pullback.linalg.existence import unless_undefined
 from pullback.linalg.finite import sparing_unused
 from pullback.linalg.lapack import OnMatrices, adjoint, matrices, right_sides, times, where_finite
@@ -16,7 +16,7 @@ from pullback.ops.elementwise.arithmetic import conjugated
 from pullback.ops.operands import common_shape
 from pullback.ops.promotion import inexact, promote
 from pullback.ops.shapes.movement import expanded
-from pullback.ops.values.conversion import asarray, detach
+from pullback.ops.values.conversion import asarray, cast, detach
 from pullback.ops.values.inspection import finfo
 
 _TRUNCATED = (
@@ -74,10 +74,14 @@ def pinv(x: TensorLike, /, *, rtol: TensorLike | None = None) -> Tensor:
     [[0.5], [0.5]]
     """
     x = matrices("pinv", x)
-    tolerance = _tolerance(x, rtol)
+    return _inverse(x, _tolerance(x, rtol), finfo(x).eps)
+
+
+def _inverse(x: Tensor, tolerance: Tensor, eps: float) -> Tensor:
+    """`eps` is how finely the entries were rounded, which tells noise from a truncation."""
     batch = common_shape("pinv", [x.shape[:-2], tolerance.shape])
     operands = expanded(x, batch + x.shape[-2:]), expanded(tolerance, batch)
-    return apply_many(PINV, *operands, negligible=finfo(x).eps ** (1 / 3))[0]
+    return apply_many(PINV, *operands, negligible=eps ** (1 / 3))[0]
 
 
 def matrix_rank(x: TensorLike, /, *, rtol: TensorLike | None = None) -> Tensor:
@@ -116,10 +120,14 @@ def lstsq(a: TensorLike, b: TensorLike, /, rcond: TensorLike | None = None) -> L
         rcond = max(shorter * finfo(a).eps, longer * finfo(float64).eps)
     elif isinstance(rcond, int | float) and rcond < 0:
         rcond = finfo(a).eps
-    inverse = pinv(a, rtol=rcond)
+    values, dtype, tolerance = svdvals(a), a.dtype, _tolerance(a, rcond)
+    rank = _rank(a, values, rcond)
+    # The gradients of the steps below would leave the range of single precision, or cancel.
+    a, sides, tolerance = (cast(each, widest(each.dtype)) for each in (a, sides, tolerance))
+    inverse = _inverse(a, tolerance, finfo(dtype).eps)
     # A product with an inverse leaves a residual that grows with the condition. A second mends it.
     x = times(inverse, sides)
     x = x + times(inverse, sides - times(a, x))
-    gaps, values = sides - times(a, x), svdvals(a)
-    residuals = (gaps * conjugated(gaps)).real.sum(-2)
-    return LeastSquares(x[..., 0] if b.ndim == 1 else x, residuals, _rank(a, values, rcond), values)
+    gaps = sides - times(a, x)
+    residuals = cast((gaps * conjugated(gaps)).real.sum(-2), real_part(dtype))
+    return LeastSquares(cast(x[..., 0] if b.ndim == 1 else x, dtype), residuals, rank, values)

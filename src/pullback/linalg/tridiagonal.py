@@ -8,6 +8,7 @@ from numpy.linalg import LinAlgError
 from pullback.core.dispatch import apply
 from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, TensorLike
+from pullback.ir.dtypes import widest
 from pullback.linalg.lapack import right_sides
 from pullback.linalg.systems import Solve
 from pullback.ops.elementwise.arithmetic import conjugated
@@ -108,5 +109,8 @@ def solve_tridiagonal(
     bands = [_band(lower, side, True), diagonal, _band(upper, side, False)]
     shape = common_shape("solve_tridiagonal", [band.shape for band in bands])
     a = stack([expanded(band, shape) for band in bands], -1)
-    x = apply(SOLVE_TRIDIAGONAL, a, sides, failure="solve_tridiagonal: the matrix is singular")
+    # A band's gradient is a product of two solutions, either of which may leave a narrower range.
+    wide = (cast(each, widest(b.dtype)) for each in (a, sides))
+    failure = "solve_tridiagonal: the matrix is singular"
+    x = cast(apply(SOLVE_TRIDIAGONAL, *wide, failure=failure), b.dtype)
     return reshaped(x, x.shape[:-1]) if b.ndim == 1 else x
