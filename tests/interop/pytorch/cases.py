@@ -49,7 +49,7 @@ def written_through_view(x):
 
 def without_gradient(x):
     with torch.no_grad():
-        scale = x.exp()
+        scale = x.exp() * torch.tensor([1.0, 2, 3, 4, 5, 6])
     return x * scale + x.detach().sin()
 
 

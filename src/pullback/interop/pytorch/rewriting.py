@@ -108,9 +108,11 @@ def _check_detached_writes(program: ExportedProgram) -> None:
 def _mark_where_gradients_stop(program: ExportedProgram) -> None:
     """Detaches what enters a `no_grad` block, since decomposing forgets the block."""
     buffers = program.graph_signature.inputs_to_buffers
-    for node in list(calls_in(program.graph_module)):
+    calls = list(calls_in(program.graph_module))
+    for node in calls:  # First, or one inside a block would count as a write.
         if node.target is aten.detach_.default:
             node.target = aten.detach.default
+    for node in calls:
         if node.target is not higher_order.wrap_with_set_grad_enabled or node.args[0]:
             continue
         body = node.graph.owning_module.get_submodule(node.args[1].target)
