@@ -45,8 +45,8 @@ def requirements(platform):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     extras = project["optional-dependencies"]
     if platform == "windows":
-        tools = ["pytest", "hypothesis", "einops"]
-        return [*project["dependencies"], *extras["scipy"], *extras["safetensors"], *tools]
+        tools = ["pytest", "hypothesis", "einops"]  # Wine 8 cannot load safetensors' library.
+        return [*project["dependencies"], *extras["scipy"], *tools]
     stated = project["dependencies"] + [
         each for name, extra in extras.items() if name != "cuda" for each in extra
     ]

@@ -6,9 +6,11 @@ import importlib.util
 import os
 import subprocess
 import sys
+import sysconfig
 import threading
 import time
 import types
+from pathlib import Path
 from types import SimpleNamespace as NS
 
 import numpy as np
@@ -123,7 +125,8 @@ def test_swapped_class():
 
 def test_a_model_from_an_installed_package(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path], check=True)
-    (next(tmp_path.glob("lib/*/site-packages")) / "zoo.py").write_text(
+    paths = sysconfig.get_paths("venv", {"base": tmp_path, "platbase": tmp_path})
+    Path(paths["purelib"], "zoo.py").write_text(
         "import pullback as pb\n"
         "class Net(pb.nn.Module):\n"
         "    def __init__(self): self.drop = pb.nn.Dropout(1.0)\n"
@@ -136,7 +139,7 @@ def test_a_model_from_an_installed_package(tmp_path):
         "net.eval(); assert f(pb.ones(2)).tolist() == [1, 1]"
     )
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    subprocess.run([tmp_path / "bin/python", "-c", script], env=environment, check=True)
+    subprocess.run([Path(paths["scripts"], "python"), "-c", script], env=environment, check=True)
 
 
 def test_a_branch_on_the_clock_is_refused_where_warnings_are_errors():

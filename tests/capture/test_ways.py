@@ -59,6 +59,7 @@ def start(monkeypatch, tmp_path):
         exec(PRELUDE, scope)
         given["file"].write_text("1")
         if "saved" in words:
+            pytest.importorskip("safetensors")
             pb.save(given["saved"], {"t": scope["t"]})
         exec(set_up, scope)
         f = eval(f"lambda x: x * ({expression})", scope)

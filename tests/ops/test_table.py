@@ -170,6 +170,7 @@ def test_names_are_distinct():
 
 
 def test_every_primitive_has_a_row(monkeypatch):
+    pytest.importorskip("torch", reason="it imports every module")
     for module in pkgutil.walk_packages(pb.__path__, "pullback."):
         if module.name.split(".")[1] not in ("backends", "kernels", "__main__"):
             importlib.import_module(module.name)
