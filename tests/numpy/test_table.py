@@ -120,6 +120,8 @@ def test_a_function_has_numpys_parameters(name):
     ours, theirs = (operator.attrgetter(name)(module) for module in (pnp, np))
     own = inspect.signature(ours).parameters
     for at, (key, parameter) in enumerate(inspect.signature(theirs).parameters.items()):
+        if key in ("newshape", "interpolation") or (name == "corrcoef" and key in ("bias", "ddof")):
+            continue  # NumPy 2.2 has deprecated these, and 2.4 no longer has them.
         if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
             assert list(own).index(key) == at
         elif parameter.kind is parameter.KEYWORD_ONLY:
