@@ -19,8 +19,8 @@ def test_gamma_over_its_range(name):
     x = np.hstack([abs(a + np.sqrt(a) * np.linspace(-6, 12, 19)), a * [1e-9, 0.2, 3], a + 1])
     assert_allclose(getattr(pb.special, name)(a, x), getattr(scipy.special, name)(a, x), rtol=2e-11)
     a, x = np.meshgrid([0, 2, inf, -1, nan], [0, 2, inf, -1, nan])
-    # SciPy 1.15 gives a number for a NaN shape where `x` is 0 or infinite.
-    expected = np.where(np.isnan(a), nan, getattr(scipy.special, name)(a, x))
+    # SciPy 1.15 gives a number for a NaN operand where the other is 0 or infinite.
+    expected = np.where(np.isnan(a + x), nan, getattr(scipy.special, name)(a, x))
     assert_allclose(getattr(pb.special, name)(a, x), expected, rtol=1e-14)
 
 
