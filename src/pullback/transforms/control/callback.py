@@ -123,7 +123,7 @@ def pure_callback(function: Callable[..., Any], like: Any, /, *args: Any) -> Any
     until `custom_vjp` or `custom_jvp` gives it one.
 
     >>> import numpy as np
-    >>> pb.compile(lambda x: 2 * pb.pure_callback(np.cbrt, x, x))(pb.tensor([8.0, 27.0]))
+    >>> pb.compile(lambda x: 2 * pb.pure_callback(np.sqrt, x, x))(pb.tensor([4.0, 9.0]))
     tensor([4., 6.])
     """
     if not callable(function):
