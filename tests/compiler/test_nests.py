@@ -83,6 +83,20 @@ def test_is_one_nest_that_stores_only_its_results(rng, device, function, shape):
     assert len(nest.stores) == len(plan.fresh)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "complex128", "int8"])
+@pytest.mark.parametrize("shifts", [(0,), (1,), (-21, 4), (2, 3, -7)])
+def test_rolls_of_rolls_wrap_inside_a_vector(rng, dtype, shifts):
+    def rolled(xp, x):
+        for shift in shifts:
+            x = xp.roll(x, (1, shift), (0, 1))
+        return x + 1
+
+    x = rng.integers(-50, 50, (9, 37)).astype(dtype)
+    compiled = pb.compile(lambda x: rolled(pb, x))
+    assert_array_equal(compiled(x).numpy(), rolled(np, x))
+    assert len(compiled.latest.plan.steps) == 1
+
+
 def test_a_kernel_serves_every_size(rng):
     plan_of(softmax, rng.standard_normal((11, 106)))
     before = pb.kernel_stats()

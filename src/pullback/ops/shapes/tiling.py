@@ -71,11 +71,13 @@ def roll(x: TensorLike, /, shift: ShapeLike, axis: Axes = None) -> Tensor:
     shifts = shifts * len(axes) if len(shifts) == 1 else shifts
     if len(shifts) != len(axes):
         raise ValueError(f"roll: needs one shift, or one for each of axes {axis}, got {shift}")
+    rolled = x
     for at, distance in zip(axes, shifts, strict=True):
         length = x.shape[at]
-        moved = distance % max(length, 1)
-        x = concat(split(x, [length - moved], at)[::-1], at)  # Its gradient is a roll too.
-    return x if axes else copy(x)
+        if distance and length > 1:
+            cut = length - distance % length
+            rolled = concat(split(rolled, [cut], at)[::-1], at)  # Its gradient is a roll too.
+    return copy(x) if rolled is x else rolled
 
 
 def meshgrid(*arrays: TensorLike, indexing: Literal["xy", "ij"] = "xy") -> tuple[Tensor, ...]:

@@ -13,13 +13,17 @@ from pullback.backends.cpu.kernels.nests.places import (
     Row,
     from_lanes,
     gated,
+    select,
     shuffled,
     splat,
 )
 from pullback.backends.cpu.kernels.strided import Carried, zero
-from pullback.codegen.language import Span, Value
+from pullback.codegen.language import Pointer, Span, Value
 from pullback.codegen.recipes import Count, Read
 from pullback.ir.dtypes import int32, int64
+
+_MOST_JUMPS = 2
+"""Each test that moves a read doubles its masked loads at a border. With more, lanes are read."""
 
 
 class Reads:
@@ -89,14 +93,26 @@ class Reads:
         within, others = k.first_lanes(k.smaller(last - column, lanes), lanes), {}
         for place, reads in self.adjacent.items():
             cursor = self.row.cursors[place]
-            if cursor.has_step(1) and not cursor.pending:
-                gate = cursor.knowing(found).gate
+            if cursor.has_step(1) and len(cursor.pending) <= _MOST_JUMPS:
+                gate = cursor._replace(pending=()).knowing(found).gate
                 span = Span(column, lanes, within if gate is None else within & gate)
-                found |= {at: (cursor.start + read.delta)[span] for at, read in reads.items()}
+                jumps = [(found[test], distance) for test, distance in cursor.pending]
+                for at, read in reads.items():
+                    found[at] = self._across(jumps, cursor.start + read.delta, span)
             else:
                 others[place] = reads
         self.lane_by_lane(others, column, last, found)
         return found
+
+    def _across(self, jumps: Sequence[tuple[Value, Value]], start: Pointer, span: Span) -> Any:
+        """A vector whose lanes lie a distance further wherever its test holds, as in a roll."""
+        if not jumps:
+            return start[span]
+        (test, distance), *others = jumps
+        assert span.mask is not None
+        far = self._across(others, start + distance, Span(span.start, span.lanes, span.mask & test))
+        near = self._across(others, start, Span(span.start, span.lanes, span.mask & ~test))
+        return select(self.k, test, far, near)
 
     def either(self, column: Value, last: Value) -> dict[int, Any]:
         """`border`, by way of `whole` where it can. Columns must come in rising order."""
