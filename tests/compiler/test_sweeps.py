@@ -42,6 +42,21 @@ def test_a_random_program(seed):
     slices.check(seed)
 
 
+@pytest.mark.parametrize(("side", "is_steered"), [(20, False), (140, True)])
+def test_a_loop_that_would_copy_large_grids_is_left_to_nests(rng, side, is_steered):
+    def step(xp, old, new):
+        newer = xp.roll(new, 1, 0) + xp.roll(new, 1, 1) - old
+        newer[5, 7] += 1
+        return new, newer
+
+    start = expected = tuple(rng.standard_normal((2, side, side)))
+    for _ in range(6):
+        expected = step(np, *expected)
+    compiled = pb.compile(lambda *start: pb.fori_loop(0, 6, lambda _, x: step(pb, *x), start))
+    assert_allclose(compiled(*start)[1], expected[1], atol=1e-12)
+    assert ("loop of 6 steps" in compiled.explain("program")) == is_steered
+
+
 def cholesky(a):
     a, side = a.copy(), a.shape[0]
 

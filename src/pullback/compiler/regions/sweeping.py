@@ -37,12 +37,19 @@ _WORK_OF_AN_ELEMENT = 16
 _COMPLEX_WEIGHT = 16
 """And a complex one counts this many times, since a nest takes twice as many in each vector."""
 
+_FEWEST_FUSED = 1 << 14
+"""Nests spare a loop most of its copies and fills, which pays from here on if it has no windows."""
+
 _MOST_TERMS = 200
 _MOST_RECOMPUTED = 3
 _PER_TERM, _PER_LOOP = 3, 8
 
 
 class SweepingDraft(Draft):
+    def __init__(self, *, has_windows: bool) -> None:
+        super().__init__()
+        self._has_windows = has_windows
+
     def fits(self, spec: Spec) -> bool:
         return 0 < spec.size <= _MOST_IN_REGISTERS
 
@@ -170,6 +177,16 @@ class SweepingDraft(Draft):
     def extents(self, shape: Shape, ends: Ends) -> tuple[Affine, ...]:
         return tuple(ends.get(axis, Affine(size)) for axis, size in enumerate(shape))
 
+    def _suits_nest(self, sweep: Sweep) -> bool:
+        if any(extent.factors for extent in sweep.extents):
+            return False
+        size, work = prod(sweep.shape), terms.work_of(sweep.value)
+        is_copy_in_loop = not (work or sweep.reduced or self.steps is self._outermost)
+        if is_copy_in_loop and not self._has_windows:
+            return size >= _FEWEST_FUSED
+        weight = _COMPLEX_WEIGHT if sweep.dtype in COMPLEX else 1
+        return size * weight * (1 + work // _WORK_OF_AN_ELEMENT) > _MOST_SWEPT
+
     def sweep(self, sweep: Sweep) -> Sequence[int]:
         """Adds a sweep, without the tests that all of its elements pass."""
 
@@ -184,10 +201,8 @@ class SweepingDraft(Draft):
             is_simple = axis is not None or not any(term.at.strides)
             return term.operand if is_simple and self.integers.is_ordered(last, term.stop) else term
 
-        size = prod(sweep.shape) * (1 + terms.work_of(sweep.value) // _WORK_OF_AN_ELEMENT)
-        size *= _COMPLEX_WEIGHT if sweep.dtype in COMPLEX else 1
-        if size > _MOST_SWEPT and not any(x.factors for x in sweep.extents):
-            raise Unsupported("threads would do this faster")
+        if self._suits_nest(sweep):
+            raise Unsupported("a nest would do this faster")
         sweep = sweep._replace(value=rewritten(sweep.value, unguarded))
         copies = 6 if sweep.reduced else 2
         each = terms.work_of(sweep.value) + _PER_TERM * len(set(terms_in(sweep.value)))

@@ -56,9 +56,11 @@ def of_loop(loop: Loop, specs: Sequence[Spec], constants: Constants = ()) -> Reg
     try:
         return _of_loop(Draft(), loop, specs, constants)
     except Unsupported:
-        if not any(map(_is_indexing, calls_within([op.call for op in loop.body.ops]))):
+        calls = list(calls_within([op.call for op in loop.body.ops]))
+        if not any(map(_is_indexing, calls)):
             raise
-    return _of_loop(SweepingDraft(), loop, specs, constants)
+    has_windows = any(call.primitive in blocks.WINDOWS for call in calls)
+    return _of_loop(SweepingDraft(has_windows=has_windows), loop, specs, constants)
 
 
 def _is_indexing(call: Call) -> bool:
