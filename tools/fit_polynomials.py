@@ -32,6 +32,11 @@ def scaled_erfc(t):
     return exp(x * x) * erfc(x)
 
 
+def flattened_erfc(t):
+    x = 4 * (1 + t) / (1 - t)
+    return (1 + 2 * x) * exp(x * x) * erfc(x) - 1
+
+
 # The name, what it is, the function, the weight of its error, the interval, and the number of
 # coefficients for each dtype.
 POLYNOMIALS = [
@@ -50,11 +55,15 @@ POLYNOMIALS = [
     ("COS", "(cos(r) - 1) / r², likewise.", cos_tail, abs,
      (0, SQUARED_ANGLE), {"float32": 4, "float64": 7}),
     ("ERF", "erf(x) / x - 1 as a function of x², for |x| up to 1.",
-     lambda s: erf(sqrt(s)) / sqrt(s) - 1, lambda s: 1, (0, 1), {"float32": 7}),
+     lambda s: erf(sqrt(s)) / sqrt(s) - 1, lambda s: 1, (0, 1), {"float32": 7, "float64": 12}),
     ("ERFC", "log2(erfc(1 + t)), for t from 0 to 3.", lambda t: log(erfc(1 + t), 2),
      lambda t: erfc(1 + t), (0, 3), {"float32": 7}),
     ("ERFC_SCALED", "exp(x²) erfc(x) as a function of (x - 2) / (x + 2), for x up to 10.5.",
      scaled_erfc, lambda t: 1 / scaled_erfc(t), (-1, 0.68), {"float64": 12}),
+    ("ERFC_FLAT", "(1 + 2x) exp(x²) erfc(x) - 1 against (x - 4) / (x + 4), for x up to 27.3.",
+     flattened_erfc, lambda t: 1, (-1, 0.745), {"float64": 23}),
+    ("LGAMMA", "lgamma(2 + r) / r, for |r| up to 1/2.", lambda r: mpmath.loggamma(2 + r) / r,
+     lambda r: 1, (-0.5, 0.5), {"float64": 19}),
     ("ATAN", "(atan(t) - t) / t³ as a function of t², for |t| up to tan(π / 8).",
      lambda s: (mpmath.atan(sqrt(s)) / sqrt(s) - 1) / s, abs, (0, 0.1716), {"float64": 11}),
 ]  # fmt: skip

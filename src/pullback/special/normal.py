@@ -13,7 +13,7 @@ from pullback.special.precision import in_double, polynomial, real_operands
 _ROOT_2, _ROOT_PI = math.sqrt(2), math.sqrt(math.pi)
 _FAR_TAIL = -15
 _TAIL_SERIES = [(-1) ** k * math.prod(range(1, 2 * k, 2)) for k in range(12)]
-_HALLEY_STEPS = 3
+_HALLEY_STEPS = 2
 
 
 @in_double

@@ -1,5 +1,6 @@
 """Formulas on real numbers against NumPy and SciPy, corners included."""
 
+import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -50,11 +51,65 @@ def test_functions_of_two_floats(dtype):
         assert errors[worst] <= (0.501 if dtype == float32 else 3), (name, x[worst], y[worst])
 
 
-def test_functions_from_the_c_library():
-    x = np.linspace(-5.93, 26, 77)
+@needs_wide_floats
+def test_powers_in_double_precision_are_within_one_place(rng):
+    x = np.concatenate([rng.uniform(0.7, 1.42, 4000), 1 + 1e-9 * rng.standard_normal(1000)])
+    y = rng.uniform(-700, 700, x.size) / np.log(x)
+    errors = errors_in_ulp(evaluated(["pow"], x, y)["pow"], x.astype(np.longdouble) ** y)
+    assert errors.max() <= 1.1
+
+
+def test_powers_that_a_float_holds_are_exact():
+    pairs = [(x, y) for x in range(-40, 41) for y in range(53) if abs(x) ** y < 2**53]
+    bases, exponents = np.array(pairs, float64).T.copy()
+    assert_array_equal(evaluated(["pow"], bases, exponents)["pow"], [x**y for x, y in pairs])
+
+
+@needs_wide_floats
+@pytest.mark.parametrize(
+    ("name", "reference", "low", "bound"),
+    [
+        ("erf", mpmath.erf, -4, 1.1),
+        ("erfc", mpmath.erfc, -4, 3.5),
+        ("lgamma", mpmath.loggamma, 0, 6),
+    ],
+)
+def test_special_functions_in_double_precision(rng, name, reference, low, bound):
+    x = np.concatenate(
+        [rng.uniform(low, 4, 300), rng.uniform(4, 28, 100), 10.0 ** -rng.uniform(0, 300, 20)]
+    )
+    with mpmath.workdps(25):
+        exact = np.array([str(reference(each)) for each in x], np.longdouble)
+    assert errors_in_ulp(evaluated([name], x)[name], exact).max() <= bound
+
+
+def test_special_functions_at_corners_and_below_zero():
+    x = np.concatenate([np.linspace(-5.93, 26, 77), [0, -0.0, 1, 2, -3, 1e300, np.inf, np.nan]])
     references = {"lgamma": special.gammaln, "erf": special.erf, "erfc": special.erfc}
     for name, got in evaluated(list(references), x).items():
         assert_allclose(got, references[name](x), rtol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [float32, float64])
+def test_remainders_next_to_whole_multiples(rng, dtype):
+    y = (rng.standard_normal(3000) * 2.0 ** rng.integers(-20, 20, 3000)).astype(dtype)
+    wholes = np.round(rng.standard_normal(y.size) * 2.0 ** rng.integers(0, 60, y.size))
+    multiples = (wholes * y).astype(dtype)
+    for x in (multiples, np.nextafter(multiples, 0), np.nextafter(multiples, np.inf)):
+        assert_same_numbers(evaluated(["remainder"], x, y)["remainder"], x % y, "%")
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_long_integers_divide_exactly_next_to_whole_multiples(rng, dtype):
+    bits = np.sort(rng.integers(2, 63, 6000))  # So that many vectors have only small numbers.
+    y = np.maximum(rng.integers(0, 1 << bits) >> rng.integers(0, bits), 1)
+    x = rng.integers(0, 1 << bits) // y * y + rng.integers(-1, 2, y.size)
+    x, y = (
+        (each * rng.choice([1, -1 if dtype == "int64" else 1], y.size)).astype(dtype)
+        for each in (x, y)
+    )
+    for name, got in evaluated(["floor_divide", "remainder"], x, y).items():
+        assert_array_equal(got, getattr(np, name)(x, y), name, strict=True)
 
 
 def test_powers_of_the_base_have_whole_logarithms():

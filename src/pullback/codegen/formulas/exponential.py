@@ -33,16 +33,19 @@ _EIGHTHS_LACK = (_EIGHTHS / _EIGHTHS.astype(float32) - 1).tolist()
 _EIGHTHS_BITS = _EIGHTHS.astype(float32).view(int32) - (np.arange(8, dtype=int32) << 20)
 
 
-def _expm1_terms(k: Arithmetic, x: Value, whole: Value) -> tuple[Value, Value]:
-    """expm1(x - whole·log(2)) as a sum: an exact term, and a smaller one."""
+def _expm1_terms(
+    k: Arithmetic, x: Value, whole: Value, tiny: Value | None = None
+) -> tuple[Value, Value]:
+    """expm1(x + tiny - whole·log(2)) as a sum: an exact term, and a smaller one."""
     high, low = high_and_low(-LN2, x.dtype)
-    exact, correction = k.fma(whole, high, x), whole * low
+    exact = k.fma(whole, high, x)
+    correction = whole * low if tiny is None else k.fma(whole, low, tiny)
     rest = exact + correction
     return exact, k.fma(rest * rest, polynomial(k, coefficients.EXP, rest), correction)
 
 
-def _expm1_of_rest(k: Arithmetic, x: Value, whole: Value) -> Value:
-    exact, small = _expm1_terms(k, x, whole)
+def _expm1_of_rest(k: Arithmetic, x: Value, whole: Value, tiny: Value | None = None) -> Value:
+    exact, small = _expm1_terms(k, x, whole, tiny)
     return exact + small
 
 
@@ -59,14 +62,15 @@ def _by_eighths(k: Arithmetic, x: Value) -> tuple[Value, Value]:
     return bits_of(k.lookup(_EIGHTHS_BITS.view(float32).tolist(), bits)) + (bits << 20), excess
 
 
-def exp(k: Arithmetic, x: Value) -> Value:
+def exp(k: Arithmetic, x: Value, tiny: Value | None = None) -> Value:
+    """In float64, `tiny` may hold what rounding took from x."""
     dtype = x.dtype
     x = clamp(k, x, _ROUNDS_TO_ZERO[dtype], _OVERFLOWS[dtype])
     if dtype == float32:
         power_bits, excess = _by_eighths(k, x)
     else:
         whole, power = nearest_power(k, x, _LOG2_E)
-        power_bits, excess = bits_of(power), _expm1_of_rest(k, x, whole)
+        power_bits, excess = bits_of(power), _expm1_of_rest(k, x, whole, tiny)
     # The power's exponent may be out of range. Part of it waits for a last multiplication, which
     # then overflows or underflows just as it should.
     held_back = k.select(x < 0, 2.0**-64, k.constant(2.0**64, dtype))
@@ -99,25 +103,3 @@ def tanh(k: Arithmetic, x: Value) -> Value:
     whole, power = nearest_power(k, size, 2 * _LOG2_E)
     excess = k.fma(power, _expm1_of_rest(k, size + size, whole), power - 1)
     return k.exact("copysign", excess / (excess + 2), x)
-
-
-def erf(k: Arithmetic, x: Value) -> Value:
-    """A polynomial up to 1, and from there on 1 - 2^(another polynomial)."""
-    if x.dtype != float32:
-        return k.library("erf", x)
-    size = k.smaller(4, k.exact("fabs", x))
-    near = k.fma(size, polynomial(k, coefficients.ERF, size * size), size)
-    exponent = polynomial(k, coefficients.ERFC, size - 1)
-    whole, power = nearest_power(k, exponent, 1)
-    series = polynomial(k, {float32: (1, *coefficients.EXP2[float32])}, exponent - whole)
-    return k.exact("copysign", k.select(size < 1, near, k.fma(-power, series, 1)), x)
-
-
-def erfc(k: Arithmetic, x: Value) -> Value:
-    """exp(-x²) times a slowly varying function, in float64 so that x² is exact."""
-    if x.dtype != float32:
-        return k.library("erfc", x)
-    size = k.smaller(10.5, k.exact("fabs", x)).to(float64)
-    slow = polynomial(k, coefficients.ERFC_SCALED, (size - 2) / (size + 2))
-    tail = slow * exp_of_nonpositive(k, -(size * size))
-    return k.select(x < 0, 2 - tail, tail).to(float32)

@@ -35,6 +35,20 @@ def polynomial(k: Arithmetic, coefficients: Mapping[DType, Sequence[float]], x: 
     return total
 
 
+def long_polynomial(
+    k: Arithmetic, coefficients: Mapping[DType, Sequence[float]], x: Value
+) -> Value:
+    """Estrin's scheme, whose steps need not wait in line, and Horner's for the first two terms."""
+    constant, linear, *others = coefficients[x.dtype]
+    terms, power = [k.constant(each, x.dtype) for each in others], x
+    while len(terms) > 1:
+        pairs = [
+            k.fma(high, power, low) for low, high in zip(terms[::2], terms[1::2], strict=False)
+        ]
+        terms, power = pairs + terms[2 * len(pairs) :], power * power
+    return k.fma(k.fma(terms[0], x, linear), x, constant)
+
+
 def nearest_whole(k: Arithmetic, x: Value, factor: float, offset: int = 0) -> tuple[Value, Value]:
     """`x * factor` rounded to a whole number, and an integer whose low bits are that + `offset`.
 

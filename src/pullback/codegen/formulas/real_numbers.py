@@ -106,9 +106,9 @@ TRANSCENDENTAL: dict[str, Callable[..., Value]] = {
     "asinh": _formula_in("hyperbolic", "asinh"),
     "acosh": _formula_in("hyperbolic", "acosh"),
     "atanh": _formula_in("hyperbolic", "atanh"),
-    "erf": _formula_in("exponential", "erf"),
-    "erfc": _formula_in("exponential", "erfc"),
-    "lgamma": lambda k, x: k.library("lgamma", x),
+    "erf": _formula_in("special", "erf"),
+    "erfc": _formula_in("special", "erfc"),
+    "lgamma": _formula_in("special", "lgamma"),
 }
 
 FORMULAS: dict[str, Callable[..., Any]] = {
