@@ -65,6 +65,7 @@ LAUNCHERS: dict[str, Mapping[str, str | Launcher]] = {
     "region.launch": CPU_ONLY,
     "softmax.forward": BOTH,
     "sorting.argsort": CPU_ONLY,
+    "sorting.searching.search": CPU_ONLY,
     "sorting.sort": CPU_ONLY,
     "sparse.elimination.rows": CPU_ONLY,
     "sparse.elimination.tree": CPU_ONLY,

@@ -19,6 +19,8 @@ from pullback.ops.shapes.reshaping import swapaxes
 _FEW = 4
 """When at most one element in this many is wanted, they are selected before they are sorted."""
 
+_STEPS_OF_A_SEARCH = 16
+
 _PACKED, _PACKED_FROM = (float32, int32), 64
 
 
@@ -101,6 +103,11 @@ def _first_few(xp: Any, x: Any, descending: bool, count: int) -> Any:
 
 class SearchSorted(OnRows):
     """Where each row of `values` would go in the same row of `ordered`."""
+
+    kernel = "sorting.searching.search"
+
+    def work(self, operands: Sequence[Spec], results: Sequence[Spec], params: Any) -> int:
+        return _STEPS_OF_A_SEARCH * results[0].size
 
     def infer(self, ordered: Spec, values: Spec, *, side: str) -> Spec:
         self.check(ordered)

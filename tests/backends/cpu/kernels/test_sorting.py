@@ -77,3 +77,15 @@ def test_sorting_keeps_the_signs_of_zeros():
 def test_every_target_compiles(target):
     x = np.zeros(600, np.float32)
     assert all(assemblies(build(sorting.sort, [x], x, target=target, descending=False)))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("rows", "length", "count"), [(1, 1, 5), (3, 8, 1), (5, 77, 333)])
+def test_searching(rng, dtype, rows, length, count):
+    ordered, values = drawn(rng, (rows, length), dtype), drawn(rng, (rows, count), dtype)
+    ordered = np.take_along_axis(ordered, stable_order(ordered, False), -1)
+    for side in ("left", "right"):
+        search = pb.compile(pb.vmap(lambda x, y, side=side: pb.searchsorted(x, y, side)))
+        pairs = zip(comparable(ordered), comparable(values), strict=True)
+        assert_array_equal(search(ordered, values), [np.searchsorted(*x, side) for x in pairs])
+        assert [step.name for step in search.latest.plan.steps] == ["search"]

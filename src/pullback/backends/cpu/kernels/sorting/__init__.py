@@ -9,6 +9,7 @@ short row is a single run. Of every run, only as many records are kept as are wa
 | `networks` | Sorts runs with a fixed sequence of exchanges, one run in each lane |
 | `selection` | Finds the first few of a long run, and passes over the rest a vector at a time |
 | `merging` | Merges pairs of runs, in pieces that any thread can take |
+| `searching` | Finds where values would go in rows that are sorted |
 """
 
 from collections.abc import Sequence
