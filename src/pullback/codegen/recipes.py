@@ -122,7 +122,8 @@ class _Places:
         self, start: "View | Size", strides: Shape, terms: Terms, guards: tuple[int, ...] = (),
         tile_strides: Shape | None = None,
     ) -> int:  # fmt: skip
-        step = strides[-1] if -1 <= strides[-1] <= 1 else None
+        is_every_other = type(strides[-1]) is int and strides[-1] == 2
+        step = strides[-1] if is_every_other or -1 <= strides[-1] <= 1 else None
         moves = len(strides) > 1 and (step != 0 or any(strides))
         registers, factors = zip(*terms, strict=True) if terms else ((), ())
         self.places.append(Place(step, moves, registers, guards))

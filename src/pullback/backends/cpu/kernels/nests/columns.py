@@ -58,6 +58,7 @@ class Pass:
             or self.reads.scattered
             or self.writes.scattered
             or self.writes.interleaved
+            or self.writes.spaced
         )
         is_cheap_reduction = is_plain and bool(self.writes.totals) and self.work <= _MOST_WIDENED
         self.is_wide = row.style.has_long_rows and is_cheap_reduction
@@ -138,7 +139,7 @@ class Pass:
         self._compute(vectors, column, end, lanes)
         if last is None:
             writes.take(vectors, Span(column, lanes), end, totals)
-        elif writes.adjacent or writes.interleaved or totals:
+        elif writes.adjacent or writes.interleaved or writes.spaced or totals:
             for span in whole_or_masked(k, column, last, lanes):
                 writes.take(vectors, span, end, totals)
         writes.lane_by_lane(writes.scattered, vectors, column, end)

@@ -33,6 +33,7 @@ _LONGEST_KEPT = 1 << 14
 _INTERLEAVED_FROM = 1 << 11
 _MOST_COPIES, _COPIED_BYTES = 8, 4 << 20
 _SHORT_STRIDE = 24
+_PER_BORDER = 16
 
 
 class Style(NamedTuple):
@@ -128,7 +129,7 @@ def _cost_along(nest: Nest, axis: int, lanes: int) -> float:
         elif type(value) is Instruction:
             per_vector += formulas.instruction_cost(value.name)
         elif type(value) is Position and value.is_test and value.strides[axis]:
-            per_row += 4 * lanes
+            per_row += _PER_BORDER
     for store in nest.stores:
         per_vector += cost(store.view, store.terms, 2)
         per_row += 1 if store.view.strides[axis] else 8

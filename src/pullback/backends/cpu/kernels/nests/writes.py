@@ -4,12 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pullback.backends.cpu.kernels.nests.places import LANE_BYTES, MOST_INTERLEAVED, Row, put
+from pullback.backends.cpu.kernels.nests.places import (
+    LANE_BYTES,
+    MOST_INTERLEAVED,
+    Row,
+    put,
+    shuffled,
+)
 from pullback.backends.cpu.kernels.reduce_kinds import Accumulator, Reducer
 from pullback.codegen.language import Span, Value
 from pullback.codegen.recipes import Write
 from pullback.codegen.targets import LINE_BYTES
-from pullback.ir.dtypes import COMPLEX, working
+from pullback.ir.dtypes import COMPLEX, int32, working
 from pullback.ir.nest import Fold
 
 
@@ -48,12 +54,14 @@ class Writes:
                 apart[write.place][at] = write
         self.interleaved = [own for place, own in apart.items() if self._fill_run(place, own)]
         """The writes of an unrolled axis that together fill a run of memory."""
-        self.scattered = {
-            at: write
-            for own in apart.values()
-            if own not in self.interleaved
-            for at, write in own.items()
-        }
+        self.spaced: dict[int, Write] = {}
+        """Those of every other element, which are made under a mask."""
+        self.scattered: dict[int, Write] = {}
+        for place, own in apart.items():
+            if own not in self.interleaved:
+                cursor = row.cursors[place]
+                is_spaced = cursor.has_step(2) and not cursor.needs
+                (self.spaced if is_spaced else self.scattered).update(own)
 
     def _fill_run(self, place: int, writes: Mapping[int, Write]) -> bool:
         cursor, count = self.row.cursors[place], len(writes)
@@ -105,6 +113,8 @@ class Writes:
                 else:
                     address.store(vector, span.lanes)
         column = k.index(span.start)
+        for at, write in self.spaced.items():
+            self._put_spaced(at, write, vectors[write.value], span)
         if span.mask is not None:
             tail = {at: write for own in self.interleaved for at, write in own.items()}
             self.lane_by_lane(tail, vectors, column, last)
@@ -117,6 +127,16 @@ class Writes:
                 part * span.lanes + lane for lane in range(span.lanes) for part in range(count)
             ]
             row.cursors[first.place].at(column).store(k.shuffle(joined, joined, picks), len(picks))
+
+    def _put_spaced(self, number: int, write: Write, vector: Any, span: Span) -> None:
+        k, row, lanes = self.k, self.row, 2 * span.lanes
+        doubled = [lane // 2 for lane in range(lanes)]
+        mask = k.vector(range(lanes), int32) & 1 == 0
+        if span.mask is not None:
+            mask &= shuffled(k, span.mask, doubled)
+        address = row.cursors[write.place].at(k.index(span.start))
+        spread = shuffled(k, vector, doubled)
+        put(k, write, address, Span(0, lanes, mask), spread, row.is_first[number])
 
     def lane_by_lane(
         self, writes: Mapping[int, Write], vectors: Mapping[int, Any], column: Value, last: Value
