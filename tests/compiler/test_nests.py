@@ -94,7 +94,32 @@ def test_rolls_of_rolls_wrap_inside_a_vector(rng, dtype, shifts):
     x = rng.integers(-50, 50, (9, 37)).astype(dtype)
     compiled = pb.compile(lambda x: rolled(pb, x))
     assert_array_equal(compiled(x).numpy(), rolled(np, x))
-    assert len(compiled.latest.plan.steps) == 1
+    assert {step.name for step in compiled.latest.plan.steps} == {"nest"}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "complex64", "int8"])
+def test_every_other_element_is_read_and_written_alone(rng, device, dtype):
+    def relaxed(x):
+        x = x.copy()
+        x[:, 1::2] = x[:, :-1:2] * 2
+        x[::2, ::2] += x[1::2, ::2]
+        return x
+
+    x = rng.integers(-20, 20, (6, 75)).astype(getattr(pb, dtype))
+    assert_array_equal(pb.compile(relaxed)(pb.tensor(x, device=device)).numpy(), relaxed(x))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("exponent", [-12, -1.5, -1, 0.5, 2.5, 7])
+def test_a_small_constant_power_is_a_product(rng, quiet_numpy, dtype, exponent):
+    corners = [0, -0.0, 1, -1, np.inf, -np.inf, np.nan, 1e30, 1e-30]
+    x = np.append(rng.standard_normal(300), corners).astype(dtype)
+    compiled = pb.compile(lambda x: x**exponent)
+    found, exact = compiled(x).numpy(), np.array([np.longdouble(y) ** exponent for y in x])
+    roundings = 0.51 if dtype == np.float32 else abs(exponent) / 2 + 1
+    assert_allclose(found, exact.astype(dtype), rtol=roundings * np.finfo(dtype).eps)
+    assert_array_equal(np.signbit(found[300:302]), np.signbit(exact[300:302]))
+    assert "pow" not in compiled.explain("groups")
 
 
 def test_a_kernel_serves_every_size(rng):

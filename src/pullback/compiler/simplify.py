@@ -1,13 +1,15 @@
 """Rebuilding a graph with constants folded, repeats shared and identities applied.
 
 Every identity here holds for NaN and infinity too. Those that can change the sign of a zero, or a
-complex infinity, are used on gradients alone.
+complex infinity, are used on gradients alone. Only `powers` may change a last bit.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from math import frexp, inf
 from typing import Any
 
+from pullback.compiler import powers
 from pullback.compiler.pruning import pruned
 from pullback.core.arrays import literal
 from pullback.core.calls import Call, bind
@@ -19,7 +21,7 @@ from pullback.core.modes import switched
 from pullback.core.node import Node, Op
 from pullback.core.primitive import Primitive
 from pullback.core.spec import StackSpec
-from pullback.core.tensor import wrap
+from pullback.core.tensor import Tensor, wrap
 from pullback.ir.dtypes import COMPLEX, FLOAT
 from pullback.ops.elementwise.arithmetic import (
     ADD,
@@ -58,7 +60,7 @@ class _Simplifier:
         self._made: dict[tuple[Any, ...], list[Node]] = {}
         self._scalars: dict[tuple[Any, ...], Node] = {}
         self._numbers: dict[Node, Any] = {}
-        self._compositions: dict[Call, Graph] = {}
+        self._compositions: dict[Hashable, Graph] = {}
         self._origin: Op | None = None
 
     def rebuild(self, graph: Graph, inputs: Sequence[Node]) -> list[Node]:
@@ -97,7 +99,7 @@ class _Simplifier:
         if key in self._made and can_be_shared(call):
             return self._made[key]
         if self._inlines(call):
-            results = self._inlined(call, operands)
+            results = self._applied(call, partial(compose, call), operands)
         elif _is_foldable(call, operands):
             computed = call.twin([operand.data for operand in operands])
             arrays = zip(call.results, [computed] if call.is_single else computed, strict=True)
@@ -110,13 +112,19 @@ class _Simplifier:
         self._made[key] = results
         return results
 
-    def _inlined(self, call: Call, operands: list[Node]) -> list[Node]:
-        if call not in self._compositions:
-            inputs = [Node(spec) for spec in call.operands]
+    def _applied(
+        self,
+        key: Hashable,
+        function: Callable[[list[Tensor]], Sequence[Tensor]],
+        operands: list[Node],
+    ) -> list[Node]:
+        """The results of a function of tensors, which is traced once for each `key`."""
+        if key not in self._compositions:
+            inputs = [Node(operand.spec) for operand in operands]
             with switched(recording=None, observer=None, autocast=None):
-                results = compose(call, [wrap(node) for node in inputs])
-            self._compositions[call] = Graph(inputs, [node_of(result) for result in results])
-        return self._compositions[call].walk(
+                results = function([wrap(node) for node in inputs])
+            self._compositions[key] = Graph(inputs, [node_of(result) for result in results])
+        return self._compositions[key].walk(
             operands, lambda op, nodes: self._call(op.call, nodes), self._constant
         )
 
@@ -165,9 +173,16 @@ class _Simplifier:
             inner = self._made_by(x, NEGATIVE) if primitive is NEGATIVE else None
             return inner.operands[0] if inner else None
         is_gradient = self._origin is not None and self._origin.in_reverse
+        first, second = self._numbers.get(x), self._numbers.get(y)
+        if (
+            primitive is POW
+            and self._is_final
+            and second
+            and powers.is_product(second, x.spec.dtype)
+        ):
+            return x if second == 1 else self._power(x, second.real)
         if x.spec.dtype in COMPLEX and not is_gradient:
             return None
-        first, second = self._numbers.get(x), self._numbers.get(y)
         if primitive is CHAIN and first is not None:
             return x if first == 0 else self._apply(MULTIPLY, x, y)
         if primitive is CHAIN_DIVIDE and (first is not None or 0 < abs(second or 0) < inf):
@@ -190,6 +205,10 @@ class _Simplifier:
             return self._for_reading(primitive, x, y)
         reciprocal = self._exact_reciprocal(y) if primitive is DIVIDE else None
         return reciprocal and self._apply(MULTIPLY, x, reciprocal)
+
+    def _power(self, x: Node, exponent: float) -> Node:
+        key = x.spec, exponent
+        return self._applied(key, lambda bases: [powers.by_products(bases[0], exponent)], [x])[0]
 
     def _exact_reciprocal(self, node: Node) -> Node | None:
         """That of a power of two, if its dtype holds it. Multiplying by it rounds like dividing."""

@@ -43,6 +43,20 @@ def test_elementary_functions_over_the_whole_finite_plane(dtype):
         assert_allclose(got, expected, 6 * limits.eps, limits.smallest_subnormal, err_msg=name)
 
 
+@pytest.mark.parametrize("dtype", [complex64, complex128])
+def test_powers(rng, dtype):
+    x, y = rng.standard_normal((2, 400)).view(complex128).astype(dtype)
+    x[:4], y[:5] = 0, [0, 2, 1 + 1j, -1, 0]
+    expected = [
+        1,
+        0,
+        0,
+        np.nan,
+        *(a**b for a, b in zip(x[4:].tolist(), y[4:].tolist(), strict=True)),
+    ]
+    assert_allclose(evaluated(["pow"], x, y)["pow"], expected, rtol=16 * np.finfo(dtype).eps)
+
+
 def test_infinities_and_the_sides_of_branch_cuts():
     z = plane(np.array([0.0, -0.0, 4, -4, np.inf, -np.inf]))
     results = evaluated(ELEMENTARY, z)

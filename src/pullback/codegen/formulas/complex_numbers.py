@@ -1,7 +1,7 @@
-"""Formulas on complex numbers. The inverse functions and powers are left to their twins."""
+"""Formulas on complex numbers. The inverse functions are left to their twins."""
 
 from collections.abc import Callable
-from math import inf, log
+from math import inf, log, nan
 from typing import Any
 
 from pullback.codegen.formulas import angles, exponential, hyperbolic, logarithm
@@ -100,6 +100,15 @@ def _exp(k: Arithmetic, z: Complex) -> Complex:
     return Complex(size * cosine * last, _times(k, last, _times(k, size, sine)))
 
 
+def _power(k: Arithmetic, x: Complex, y: Complex) -> Complex:
+    """exp(y·log(x)). A base of 0 gives 0 if the exponent's real part is positive, as in NumPy."""
+    zero = k.constant(0, float64)
+    at_zero = k.select(y.real > 0, zero, nan)
+    result = _exp(k, _to(y, float64) * _log(k, _to(x, float64)))
+    result = select(k, _is_zero(x), Complex(at_zero, at_zero), result)
+    return _to(select(k, _is_zero(y), Complex(zero + 1, zero), result), x.real.dtype)
+
+
 def _cosh_and_sinh(k: Arithmetic, z: Complex) -> tuple[Complex, Complex]:
     share, last = _overflow_share(k, k.exact("fabs", z.real))
     even, odd = hyperbolic.cosh(k, share), hyperbolic.sinh(k, k.exact("copysign", share, z.real))
@@ -155,6 +164,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "real": lambda k, x: x.real,
     "imag": lambda k, x: x.imag,
     "abs": _abs,
+    "pow": _power,
     "round": lambda k, x: Complex(k.exact("rint", x.real), k.exact("rint", x.imag)),
     "equal": lambda k, x, y: (x.real == y.real) & (x.imag == y.imag),
     "not_equal": lambda k, x, y: (x.real != y.real) | (x.imag != y.imag),
