@@ -122,6 +122,20 @@ def test_a_small_constant_power_is_a_product(rng, quiet_numpy, dtype, exponent):
     assert "pow" not in compiled.explain("groups")
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint32, np.int64])
+def test_integers_are_divided_by_powers_of_two_with_shifts(dtype):
+    x = np.append(np.arange(-130, 130), [np.iinfo(np.int64).min, np.iinfo(np.int64).max]).astype(
+        dtype
+    )
+
+    def divided(x):
+        return [part for by in (1, 2, 64) for part in (x // by, x % by)]
+
+    compiled = pb.compile(divided)
+    assert_array_equal([each.numpy() for each in compiled(x)], divided(x), strict=True)
+    assert "remainder" not in compiled.explain("groups")
+
+
 def test_a_kernel_serves_every_size(rng):
     plan_of(softmax, rng.standard_normal((11, 106)))
     before = pb.kernel_stats()

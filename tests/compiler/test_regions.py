@@ -297,3 +297,25 @@ def test_the_gradients_of_slices_are_added_up(size):
     x = pb.arange(1.0, size + 1)
     assert pb.grad(product)(x).tolist() == [20, 8, 4, *[0] * (size - 3)]
     assert pb.grad(by_index)(x).tolist() == [4, 10, *[0] * (size - 2)]
+
+
+@pytest.mark.parametrize("knots", [1, 6, 1000])
+@pytest.mark.parametrize("axes", [None, (None, 0), (0, 0)])
+def test_a_loop_that_searches_a_table_is_one_function(rng, knots, axes):
+    def step(xp, table, x):
+        found = xp.searchsorted(table, x) + 2 * xp.searchsorted(table, xp.round(x), side="right")
+        return (x + found) % 9
+
+    def walk(table, x):
+        return pb.fori_loop(0, 20, lambda _, x: step(pb, table, x), x)
+
+    tables, starts = np.sort(rng.integers(0, 9, (11, knots)) * 1.0), 9 * rng.random((11, 2))
+    is_shared = axes != (0, 0)
+    expected = starts.copy()
+    for at in list(range(11)) * 20:
+        expected[at] = step(np, tables[0 if is_shared else at], expected[at])
+    compiled = pb.compile(pb.vmap(walk, axes) if axes else walk)
+    found = compiled(tables[0] if is_shared else tables, starts if axes else starts[0])
+    assert_allclose(found, expected if axes else expected[0], rtol=1e-14)
+    names = [getattr(each, "name", "") for each in compiled.latest.plan.steps]
+    assert "region" in names and "search" not in names

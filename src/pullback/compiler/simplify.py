@@ -28,13 +28,16 @@ from pullback.ops.elementwise.arithmetic import (
     CHAIN,
     CHAIN_DIVIDE,
     DIVIDE,
+    FLOOR_DIVIDE,
     MULTIPLY,
     NEGATIVE,
     POW,
+    REMAINDER,
     SQUARE,
     SUBTRACT,
 )
 from pullback.ops.elementwise.base import Pointwise
+from pullback.ops.elementwise.logic import BITWISE_AND, RIGHT_SHIFT
 from pullback.ops.shapes.movement import BROADCAST, COPY, RESHAPE, TRANSPOSE
 from pullback.ops.values.conversion import CAST, IDENTITY
 
@@ -203,6 +206,11 @@ class _Simplifier:
             return self._apply(MULTIPLY, y, x)
         if not self._is_final:
             return self._for_reading(primitive, x, y)
+        is_by_power_of_two = type(second) is int and second > 0 and second.bit_count() == 1
+        if primitive is REMAINDER and is_by_power_of_two:
+            return self._apply(BITWISE_AND, x, self._number(self._numbers[y] - 1, x))
+        if primitive is FLOOR_DIVIDE and is_by_power_of_two:
+            return self._apply(RIGHT_SHIFT, x, self._number(self._numbers[y].bit_length() - 1, x))
         reciprocal = self._exact_reciprocal(y) if primitive is DIVIDE else None
         return reciprocal and self._apply(MULTIPLY, x, reciprocal)
 

@@ -10,6 +10,7 @@ registers, or a *place*: an address and strides. A block sees the values of the 
 | `load`, `store` | A place; for `store`, a tensor | Its tensor; nothing |
 | `locate` | An index tensor and its axis's size | The indices from 0 up, or a failure |
 | `gather`, `scatter` | A place, values to scatter, located indices | A tensor; nothing |
+| `search` | A place with a sorted vector, values, and its length | Where they would go in it |
 | `span` | A slice's first index and its length | A first index that is safe, or a failure |
 | `literal`, `iota` | | A tensor |
 | `integer` | The scalars of a sum | That sum |

@@ -13,6 +13,8 @@ from pullback.ir.failures import Unsupported, out_of_range
 from pullback.ir.views import Buffer, View
 from pullback.ops.shapes.slicing import WRITE_SLICE
 
+_MOST_SOUGHT, _PER_SEARCH = 16, 40
+
 
 def part(draft: Draft, source: Held, spec: Spec, place: int, strides: Sequence[int]) -> Held:
     """A value inside `source`. A small one is loaded at once, so that later writes miss it."""
@@ -55,6 +57,17 @@ def gathered(draft: Draft, spec: Spec, source: Held, indices: Sequence[Held]) ->
         draft.charge(3, spec)
         return draft.computed(spec, "gather", operands, shape=spec.shape)
     return part(draft, source, spec, draft.add("row", operands)[0], source.strides[len(indices) :])
+
+
+def searched(draft: Draft, call: Call, ordered: Held, values: Held) -> Held:
+    """`searchsorted` for a few values in one vector."""
+    (spec,), is_right = call.results, call.params["side"] == "right"
+    if ordered.spec.ndim > 1 or spec.size > _MOST_SOUGHT:
+        raise Unsupported("many searches are faster side by side")
+    length = draft.size(ordered.spec.size, spec)
+    draft.charge(_PER_SEARCH * spec.size)
+    operands = [draft.place(ordered), draft.tensor(values), length]
+    return draft.computed(spec, "search", operands, is_right=is_right)
 
 
 def write(draft: Draft, op: Op, target: Held, values: Held, indices: Sequence[Held]) -> None:

@@ -111,6 +111,8 @@ class Integers:
                 self._minima[atom(number)] = choices
         elif name == "remainder" and not operands[1].factors and operands[1].constant > 0:
             self.bound(number, ZERO, operands[1].plus(-1))
+        elif name == "bitwise_and" and not operands[1].factors and operands[1].constant >= 0:
+            self.bound(number, ZERO, operands[1])
 
     def _range(self, form: Affine) -> tuple[int, int]:
         return (self.least(form), self.greatest(form)) if self._fits(form) else (_LEAST, _GREATEST)

@@ -163,6 +163,8 @@ def _call(
         return [blocks.after_writing(draft, target)]
     if primitive is WINDOW:
         return [windows.read(draft, call, operands[0], operands[1:])]
+    if primitive.name == "searchsorted":
+        return [indexing.searched(draft, call, *operands)]
     if primitive is PADDED:
         return [windows.pad(draft, call, *operands)]
     if isinstance(draft, SweepingDraft):

@@ -15,10 +15,10 @@ import numpy as np
 from pullback.backends.cpu.kernels.region import algebra, arithmetic, places, sweeps
 from pullback.backends.cpu.kernels.region.elements import Elements, located
 from pullback.backends.cpu.kernels.region.places import Place
-from pullback.backends.cpu.kernels.region.registers import Registers, Slots, Tensor, tensor
+from pullback.backends.cpu.kernels.region.registers import Registers, Slots, Tensor, literal, tensor
 from pullback.codegen import formulas
 from pullback.codegen.language import Value
-from pullback.ir.dtypes import DType, uint64
+from pullback.ir.dtypes import DType, bool_, uint64
 from pullback.ir.region import Block, Step
 from pullback.ir.sweep import Affine, Sweep, scalars_of
 from pullback.ir.views import Shape
@@ -134,6 +134,19 @@ class Function:
         rows = [self._load(row, shape=rest) for row in self._rows(place, indices)]
         return np.stack(rows).reshape(shape)
 
+    def _search(self, place: Place, values: Tensor, length: Tensor, *, is_right: bool) -> Tensor:
+        from pullback.backends.cpu.kernels.sorting.searching import place_of
+
+        def element(index: Value) -> Value:
+            return self._scalar(self._load(place.row(index), shape=()))
+
+        found, count = [], self._scalar(length)
+        for sought in map(self.registers.scalar, values.flat):
+            lanes = sought.lanes if place.offsets is None else place.offsets.lanes
+            with self.registers.scope():
+                found.append(place_of(self.k, sought, element, count, lanes, is_right=is_right))
+        return tensor(found, values.shape)
+
     def _scatter(self, place: Place, values: Tensor, *indices: Tensor, adds: bool) -> None:
         rest, dtype = values.shape[indices[0].ndim :], place.pointer.dtype
         for at, row in enumerate(self._rows(place, indices)):
@@ -155,7 +168,9 @@ class Function:
     def _require(self, holds: Tensor, *, error: int) -> Tensor:
         for element in holds.flat:
             self._fail(~self.registers.scalar(element), error=error)
-        return holds
+        if self._active is not None:  # It need not hold for idle members, which still compute.
+            return holds
+        return tensor([literal(self.k, True, bool_)] * holds.size, holds.shape)
 
     def _slots(self, numbers: Sequence[int], specs: Specs) -> list[Slots]:
         lanes = 1 if self._member is None else self._member.lanes

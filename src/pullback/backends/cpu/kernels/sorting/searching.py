@@ -1,6 +1,6 @@
 """Binary search with no branch: a vector of values goes down the same number of levels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pullback.backends.cpu.program import CpuProgram, split
 from pullback.codegen.language import Builder, Pointer, Value
@@ -32,6 +32,21 @@ def _is_before(x: Value, y: Value) -> Value:
     return (x < y) | ((x == x) & (y != y))
 
 
+def place_of(
+    k: Builder, sought: Value, element: Callable[[Value], Value], length: Value, lanes: int,
+    *, is_right: bool,
+) -> Value:  # fmt: skip
+    """Where `sought` would go among `length` elements. Whatever it is, all probes are in range."""
+    place, left = k.variable(k.constant(0, int64, lanes)), k.variable(length)
+    with k.repeat_while(lambda: left.value > 0):  # The answer is from `place` to `place + left`.
+        step = (left.value + 1) >> 1
+        met = element(place.value + (step - 1))
+        is_passed = ~_is_before(sought, met) if is_right else _is_before(met, sought)
+        place.value += -is_passed.to(int64) & step  # A select would become a jump.
+        left.value -= step
+    return place.value
+
+
 def _search(
     k: Builder, found: Pointer, ordered: Pointer, values: Pointer, length: Value, count: Value,
     total: Value, per_chunk: Value, *, is_right: bool, lanes: int,
@@ -39,16 +54,7 @@ def _search(
     start, stop = k.share(total, per_chunk)
     for row in k.range(start // count, (stop + count - 1) // count):
         elements = ordered + row * length
+        element = elements.gather if lanes > 1 else elements.__getitem__
         first, last = k.larger(start, row * count), k.smaller(stop, (row + 1) * count)
         for span in k.vectors(last, lanes, first):
-            sought = values[span]
-            place, left = k.variable(k.constant(0, int64, lanes)), k.variable(length)
-            # The answer is from `place` to `place + left`. Lanes past the end stay in range too.
-            with k.repeat_while(lambda: left.value > 0):  # noqa: B023
-                step = (left.value + 1) >> 1
-                probe = place.value + step - 1
-                met = elements.gather(probe) if lanes > 1 else elements[probe]
-                is_passed = ~_is_before(sought, met) if is_right else _is_before(met, sought)
-                place.value = k.select(is_passed, place.value + step, place.value)
-                left.value -= step
-            found[span] = place.value
+            found[span] = place_of(k, values[span], element, length, lanes, is_right=is_right)
