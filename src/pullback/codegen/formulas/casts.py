@@ -40,5 +40,10 @@ def _saturate(k: Arithmetic, value: Value, dtype: DType) -> Value:
     """Truncates. Numbers out of range give the nearest integer in range, and NaN gives 0."""
     limits = np.iinfo(dtype)
     low, above = float(limits.min), float(limits.max + 1)
-    inside = k.select((value >= low) & (value < above), value, 0).to(dtype)
-    return k.select(value >= above, limits.max, k.select(value < low, limits.min, inside))
+
+    def at_the_ends() -> Value:
+        zero = k.constant(0, dtype)
+        return k.select(value >= above, limits.max, k.select(value < low, limits.min, zero))
+
+    # Where the plain conversion has no meaning, it is replaced.
+    return k.rarely(~((value >= low) & (value < above)), at_the_ends, value.to(dtype))
