@@ -230,7 +230,7 @@ def pow(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     if isinstance(x1, Tensor) and type(x2) is int:
         if x2 == 2:
             return square(x1)
-        if x2 in (3, 4) and x1.dtype in (dtypes.float32, dtypes.float64):
+        if x2 in (3, 4) and x1.dtype is dtypes.float32:
             return square(x1) * x1 if x2 == 3 else square(square(x1))
         if x2 < 0 and x1.dtype not in INEXACT:
             raise TypeError(f"pow: a negative power of {x1.dtype} is no integer. Use a float power")
