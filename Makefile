@@ -22,7 +22,9 @@ lint: $(VENV)/.test
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 
+# Many tests start a Python of their own, which would parse the package again if it had no bytecode.
 test: lint
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest --quiet --numprocesses auto
 
 test-package: $(VENV)/.test

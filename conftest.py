@@ -1,5 +1,6 @@
 """What every test and every docstring example can use."""
 
+import gc
 import signal
 import zlib
 from importlib.util import find_spec
@@ -25,6 +26,13 @@ def _native_dispatch():
 def _ctrl_c():
     """A shell's background job ignores Ctrl-C, and the tests that send one would never end."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _small_heap():
+    """Each full collection would otherwise walk every test, and all that earlier ones imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
