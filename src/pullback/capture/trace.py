@@ -172,8 +172,10 @@ class TracedCall:
 
     def _collect_escapes(self, recording: Recording, is_debugged: bool) -> None:
         """Tensors that the function made and stored somewhere get their values from this call."""
-        if not self.change and any(is_pending(handle()) for handle in recording.created):
-            gc.collect()
+        # Most that linger are in young cycles, and a full collection walks the whole heap.
+        for generation in (1, 2):
+            if not self.change and any(is_pending(handle()) for handle in recording.created):
+                gc.collect(generation)
         self.escapes: list[tuple[Tensor, int]] = []
         for handle in recording.created:
             tensor = handle()
