@@ -5,14 +5,14 @@ from typing import Any
 import pullback as pb
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INEXACT
-from pullback.numpy.conventions import choice, device_of, numpy_function
-from pullback.ops.operands import as_axes, as_tensor
+from pullback.numpy.conventions import choice, numpy_function
+from pullback.ops.operands import as_axes, as_tensor, device_of
 from pullback.ops.promotion import inexact, promote
 
 
 @numpy_function
 def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
-    return pb.diff(as_tensor(a, device_of(prepend, append)), n, axis, prepend, append)
+    return pb.diff(a, n, axis, prepend, append)
 
 
 @numpy_function

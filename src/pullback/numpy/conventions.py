@@ -10,14 +10,13 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from pullback.core import tree
-from pullback.core.devices import CPU, Device
 from pullback.core.dispatch import apply
 from pullback.core.dtypes import as_dtype, kind_of
 from pullback.core.handles import is_view
 from pullback.core.modes import modes
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import float64
-from pullback.ops.operands import as_tensor, holds_tensor
+from pullback.ops.operands import as_tensor, device_of
 from pullback.ops.values.conversion import IDENTITY, asarray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -69,16 +68,6 @@ def _apart(result: Any, given: tuple[Any, ...]) -> Any:
     if isinstance(result, Tensor) and (is_view(result) or id(result) in map(id, given)):
         return apply(IDENTITY, result)
     return result
-
-
-def device_of(*values: Any) -> Device:
-    """The device of the first tensor among the values or in their lists, or else the CPU."""
-    for value in values:
-        if isinstance(value, Tensor):
-            return value.device
-        if isinstance(value, list | tuple) and holds_tensor(value):
-            return device_of(*(x for x in tree.flatten(list(value))[0] if isinstance(x, Tensor)))
-    return CPU
 
 
 def together(*values: Any) -> list[Tensor]:

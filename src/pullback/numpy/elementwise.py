@@ -9,14 +9,13 @@ from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import COMPLEX, INEXACT
 from pullback.numpy.conventions import (
     choice,
-    device_of,
     in_float64,
     numpy_function,
     together,
     write,
 )
 from pullback.ops.indexing.taking import along_axis
-from pullback.ops.operands import as_tensor
+from pullback.ops.operands import as_tensor, device_of
 from pullback.ops.promotion import promote
 
 

@@ -10,7 +10,6 @@ import pullback as pb
 from pullback.core.tensor import Tensor
 from pullback.numpy.conventions import (
     choice,
-    device_of,
     in_float64,
     not_covered,
     numpy_function,
@@ -19,7 +18,7 @@ from pullback.numpy.conventions import (
 )
 from pullback.numpy.creation import linspace, with_ndim
 from pullback.ops.indexing.taking import as_indices
-from pullback.ops.operands import as_ints, as_tensor
+from pullback.ops.operands import as_ints, as_tensor, device_of
 from pullback.ops.values.checks import checked
 
 diag_indices = of_constants(np.diag_indices)

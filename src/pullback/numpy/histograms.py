@@ -8,10 +8,10 @@ import numpy as np
 
 import pullback as pb
 from pullback.core.tensor import Tensor
-from pullback.numpy.conventions import device_of, numpy_function
+from pullback.numpy.conventions import numpy_function
 from pullback.numpy.creation import linspace
 from pullback.numpy.scalars import ndim
-from pullback.ops.operands import as_tensor
+from pullback.ops.operands import as_tensor, device_of
 from pullback.ops.promotion import inexact, promote
 from pullback.ops.values.checks import checked
 

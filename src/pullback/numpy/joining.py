@@ -8,11 +8,11 @@ import numpy as np
 import pullback as pb
 from pullback.core.spec import MOST_AXES
 from pullback.core.tensor import Tensor
-from pullback.numpy.conventions import device_of, in_dtype, numpy_function, together
+from pullback.numpy.conventions import in_dtype, numpy_function, together
 from pullback.numpy.creation import with_ndim
 from pullback.numpy.views import atleast_3d
 from pullback.ops.indexing.taking import along_axis
-from pullback.ops.operands import as_shape, as_tensor
+from pullback.ops.operands import as_shape, as_tensor, device_of
 
 
 @numpy_function

@@ -14,13 +14,12 @@ from pullback.ir.dtypes import COMPLEX
 from pullback.linalg.lapack import adjoint
 from pullback.numpy.conventions import (
     choice,
-    device_of,
     in_float64,
     not_covered,
     numpy_function,
     together,
 )
-from pullback.ops.operands import as_tensor
+from pullback.ops.operands import as_tensor, device_of
 
 __all__ = [
     "LinAlgError", "cholesky", "cond", "cross", "det", "diagonal", "eig", "eigh", "eigvals",

@@ -7,9 +7,9 @@ import numpy as np
 import pullback as pb
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import COMPLEX, FLOAT
-from pullback.numpy.conventions import device_of, not_covered, numpy_function, together
+from pullback.numpy.conventions import not_covered, numpy_function, together
 from pullback.ops.indexing.taking import along_axis
-from pullback.ops.operands import as_ints, as_tensor
+from pullback.ops.operands import as_ints, as_tensor, device_of
 
 
 @numpy_function

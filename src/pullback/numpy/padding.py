@@ -7,11 +7,11 @@ import numpy as np
 import pullback as pb
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import INEXACT
-from pullback.numpy.conventions import choice, device_of, not_covered, numpy_function
+from pullback.numpy.conventions import choice, not_covered, numpy_function
 from pullback.numpy.creation import linspace
 from pullback.numpy.quantiles import median
 from pullback.numpy.scalars import ndim
-from pullback.ops.operands import as_shape, as_tensor
+from pullback.ops.operands import as_shape, as_tensor, device_of
 from pullback.ops.shapes.tiling import PadMode
 
 _STATISTICS: dict[str, Any] = {

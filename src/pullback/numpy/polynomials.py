@@ -10,11 +10,11 @@ from pullback.core.handles import array_of
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import COMPLEX
 from pullback.numpy import linalg
-from pullback.numpy.conventions import device_of, numpy_function, together
+from pullback.numpy.conventions import numpy_function, together
 from pullback.numpy.creation import with_ndim
 from pullback.numpy.products import convolve
 from pullback.numpy.views import trim_zeros
-from pullback.ops.operands import as_tensor
+from pullback.ops.operands import as_tensor, device_of
 from pullback.ops.promotion import inexact, promote
 
 

@@ -6,12 +6,12 @@ from typing import Any
 import pullback as pb
 from pullback.core.devices import Device
 from pullback.core.tensor import Tensor
-from pullback.numpy.conventions import device_of, in_float64, numpy_function, together, write
+from pullback.numpy.conventions import in_float64, numpy_function, together, write
 from pullback.numpy.creation import with_ndim
 from pullback.numpy.grids import ix_, unravel_index, within
 from pullback.numpy.joining import resize
 from pullback.ops.indexing.taking import along_axis, as_indices
-from pullback.ops.operands import as_axis, as_ints, as_tensor, holds_tensor
+from pullback.ops.operands import as_axis, as_ints, as_tensor, device_of, holds_tensor
 from pullback.ops.promotion import promote
 from pullback.ops.values.conversion import moved
 

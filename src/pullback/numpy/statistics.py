@@ -5,9 +5,9 @@ from typing import Any
 import pullback as pb
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import real_part, working
-from pullback.numpy.conventions import device_of, numpy_function
+from pullback.numpy.conventions import numpy_function
 from pullback.numpy.creation import with_ndim
-from pullback.ops.operands import as_axes, as_tensor
+from pullback.ops.operands import as_axes, as_tensor, device_of
 from pullback.ops.promotion import inexact
 from pullback.ops.reductions.norms import squared_sizes
 from pullback.ops.values.checks import checked

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback.core import tree
 from pullback.core.arrays import from_array, from_python, literal
 from pullback.core.devices import CPU, Device
 from pullback.core.dtypes import default_of_kind, kind_of_scalar
@@ -42,6 +43,22 @@ def as_tensor(value: TensorLike, device: Device = CPU) -> Tensor:
     if is_symbol(value):
         return literal(value, default_of_kind(kind_of_scalar(value)), device)  # type: ignore[arg-type]
     return from_python(value, None, device)
+
+
+def device_of(*values: Any) -> Device:
+    """The device of the first tensor among the values or in their lists, or else the CPU."""
+    for value in values:
+        if isinstance(value, Tensor):
+            return value.device
+        if isinstance(value, list | tuple) and holds_tensor(value):
+            return device_of(*(x for x in tree.flatten(list(value))[0] if isinstance(x, Tensor)))
+    return CPU
+
+
+def as_tensors(*values: TensorLike) -> list[Tensor]:
+    """Each as a tensor. Those that are not go to the device of those that are."""
+    device = device_of(*values)
+    return [as_tensor(value, device) for value in values]
 
 
 def is_tracked(value: Any) -> bool:

@@ -169,3 +169,19 @@ def test_a_compiled_function_reads_a_transposed_argument_where_it_lies():
     result = compiled(left, right)
     assert pb.kernel_stats()["launched"] == launched + 1
     assert_allclose(result.numpy(), a.T * b + 1, rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda xp, x: [xp.logical_and(x, 0), xp.logical_xor([2, 0, 0], x)],
+        lambda xp, x: [xp.linalg.outer(np.arange(2.0), x), xp.diff([1.0, 5.0], append=x)],
+        lambda xp, x: [*xp.meshgrid([1.0, 2.0], x), *xp.broadcast_arrays(2.0, x)],
+    ],
+)
+def test_numbers_lists_and_arrays_follow_a_tensor_to_its_device(function):
+    x = np.array([1.0, 0.0, 3.0])
+    pairs = zip(function(pb, pb.tensor(x, device="cuda")), function(np, x), strict=True)
+    for found, expected in pairs:
+        assert str(found.device) == "cuda"
+        assert_array_equal(found.numpy(), expected)

@@ -10,7 +10,7 @@ from pullback.core.spec import Spec
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir.dtypes import COMPLEX, FLOAT, INEXACT, INTEGER, REAL, SIGNED, DType, bool_
 from pullback.ops.elementwise.base import Elementwise
-from pullback.ops.operands import as_tensor
+from pullback.ops.operands import as_tensor, device_of
 from pullback.ops.promotion import binary, promote, unary_inexact
 from pullback.ops.values.conversion import cast, moved
 
@@ -67,8 +67,9 @@ def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:
     return apply(WHERE, condition, *branches)
 
 
-def _truth(x: Any) -> Any:
-    return x if isinstance(x, bool) else cast(as_tensor(x), bool_)
+def _truths(*values: Any) -> list[Any]:
+    device = device_of(*values)
+    return [x if isinstance(x, bool) else cast(as_tensor(x, device), bool_) for x in values]
 
 
 def _compare(primitive: Elementwise, x: Any, y: Any) -> Tensor:
@@ -142,7 +143,7 @@ def logical_and(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     >>> pb.logical_and(pb.tensor([True, False]), True)
     tensor([ True, False])
     """
-    return binary(BITWISE_AND, _truth(x1), _truth(x2))
+    return binary(BITWISE_AND, *_truths(x1, x2))
 
 
 def logical_or(x1: TensorLike, x2: TensorLike, /) -> Tensor:
@@ -151,7 +152,7 @@ def logical_or(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     >>> pb.logical_or(pb.tensor([True, False]), False)
     tensor([ True, False])
     """
-    return binary(BITWISE_OR, _truth(x1), _truth(x2))
+    return binary(BITWISE_OR, *_truths(x1, x2))
 
 
 def logical_xor(x1: TensorLike, x2: TensorLike, /) -> Tensor:
@@ -160,7 +161,7 @@ def logical_xor(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     >>> pb.logical_xor(pb.tensor([True, False]), True)
     tensor([False,  True])
     """
-    return binary(BITWISE_XOR, _truth(x1), _truth(x2))
+    return binary(BITWISE_XOR, *_truths(x1, x2))
 
 
 def logical_not(x: TensorLike, /) -> Tensor:

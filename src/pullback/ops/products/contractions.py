@@ -6,7 +6,7 @@ from math import prod
 from pullback.core.errors import user_operation
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ops.elementwise.arithmetic import conjugated
-from pullback.ops.operands import ShapeLike, as_axes, as_axis, as_tensor
+from pullback.ops.operands import ShapeLike, as_axes, as_axis, as_tensors
 from pullback.ops.products.matmul import matmul
 from pullback.ops.promotion import promote
 from pullback.ops.reductions import basic
@@ -99,7 +99,7 @@ def outer(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     >>> pb.linalg.outer(pb.tensor([1, 2]), pb.tensor([3, 4])).tolist()
     [[3, 4], [6, 8]]
     """
-    a, b = as_tensor(x1), as_tensor(x2)
+    a, b = as_tensors(x1, x2)
     if (a.ndim, b.ndim) != (1, 1):
         raise ValueError(f"outer: needs two vectors, got shapes {a.shape} and {b.shape}")
     return a[:, None] * b

@@ -13,7 +13,7 @@ from pullback.core.tape import Step
 from pullback.core.tensor import Tensor, TensorLike
 from pullback.ir.dtypes import bool_, widest
 from pullback.ops.elementwise.arithmetic import conjugated
-from pullback.ops.operands import as_axis, as_shape, as_tensor
+from pullback.ops.operands import as_axis, as_shape, as_tensor, device_of
 from pullback.ops.promotion import promote
 from pullback.ops.reductions.basic import ABSORBING_PRODUCT, kept_shape, total_dtype
 from pullback.ops.shapes.movement import expanded, filled
@@ -152,7 +152,7 @@ def diff(
     >>> pb.diff(pb.tensor([1, 4, 9]))
     tensor([3, 5])
     """
-    x = as_tensor(x)
+    x = as_tensor(x, device_of(prepend, append))
     axis, (count,) = as_axis("diff", axis, x.ndim), as_shape("diff", n)
     edge = kept_shape(x.shape, [axis])
     pieces = promote(*(piece for piece in (prepend, x, append) if piece is not None))

@@ -17,6 +17,7 @@ from pullback.ops.operands import (
     as_ints,
     as_shape,
     as_tensor,
+    as_tensors,
     common_shape,
 )
 from pullback.ops.shapes.movement import (
@@ -175,7 +176,7 @@ def broadcast_arrays(*arrays: TensorLike) -> tuple[Tensor, ...]:
     >>> [x.shape for x in pb.broadcast_arrays(pb.ones((2, 1)), pb.ones(3))]
     [(2, 3), (2, 3)]
     """
-    tensors = [as_tensor(array) for array in arrays]
+    tensors = as_tensors(*arrays)
     shape = common_shape("broadcast_arrays", [tensor.shape for tensor in tensors])
     return tuple(broadcast_to(tensor, shape) for tensor in tensors)
 

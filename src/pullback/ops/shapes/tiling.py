@@ -10,7 +10,7 @@ from pullback.core.tensor import Axes, Tensor, TensorLike
 from pullback.ir.dtypes import int64
 from pullback.ir.symbols import as_size
 from pullback.ops.indexing.taking import along_axis, as_indices, take
-from pullback.ops.operands import ShapeLike, as_axis, as_ints, as_shape, as_tensor
+from pullback.ops.operands import ShapeLike, as_axis, as_ints, as_shape, as_tensor, as_tensors
 from pullback.ops.shapes.movement import expanded, reshaped
 from pullback.ops.shapes.reshaping import broadcast_arrays
 from pullback.ops.shapes.slicing import WRITE_SLICE, concat, split
@@ -93,7 +93,7 @@ def meshgrid(*arrays: TensorLike, indexing: Literal["xy", "ij"] = "xy") -> tuple
         axes[:2] = axes[:2][::-1]
     lines = [
         x.reshape([x.size if at == axis else 1 for at in range(len(arrays))])
-        for x, axis in zip(map(as_tensor, arrays), axes, strict=True)
+        for x, axis in zip(as_tensors(*arrays), axes, strict=True)
     ]
     return broadcast_arrays(*lines)
 
