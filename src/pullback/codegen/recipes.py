@@ -21,7 +21,10 @@ class Place(NamedTuple):
     """An address, or a plain number, that moves with the indices."""
 
     step: int | None
-    """How far it moves along a row, or None if that is known only at run time."""
+    """How far it moves along a row, or None if that is known only at run time.
+
+    For a number, a step that is known is -1, 0 or 1.
+    """
     moves_between_rows: bool
     terms: tuple[int, ...]
     guards: tuple[int, ...]
@@ -122,7 +125,7 @@ class _Places:
         self, start: "View | Size", strides: Shape, terms: Terms, guards: tuple[int, ...] = (),
         tile_strides: Shape | None = None,
     ) -> int:  # fmt: skip
-        is_every_other = type(strides[-1]) is int and strides[-1] == 2
+        is_every_other = isinstance(start, View) and type(strides[-1]) is int and strides[-1] == 2
         step = strides[-1] if is_every_other or -1 <= strides[-1] <= 1 else None
         moves = len(strides) > 1 and (step != 0 or any(strides))
         registers, factors = zip(*terms, strict=True) if terms else ((), ())
