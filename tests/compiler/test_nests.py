@@ -109,6 +109,20 @@ def test_every_other_element_is_read_and_written_alone(rng, device, dtype):
     assert_array_equal(pb.compile(relaxed)(pb.tensor(x, device=device)).numpy(), relaxed(x))
 
 
+@pytest.mark.parametrize("step", [1, 2, 3, -2])
+def test_a_strided_slice_of_a_wide_border(guard_pages, device, step):
+    x = np.arange(1, 3 * 341 + 1, dtype=np.float32).reshape(3, 341)
+    widths = (1, 1), (70, 90)
+    compiled = pb.compile(lambda x: pb.pad(x, widths)[:, ::step] * 2)
+    found = compiled(pb.tensor(x, device=device)).numpy()
+    assert_array_equal(found, np.pad(x, widths)[:, ::step] * 2)
+
+
+def test_the_slope_of_a_root_is_positive_at_both_zeros():
+    slopes = pb.compile(pb.grad(lambda x: (x**0.5).sum()))(np.array([-0.0, 0.0]))
+    assert_array_equal(slopes.numpy(), np.inf)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("exponent", [-12, -1.5, -1, 0.5, 2.5, 7])
 def test_a_small_constant_power_is_a_product(rng, quiet_numpy, dtype, exponent):

@@ -25,8 +25,7 @@ def by_products(x: Tensor, exponent: float) -> Tensor:
     square, whole, result = cast(x, widest(x.dtype)), int(abs(exponent)), None
     if exponent != int(exponent):
         # Unlike a root, a power is positive at -0 and -inf.
-        square = where(square == -inf, inf, square + 0)
-        result = sqrt(square)
+        square, result = abs(square), abs(sqrt(where(square == -inf, inf, square)))
     for bit in range(whole.bit_length()):
         if whole >> bit & 1:
             result = square if result is None else result * square

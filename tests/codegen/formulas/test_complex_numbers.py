@@ -57,6 +57,14 @@ def test_powers(rng, dtype):
     assert_allclose(evaluated(["pow"], x, y)["pow"], expected, rtol=16 * np.finfo(dtype).eps)
 
 
+def test_whole_powers_stay_on_their_axis():
+    x, y = (
+        np.array([-4, -1, np.inf, 2j, 1 + 1j, -1, 2j]),
+        np.array([3, 17, 1, -2, 64, 99, 6], complex),
+    )
+    assert_array_equal(evaluated(["pow"], x, y)["pow"], [-64, -1, np.inf, -0.25, 2**32, -1, -64])
+
+
 def test_infinities_and_the_sides_of_branch_cuts():
     z = plane(np.array([0.0, -0.0, 4, -4, np.inf, -np.inf]))
     results = evaluated(ELEMENTARY, z)

@@ -7,10 +7,11 @@ from typing import Any
 from pullback.codegen.formulas import angles, exponential, hyperbolic, logarithm
 from pullback.codegen.formulas.trigonometry import circular
 from pullback.codegen.language import Arithmetic, Complex, Value
-from pullback.ir.dtypes import DType, float64
+from pullback.ir.dtypes import DType, float64, int64
 
 _EXP_IS_FINITE = 700.0
 _FAR = 2.0**500
+_MOST_MULTIPLIED = 99
 
 
 def select(k: Arithmetic, condition: Value, yes: Complex, no: Complex) -> Complex:
@@ -100,11 +101,27 @@ def _exp(k: Arithmetic, z: Complex) -> Complex:
     return Complex(size * cosine * last, _times(k, last, _times(k, size, sine)))
 
 
+def _by_squaring(k: Arithmetic, x: Complex, whole: Value) -> Complex:
+    """For an exponent other than 0. Nothing is multiplied by 1, which would spoil an infinity."""
+    count = k.smaller(k.exact("fabs", whole), _MOST_MULTIPLIED).to(int64)
+    result = square = x
+    for bit in range(1, _MOST_MULTIPLIED.bit_length()):
+        square = square * square
+        product = select(k, count & ((1 << bit) - 1) == 0, square, result * square)
+        result = select(k, count & (1 << bit) != 0, product, result)
+    one = Complex(k.constant(1, float64), k.constant(0, float64))
+    return select(k, whole < 0, _divide(k, one, result), result)
+
+
 def _power(k: Arithmetic, x: Complex, y: Complex) -> Complex:
-    """exp(y·log(x)). A base of 0 gives 0 if the exponent's real part is positive, as in NumPy."""
+    """exp(y·log(x)), or a product for a small whole y. A base of 0 is treated as in NumPy."""
     zero = k.constant(0, float64)
     at_zero = k.select(y.real > 0, zero, nan)
-    result = _exp(k, _to(y, float64) * _log(k, _to(x, float64)))
+    base, exponent = _to(x, float64), _to(y, float64)
+    is_small = (k.exact("fabs", y.real) <= _MOST_MULTIPLIED) & (y.imag == 0)
+    is_product = is_small & (k.exact("floor", y.real) == y.real)
+    general = _exp(k, exponent * _log(k, base))
+    result = select(k, is_product, _by_squaring(k, base, exponent.real), general)
     result = select(k, _is_zero(x), Complex(at_zero, at_zero), result)
     return _to(select(k, _is_zero(y), Complex(zero + 1, zero), result), x.real.dtype)
 

@@ -44,8 +44,8 @@ def _expm1_terms(
     return exact, k.fma(rest * rest, polynomial(k, coefficients.EXP, rest), correction)
 
 
-def _expm1_of_rest(k: Arithmetic, x: Value, whole: Value, tiny: Value | None = None) -> Value:
-    exact, small = _expm1_terms(k, x, whole, tiny)
+def _expm1_of_rest(k: Arithmetic, x: Value, whole: Value) -> Value:
+    exact, small = _expm1_terms(k, x, whole)
     return exact + small
 
 
@@ -62,20 +62,34 @@ def _by_eighths(k: Arithmetic, x: Value) -> tuple[Value, Value]:
     return bits_of(k.lookup(_EIGHTHS_BITS.view(float32).tolist(), bits)) + (bits << 20), excess
 
 
-def exp(k: Arithmetic, x: Value, tiny: Value | None = None) -> Value:
-    """In float64, `tiny` may hold what rounding took from x."""
-    dtype = x.dtype
-    x = clamp(k, x, _ROUNDS_TO_ZERO[dtype], _OVERFLOWS[dtype])
-    if dtype == float32:
+def _in_range(k: Arithmetic, x: Value, power_bits: Value) -> tuple[Value, Value]:
+    """Two factors of a power of two whose exponent may be out of range.
+
+    The second waits for a last multiplication, which then overflows or underflows as it should.
+    """
+    held_back = k.select(x < 0, 2.0**-64, k.constant(2.0**64, x.dtype))
+    return (power_bits + constant_bits(1, x.dtype) - bits_of(held_back)).bits_as(x.dtype), held_back
+
+
+def exp(k: Arithmetic, x: Value) -> Value:
+    x = clamp(k, x, _ROUNDS_TO_ZERO[x.dtype], _OVERFLOWS[x.dtype])
+    if x.dtype == float32:
         power_bits, excess = _by_eighths(k, x)
     else:
         whole, power = nearest_power(k, x, _LOG2_E)
-        power_bits, excess = bits_of(power), _expm1_of_rest(k, x, whole, tiny)
-    # The power's exponent may be out of range. Part of it waits for a last multiplication, which
-    # then overflows or underflows just as it should.
-    held_back = k.select(x < 0, 2.0**-64, k.constant(2.0**64, dtype))
-    power = (power_bits + constant_bits(1, dtype) - bits_of(held_back)).bits_as(dtype)
+        power_bits, excess = bits_of(power), _expm1_of_rest(k, x, whole)
+    power, held_back = _in_range(k, x, power_bits)
     return k.fma(power, excess, power) * held_back
+
+
+def long_exp(k: Arithmetic, x: Value, tiny: Value) -> Value:
+    """exp(x + tiny) in float64, where `tiny` is what rounding took from x."""
+    x = clamp(k, x, _ROUNDS_TO_ZERO[float64], _OVERFLOWS[float64])
+    whole, power = nearest_power(k, x, _LOG2_E)
+    exact, small = _expm1_terms(k, x, whole, tiny)
+    leading = exact + 1
+    power, held_back = _in_range(k, x, bits_of(power))
+    return (leading + (small + (exact - (leading - 1)))) * power * held_back
 
 
 def exp_of_nonpositive(k: Arithmetic, x: Value, lift: int = 0) -> Value:

@@ -2,7 +2,7 @@
 
 from math import inf, nan
 
-from pullback.codegen.formulas.exponential import exp
+from pullback.codegen.formulas.exponential import exp, long_exp
 from pullback.codegen.formulas.floats import is_negative
 from pullback.codegen.formulas.logarithm import log, long_log
 from pullback.codegen.language import Arithmetic, Value
@@ -32,7 +32,7 @@ def _of_size(k: Arithmetic, x: Value, y: Value) -> Value:
     total, rest = long_log(k, x)
     product = y * total
     lost = k.fma(y, rest, k.fma(y, total, -product))
-    return exp(k, product, k.select(k.exact("fabs", product) < _OUT_OF_RANGE, lost, 0))
+    return long_exp(k, product, k.select(k.exact("fabs", product) < _OUT_OF_RANGE, lost, 0))
 
 
 def _of_integers(k: Arithmetic, x: Value, y: Value) -> Value:

@@ -3,7 +3,7 @@
 from math import inf, log, pi
 
 from pullback.codegen.formulas import coefficients, logarithm
-from pullback.codegen.formulas.exponential import exp, exp_of_nonpositive
+from pullback.codegen.formulas.exponential import exp_of_nonpositive, long_exp
 from pullback.codegen.formulas.floats import in_float64, long_polynomial, nearest_power, polynomial
 from pullback.codegen.language import Arithmetic, Value
 from pullback.ir.dtypes import float32, float64
@@ -24,7 +24,7 @@ def _long_tail(k: Arithmetic, size: Value) -> Value:
     size = k.smaller(_ERFC_IS_ZERO, size)
     square, bottom = size * size, k.fma(size, 2, 1)
     excess = long_polynomial(k, coefficients.ERFC_FLAT, (size - 4) / (size + 4))
-    return (excess + 1) / bottom * exp(k, -square, k.fma(-size, size, square))
+    return (excess + 1) / bottom * long_exp(k, -square, k.fma(-size, size, square))
 
 
 def erf(k: Arithmetic, x: Value) -> Value:
