@@ -18,12 +18,14 @@ from pullback.backends.cpu.kernels.region.registers import (
 )
 from pullback.codegen import formulas, philox
 from pullback.codegen.formulas import casts
-from pullback.codegen.language import Value
+from pullback.codegen.language import Builder, Value
 from pullback.ir.dtypes import (
     COMPLEX,
     FLOAT,
     HALF,
     DType,
+    float32,
+    float64,
     int64,
     uint32,
     uint64,
@@ -52,16 +54,25 @@ def pick(registers: Registers, *sources: Tensor, picks: Shape, shape: Shape) -> 
     return tensor([elements[at] for at in picks], shape)
 
 
+def _chained(k: Builder, g: Value, slope: Value) -> Value:
+    """`chain` for scalars. The next step waits for a select, but not for a predicted jump."""
+    product = g * slope
+    return k.rarely(product != product, lambda: k.select(g == 0, 0, product), product)
+
+
 def elementwise(
     registers: Registers, *operands: Tensor, name: str, dtype: DType, is_gradient: bool = False
 ) -> Tensor:
-    """One elementwise primitive. In a gradient, adding a zero may keep the sign of another."""
+    """One elementwise primitive. In a gradient, a zero may get the other sign."""
 
     def compute(*values: Any) -> Any:
         if name == "chain" and _is_zero(values[0]):
             return values[0]
         if name == "add" and is_gradient and any(map(_is_zero, values)):
             return values[_is_zero(values[0])]
+        is_real_chain = name == "chain" and is_gradient and dtype in (float32, float64)
+        if is_real_chain and all(value.lanes == 1 for value in values):
+            return _chained(registers.k, *values)
         formula = single(name, tuple(value.dtype for value in values), dtype)
         return formulas.evaluate(registers.k, formula, registers.spread(values))[0]
 
