@@ -3,7 +3,7 @@
 from math import inf
 
 from pullback.core.tensor import Tensor
-from pullback.ir.dtypes import COMPLEX, FLOAT, DType, widest
+from pullback.ir.dtypes import FLOAT, INEXACT, DType, widest
 from pullback.ops.elementwise.arithmetic import sqrt
 from pullback.ops.elementwise.logic import where
 from pullback.ops.values.conversion import cast
@@ -15,9 +15,8 @@ def is_product(exponent: complex, dtype: DType) -> bool:
     """Whether `by_products` takes this exponent: a whole number, or for floats a half."""
     if exponent.imag or not 0 < abs(exponent) <= _LARGEST:
         return False
-    return (dtype in FLOAT or dtype in COMPLEX) and not exponent.real % (
-        0.5 if dtype in FLOAT else 1
-    )
+    unit = 0.5 if dtype in FLOAT else 1
+    return dtype in INEXACT and not exponent.real % unit
 
 
 def by_products(x: Tensor, exponent: float) -> Tensor:
