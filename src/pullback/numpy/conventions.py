@@ -16,7 +16,7 @@ from pullback.core.handles import is_view
 from pullback.core.modes import modes
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import float64
-from pullback.ops.operands import as_tensor, device_of
+from pullback.ops.operands import as_tensor, as_tensors
 from pullback.ops.values.conversion import IDENTITY, asarray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -70,16 +70,10 @@ def _apart(result: Any, given: tuple[Any, ...]) -> Any:
     return result
 
 
-def together(*values: Any) -> list[Tensor]:
-    """The values as tensors. Those that were none are made on the device of the others."""
-    device = device_of(*values)
-    return [as_tensor(value, device) for value in values]
-
-
 def in_dtype(name: str, operands: Iterable[Any], dtype: Any, casting: str) -> list[Tensor]:
     """Operands in the `dtype` that a call names, if any. A lower kind needs unsafe `casting`."""
     given = list(operands)
-    tensors = together(*given)
+    tensors = as_tensors(*given)
     if dtype is None:
         return tensors
     wanted = as_dtype(dtype)

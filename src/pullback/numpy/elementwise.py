@@ -11,11 +11,10 @@ from pullback.numpy.conventions import (
     choice,
     in_float64,
     numpy_function,
-    together,
     write,
 )
 from pullback.ops.indexing.taking import along_axis
-from pullback.ops.operands import as_tensor, device_of
+from pullback.ops.operands import as_tensor, as_tensors, device_of
 from pullback.ops.promotion import promote
 
 
@@ -126,7 +125,7 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 
 @numpy_function
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
-    x, y = together(a1, a2)
+    x, y = as_tensors(a1, a2)
     if x.shape != y.shape:
         return False
     return bool(pb.all((x == y) | (pb.isnan(x) & pb.isnan(y) & equal_nan)))
@@ -135,7 +134,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
 @numpy_function
 def array_equiv(a1: Any, a2: Any) -> bool:
     try:
-        x, y = pb.broadcast_arrays(*together(a1, a2))
+        x, y = pb.broadcast_arrays(*as_tensors(a1, a2))
     except ValueError:
         return False
     return array_equal(x, y)

@@ -6,8 +6,7 @@ from typing import Any
 import pullback as pb
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import FLOAT, INTEGER
-from pullback.numpy.conventions import together
-from pullback.ops.operands import as_tensor
+from pullback.ops.operands import as_tensor, as_tensors
 from pullback.ops.promotion import inexact, promote
 
 _WIDEST_SHIFT = 2200
@@ -29,15 +28,15 @@ def _integers(name: str, *operands: Any) -> list[Tensor]:
 
 
 def logical_and(x1: Any, x2: Any) -> Tensor:
-    return pb.logical_and(*together(x1, x2))
+    return pb.logical_and(*as_tensors(x1, x2))
 
 
 def logical_or(x1: Any, x2: Any) -> Tensor:
-    return pb.logical_or(*together(x1, x2))
+    return pb.logical_or(*as_tensors(x1, x2))
 
 
 def logical_xor(x1: Any, x2: Any) -> Tensor:
-    return pb.logical_xor(*together(x1, x2))
+    return pb.logical_xor(*as_tensors(x1, x2))
 
 
 def fabs(x: Any) -> Tensor:
@@ -57,7 +56,7 @@ def cbrt(x: Any) -> Tensor:
 
 
 def float_power(x1: Any, x2: Any) -> Tensor:
-    base, exponent = together(x1, x2)
+    base, exponent = as_tensors(x1, x2)
     dtype = pb.result_type(base, exponent, pb.float64)
     return base.astype(dtype) ** exponent.astype(dtype)
 
@@ -100,7 +99,7 @@ def heaviside(x1: Any, x2: Any) -> Tensor:
 
 
 def ldexp(x1: Any, x2: Any) -> Tensor:
-    x, shift = together(x1, x2)
+    x, shift = as_tensors(x1, x2)
     (x,), (shift,) = _floats("ldexp", x), _integers("ldexp", shift)
     shift = shift.astype(pb.float64).clip(-_WIDEST_SHIFT, _WIDEST_SHIFT)
     third = pb.trunc(shift / 3)  # The whole power of two may be out of range.
@@ -148,10 +147,10 @@ def bitwise_count(x: Any) -> Tensor:
 
 
 def matvec(x1: Any, x2: Any) -> Tensor:
-    matrix, vector = together(x1, x2)
+    matrix, vector = as_tensors(x1, x2)
     return pb.matmul(matrix, vector[..., None])[..., 0].copy()
 
 
 def vecmat(x1: Any, x2: Any) -> Tensor:
-    vector, matrix = together(x1, x2)
+    vector, matrix = as_tensors(x1, x2)
     return pb.matmul(pb.conj(vector)[..., None, :], matrix)[..., 0, :].copy()

@@ -14,11 +14,10 @@ from pullback.numpy.conventions import (
     not_covered,
     numpy_function,
     of_constants,
-    together,
 )
 from pullback.numpy.creation import linspace, with_ndim
 from pullback.ops.indexing.taking import as_indices
-from pullback.ops.operands import as_ints, as_tensor, device_of
+from pullback.ops.operands import as_ints, as_tensor, as_tensors, device_of
 from pullback.ops.values.checks import checked
 
 diag_indices = of_constants(np.diag_indices)
@@ -70,7 +69,7 @@ class Joiner:
             raise not_covered("c_" if self._as_columns else "r_", "a string directive")
         device = device_of(*items)
         pieces = [_points(x).to(device) if isinstance(x, slice) else x for x in items]
-        parts = [with_ndim(1, x) for x in together(*pieces)]
+        parts = [with_ndim(1, x) for x in as_tensors(*pieces)]
         if self._as_columns:
             return pb.concat([x[:, None] if x.ndim == 1 else x for x in parts], -1)
         return pb.concat(parts)
@@ -87,9 +86,9 @@ def meshgrid(
     *xi: Any, copy: bool = True, sparse: bool = False, indexing: Any = "xy"
 ) -> tuple[Tensor, ...]:
     if not sparse:
-        return tuple(pb.meshgrid(*together(*xi), indexing=indexing))
+        return tuple(pb.meshgrid(*as_tensors(*xi), indexing=indexing))
     choice("meshgrid", "indexing", indexing, ("xy", "ij"))
-    grid = _open_grid(together(*xi))
+    grid = _open_grid(as_tensors(*xi))
     return tuple(x.swapaxes(0, 1) for x in grid) if indexing == "xy" and len(xi) > 1 else grid
 
 
@@ -110,7 +109,7 @@ def fromfunction(
 
 @numpy_function
 def ix_(*args: Any) -> tuple[Tensor, ...]:
-    lines = together(*args)
+    lines = as_tensors(*args)
     if any(line.ndim != 1 for line in lines):
         raise ValueError(f"ix_: needs vectors, got shapes {[line.shape for line in lines]}")
     lines = [line if line.size else line.astype(pb.int64) for line in lines]
@@ -171,7 +170,7 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: s
     name, sizes = "ravel_multi_index", as_ints("ravel_multi_index", "dims", dims)
     choice(name, "the order", order, ("C", "F"))
     modes = [mode] * len(sizes) if isinstance(mode, str) else mode
-    axes = list(zip(together(*multi_index), sizes, modes, strict=True))
+    axes = list(zip(as_tensors(*multi_index), sizes, modes, strict=True))
     flat = pb.zeros((), pb.int64, device=device_of(multi_index))
     for index, size, own_mode in axes if order == "C" else axes[::-1]:
         flat = flat * size + within(name, index, size, own_mode)

@@ -8,11 +8,11 @@ import numpy as np
 import pullback as pb
 from pullback.core.spec import MOST_AXES
 from pullback.core.tensor import Tensor
-from pullback.numpy.conventions import in_dtype, numpy_function, together
+from pullback.numpy.conventions import in_dtype, numpy_function
 from pullback.numpy.creation import with_ndim
 from pullback.numpy.views import atleast_3d
 from pullback.ops.indexing.taking import along_axis
-from pullback.ops.operands import as_shape, as_tensor, device_of
+from pullback.ops.operands import as_shape, as_tensor, as_tensors, device_of
 
 
 @numpy_function
@@ -41,23 +41,23 @@ def stack(
 
 @numpy_function
 def vstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Tensor:
-    return concatenate([with_ndim(2, a) for a in together(*tup)], dtype=dtype, casting=casting)
+    return concatenate([with_ndim(2, a) for a in as_tensors(*tup)], dtype=dtype, casting=casting)
 
 
 @numpy_function
 def hstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Tensor:
-    pieces = [with_ndim(1, a) for a in together(*tup)]
+    pieces = [with_ndim(1, a) for a in as_tensors(*tup)]
     return concatenate(pieces, int(any(x.ndim > 1 for x in pieces)), dtype=dtype, casting=casting)
 
 
 @numpy_function
 def dstack(tup: Any) -> Tensor:
-    return pb.concat([atleast_3d(a) for a in together(*tup)], 2)
+    return pb.concat([atleast_3d(a) for a in as_tensors(*tup)], 2)
 
 
 @numpy_function
 def column_stack(tup: Any) -> Tensor:
-    return pb.concat([x if x.ndim > 1 else with_ndim(2, x).T for x in together(*tup)], 1)
+    return pb.concat([x if x.ndim > 1 else with_ndim(2, x).T for x in as_tensors(*tup)], 1)
 
 
 def _nesting(arrays: Any, depth: int = 0) -> tuple[int, int]:

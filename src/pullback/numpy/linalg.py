@@ -17,9 +17,8 @@ from pullback.numpy.conventions import (
     in_float64,
     not_covered,
     numpy_function,
-    together,
 )
-from pullback.ops.operands import as_tensor, device_of
+from pullback.ops.operands import as_tensor, as_tensors, device_of
 
 __all__ = [
     "LinAlgError", "cholesky", "cond", "cross", "det", "diagonal", "eig", "eigh", "eigvals",
@@ -89,7 +88,7 @@ def eigvals(a: Any) -> Tensor:
 
 @numpy_function
 def outer(x1: Any, x2: Any, /) -> Tensor:
-    return pb.linalg.outer(*together(x1, x2))
+    return pb.linalg.outer(*as_tensors(x1, x2))
 
 
 @numpy_function
@@ -180,7 +179,7 @@ def multi_dot(arrays: Any, *, out: Any = None) -> Tensor:
     """The products are taken from the left."""
     if len(arrays) < 2:
         raise ValueError(f"multi_dot: needs at least two arrays, got {len(arrays)}")
-    return reduce(pb.dot, together(*arrays))
+    return reduce(pb.dot, as_tensors(*arrays))
 
 
 @numpy_function
@@ -194,7 +193,7 @@ def tensorinv(a: Any, ind: int = 2) -> Tensor:
 
 @numpy_function
 def tensorsolve(a: Any, b: Any, axes: Any = None) -> Tensor:
-    x, sides = together(a, b)
+    x, sides = as_tensors(a, b)
     x = x if axes is None else pb.moveaxis(x, axes, range(x.ndim - len(axes), x.ndim))
     shape = x.shape[sides.ndim :]
     return pb.linalg.solve(x.reshape(sides.size, prod(shape)), sides.flatten()).reshape(shape)

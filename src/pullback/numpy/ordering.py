@@ -7,16 +7,16 @@ import numpy as np
 import pullback as pb
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import COMPLEX, FLOAT
-from pullback.numpy.conventions import not_covered, numpy_function, together
+from pullback.numpy.conventions import not_covered, numpy_function
 from pullback.ops.indexing.taking import along_axis
-from pullback.ops.operands import as_ints, as_tensor, device_of
+from pullback.ops.operands import as_ints, as_tensor, as_tensors, device_of
 
 
 @numpy_function
 def lexsort(keys: Any, axis: int = -1) -> Tensor:
     if not len(keys):
         raise TypeError("lexsort: needs at least one key")
-    first, *others = together(*keys)
+    first, *others = as_tensors(*keys)
     order = argsort(first, axis)
     for key in others:
         order = pb.take_along_axis(order, argsort(pb.take_along_axis(key, order, axis), axis), axis)
@@ -155,14 +155,14 @@ def isin(
 
 @numpy_function
 def union1d(ar1: Any, ar2: Any) -> Any:
-    return unique(pb.concat(together(ar1, ar2), None))
+    return unique(pb.concat(as_tensors(ar1, ar2), None))
 
 
 @numpy_function
 def intersect1d(
     ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False
 ) -> Any:
-    x, y = together(ar1, ar2)
+    x, y = as_tensors(ar1, ar2)
     _, *places = np.intersect1d(x.detach().numpy(), y.detach().numpy(), assume_unique, True)
     values = pb.take(x, places[0]).astype(pb.result_type(x, y))
     return (values, *(as_tensor(each, x.device) for each in places)) if return_indices else values

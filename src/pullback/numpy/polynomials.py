@@ -10,11 +10,11 @@ from pullback.core.handles import array_of
 from pullback.core.tensor import Tensor
 from pullback.ir.dtypes import COMPLEX
 from pullback.numpy import linalg
-from pullback.numpy.conventions import numpy_function, together
+from pullback.numpy.conventions import numpy_function
 from pullback.numpy.creation import with_ndim
 from pullback.numpy.products import convolve
 from pullback.numpy.views import trim_zeros
-from pullback.ops.operands import as_tensor, device_of
+from pullback.ops.operands import as_tensor, as_tensors, device_of
 from pullback.ops.promotion import inexact, promote
 
 
@@ -35,7 +35,7 @@ def polyval(p: Any, x: Any) -> Tensor:
 
 
 def _aligned(name: str, a1: Any, a2: Any) -> list[Tensor]:
-    pair = [_coefficients(name, p) for p in together(a1, a2)]
+    pair = [_coefficients(name, p) for p in as_tensors(a1, a2)]
     return [pb.pad(x, (max(pair[0].size, pair[1].size) - x.size, 0)) for x in pair]
 
 
@@ -58,7 +58,7 @@ def polymul(a1: Any, a2: Any) -> Tensor:
 @numpy_function
 def polydiv(u: Any, v: Any) -> tuple[Tensor, Tensor]:
     """As in NumPy, the remainder loses the leading coefficients that are within 1e-8 of zero."""
-    rest, divisor = promote(*(_coefficients("polydiv", p) for p in together(u, v)), then=inexact)
+    rest, divisor = promote(*(_coefficients("polydiv", p) for p in as_tensors(u, v)), then=inexact)
     rest = rest.copy()
     quotient = pb.zeros(max(rest.size - divisor.size + 1, 1), rest.dtype, device=rest.device)
     for at in range(rest.size - divisor.size + 1):
@@ -85,7 +85,7 @@ def polyder(p: Any, m: int = 1) -> Tensor:
 
 @numpy_function
 def polyint(p: Any, m: int = 1, k: Any = None) -> Tensor:
-    x, constants = (_coefficients("polyint", each) for each in together(p, 0 if k is None else k))
+    x, constants = (_coefficients("polyint", each) for each in as_tensors(p, 0 if k is None else k))
     count = _order("polyint", m)
     if constants.size != 1 and constants.size < count:
         raise ValueError(f"polyint: needs one constant or {count}, got {constants.size}")

@@ -7,9 +7,10 @@ import numpy as np
 
 import pullback as pb
 from pullback.core.tensor import Tensor
-from pullback.numpy.conventions import choice, in_dtype, numpy_function, together
+from pullback.numpy.conventions import choice, in_dtype, numpy_function
 from pullback.numpy.creation import with_ndim
 from pullback.numpy.views import diagonal
+from pullback.ops.operands import as_tensors
 from pullback.ops.promotion import promote
 
 _LETTERS = ascii_uppercase + ascii_lowercase
@@ -22,7 +23,7 @@ def dot(a: Any, b: Any, out: Any = None) -> Tensor:
 
 @numpy_function
 def vdot(a: Any, b: Any, /) -> Tensor:
-    return pb.vecdot(*(x.flatten() for x in together(a, b)))
+    return pb.vecdot(*(x.flatten() for x in as_tensors(a, b)))
 
 
 @numpy_function
@@ -33,7 +34,7 @@ def inner(a: Any, b: Any, /) -> Tensor:
 
 @numpy_function
 def outer(a: Any, b: Any, out: Any = None) -> Tensor:
-    return pb.linalg.outer(*(x.flatten() for x in together(a, b)))
+    return pb.linalg.outer(*(x.flatten() for x in as_tensors(a, b)))
 
 
 @numpy_function
@@ -43,7 +44,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
 
 @numpy_function
 def kron(a: Any, b: Any) -> Tensor:
-    x, y = together(a, b)
+    x, y = as_tensors(a, b)
     left, right = with_ndim(y.ndim, x), with_ndim(x.ndim, y)
     blocks = left.reshape([size for outside in left.shape for size in (outside, 1)])
     cells = right.reshape([size for within in right.shape for size in (1, within)])
@@ -57,7 +58,7 @@ def cross(
 ) -> Tensor:
     if axis is not None:
         axisa = axisb = axisc = axis
-    a, b = together(a, b)
+    a, b = as_tensors(a, b)
     x, y = pb.moveaxis(a, axisa, -1), pb.moveaxis(b, axisb, -1)
     if x.shape[-1] == y.shape[-1] == 2:
         return x[..., 0] * y[..., 1] - x[..., 1] * y[..., 0]
@@ -130,7 +131,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
 
 @numpy_function
 def correlate(a: Any, v: Any, mode: str = "valid") -> Tensor:
-    a, v = together(a, v)
+    a, v = as_tensors(a, v)
     x, y = with_ndim(1, a), pb.conj(with_ndim(1, v))
     if y.size > x.size:  # NumPy then swaps the two, which moves the middle of an even length.
         return convolve(y, x[::-1], mode)[::-1]

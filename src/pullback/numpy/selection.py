@@ -6,12 +6,12 @@ from typing import Any
 import pullback as pb
 from pullback.core.devices import Device
 from pullback.core.tensor import Tensor
-from pullback.numpy.conventions import in_float64, numpy_function, together, write
+from pullback.numpy.conventions import in_float64, numpy_function, write
 from pullback.numpy.creation import with_ndim
 from pullback.numpy.grids import ix_, unravel_index, within
 from pullback.numpy.joining import resize
 from pullback.ops.indexing.taking import along_axis, as_indices
-from pullback.ops.operands import as_axis, as_ints, as_tensor, device_of, holds_tensor
+from pullback.ops.operands import as_axis, as_ints, as_tensor, as_tensors, device_of, holds_tensor
 from pullback.ops.promotion import promote
 from pullback.ops.values.conversion import moved
 
@@ -68,7 +68,7 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Tensor:
 
 @numpy_function
 def compress(condition: Any, a: Any, axis: int | None = None, out: Any = None) -> Tensor:
-    condition, a = together(condition, a)
+    condition, a = as_tensors(condition, a)
     if condition.ndim != 1:
         raise ValueError("compress: the condition must be a vector")
     return pb.take(a, flatnonzero(condition), axis)
@@ -76,7 +76,7 @@ def compress(condition: Any, a: Any, axis: int | None = None, out: Any = None) -
 
 @numpy_function
 def extract(condition: Any, arr: Any) -> Tensor:
-    condition, arr = together(condition, arr)
+    condition, arr = as_tensors(condition, arr)
     return pb.take(arr, flatnonzero(condition))
 
 
@@ -108,7 +108,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Tensor:
 @numpy_function
 def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Tensor:
     """Each function is given the elements that its condition picks, so shapes depend on values."""
-    x, conditions = together(x, condlist)
+    x, conditions = as_tensors(x, condlist)
     masks = list(with_ndim(x.ndim + 1, _truth(conditions)))
     if len(funclist) == len(masks) + 1:
         masks.append(~pb.any(pb.stack(masks), 0))

@@ -14,11 +14,10 @@ from pullback.numpy.conventions import (
     not_covered,
     numpy_function,
     store,
-    together,
     write,
 )
 from pullback.ops.indexing.assignment import add_at
-from pullback.ops.operands import as_axes, as_axis, as_tensor
+from pullback.ops.operands import as_axes, as_axis, as_tensor, as_tensors
 from pullback.ops.reductions.basic import total_dtype
 
 
@@ -113,7 +112,7 @@ class ufunc:
 
     @in_float64
     def outer(self, A: Any, B: Any, /, **options: Any) -> Any:
-        left, right = together(A, B)
+        left, right = as_tensors(A, B)
         return self(left.reshape(left.shape + (1,) * right.ndim), right, **options)
 
     @numpy_function

@@ -4,9 +4,9 @@ from typing import Any
 
 import pullback as pb
 from pullback.core.tensor import Tensor
-from pullback.numpy.conventions import choice, in_float64, not_covered, together
+from pullback.numpy.conventions import choice, in_float64, not_covered
 from pullback.numpy.creation import with_ndim
-from pullback.ops.operands import as_axes, as_axis, as_ints, as_tensor
+from pullback.ops.operands import as_axes, as_axis, as_ints, as_tensor, as_tensors
 
 
 @in_float64
@@ -94,7 +94,7 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Tensor:
 
 @in_float64
 def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Tensor, ...]:
-    return tuple(pb.broadcast_arrays(*together(*args)))
+    return tuple(pb.broadcast_arrays(*as_tensors(*args)))
 
 
 @in_float64
